@@ -1,0 +1,52 @@
+"""Graph rewriting for Apache TVM: indexed reads and writes become fast, in-place kernels.
+
+The public names load on first use, because importing TVM takes seconds.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from regraft import ops, testing
+    from regraft.formats import from_onnx, from_torch, load, save
+    from regraft.matcher import find, rule
+    from regraft.rewrites import Lower, Rewrite, Simplify, UseInPlace, compile, pipeline
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Lower",
+    "Rewrite",
+    "Simplify",
+    "UseInPlace",
+    "compile",
+    "find",
+    "from_onnx",
+    "from_torch",
+    "load",
+    "ops",
+    "pipeline",
+    "rule",
+    "save",
+    "testing",
+]
+
+_SUBMODULES = ("ops", "testing")
+_HOMES = {
+    "formats": ("from_onnx", "from_torch", "load", "save"),
+    "matcher": ("find", "rule"),
+    "rewrites": ("Lower", "Rewrite", "Simplify", "UseInPlace", "compile", "pipeline"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,193 @@
+"""One tensor as a loop nest sees it: which element each iteration touches, and when it may."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Protocol
+
+from regraft.indexing.algebra import Atom, Index, Loop, Shape, product, substitute, total
+from regraft.indexing.arithmetic import divide, undo_divisions
+from regraft.indexing.proofs import at_most, is_within
+
+
+class Tensor(Protocol):
+    """Anything hashable with a shape and a dtype. Its elements lie in row-major order."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def dtype(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tensor known only by its type and its place among an operation's arguments."""
+
+    position: int
+    shape: Shape
+    dtype: str
+
+    @property
+    def name(self) -> str:
+        return f"t{self.position}"
+
+
+@dataclass(frozen=True)
+class Result:
+    """The tensor that a scatter produces."""
+
+    shape: Shape
+    dtype: str
+
+    @property
+    def name(self) -> str:
+        return "result"
+
+
+@dataclass(frozen=True)
+class Load(Atom):
+    """An element of an integer tensor, as an int64. `offset` is flat, and always in range."""
+
+    tensor: Tensor
+    offset: Index
+
+    is_fixed = False
+
+    @property
+    def parts(self) -> tuple[Index, ...]:
+        return (self.offset,)
+
+    def rebuilt(self, *parts: Index) -> Index:
+        return Load(self.tensor, undo_divisions(parts[0]))
+
+    def __str__(self) -> str:
+        return f"{self.tensor.name}.flat[{self.offset}]"
+
+
+class Outside(Enum):
+    """What it means for a coordinate to miss its axis."""
+
+    FAULT = "fault"
+    """A mistake: an error or a skip, as the `bounds` option says."""
+    SKIP = "skip"
+    """Nothing to do, as when no position of a mask is set."""
+    PADDING = "padding"
+    """A skip below zero, and a mistake past the end."""
+
+
+@dataclass(frozen=True)
+class Coordinate(Atom):
+    """A position on an axis of length `size`, which has to be checked before it is used.
+
+    If it `wraps`, a negative `index` counts from the end, once. Coordinates never nest.
+    """
+
+    index: Index
+    size: Index
+    wraps: bool = True
+    outside: Outside = Outside.FAULT
+
+    is_fixed = False
+
+    @property
+    def parts(self) -> tuple[Index, ...]:
+        return self.index, self.size
+
+    def rebuilt(self, *parts: Index) -> Index:
+        return checked(parts[0], parts[1], self.wraps, self.outside)
+
+    def lower_bounds(self) -> Iterable[Index]:
+        return (0,)
+
+    def upper_bounds(self) -> Iterable[Index]:
+        return (self.size - 1,)
+
+    def __str__(self) -> str:
+        kind = "wrap" if self.wraps else "check"
+        outside = "" if self.outside is Outside.FAULT else f", {self.outside.value}"
+        return f"{kind}({self.index}, {self.size}{outside})"
+
+
+def checked(
+    index: Index, size: Index, wraps: bool = True, outside: Outside = Outside.FAULT
+) -> Index:
+    """`index` as a position on an axis: a `Coordinate`, unless it is proved to be in range."""
+    if wraps and at_most(index, -1) and is_within(index + size, size):
+        return index + size
+    if is_within(index, size):
+        return index
+    return Coordinate(index, size, wraps and not at_most(0, index), outside)
+
+
+@dataclass(frozen=True)
+class Access:
+    """The element of `tensor` at a flat `offset`, provided that every guard is in range.
+
+    Otherwise a read gives zero and a write does nothing, or it is an error: see `Outside`.
+    Each coordinate in the offset is a guard. A guard stays when its axis is broadcast away.
+    """
+
+    tensor: Tensor
+    offset: Index
+    guards: tuple[Coordinate, ...] = ()
+
+    @staticmethod
+    def at(tensor: Tensor, positions: Sequence[Index], shape: Shape | None = None) -> "Access":
+        """`tensor[positions]`, or `tensor.reshape(shape)[positions]`."""
+        offset = flatten(positions, tensor.shape if shape is None else shape)
+        return Access(tensor, offset, _coordinates(positions))
+
+    @property
+    def indices(self) -> tuple[Index, ...]:
+        return self.offset, *self.guards
+
+    def substituted(self, replace: Callable[[Atom], Index | None]) -> "Access":
+        offset, *guards = (substitute(index, replace) for index in self.indices)
+        return Access(self.tensor, undo_divisions(offset), _coordinates(guards))
+
+    def __str__(self) -> str:
+        return f"{self.tensor.name}.flat[{self.offset}]"
+
+
+def _coordinates(positions: Iterable[Index]) -> tuple[Coordinate, ...]:
+    return tuple(dict.fromkeys(at for at in positions if isinstance(at, Coordinate)))
+
+
+def loops_over(shape: Iterable[Index]) -> tuple[Loop, ...]:
+    return tuple(Loop(position, extent) for position, extent in enumerate(shape))
+
+
+def extents(loops: Iterable[Loop]) -> Shape:
+    return tuple(loop.extent for loop in loops)
+
+
+def strides(shape: Shape) -> Shape:
+    return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def flatten(positions: Sequence[Index], shape: Shape) -> Index:
+    """The row-major offset of `positions`. An axis of length one has only position zero."""
+    placed = zip(positions, shape, strides(shape), strict=True)
+    return total(position * stride for position, size, stride in placed if size != 1)
+
+
+def unflatten(offset: Index, shape: Shape) -> tuple[Index, ...]:
+    """The position on each axis of an offset that is in range."""
+    if 0 in shape:
+        return (0,) * len(shape)
+    positions: list[Index] = []
+    for axis in reversed(range(len(shape))):
+        is_outermost = product(shape[:axis]) == 1
+        offset, position = (0, offset) if is_outermost else divide(offset, shape[axis])
+        positions.append(0 if shape[axis] == 1 else position)
+    return tuple(reversed(positions))
+
+
+def broadcast_positions(positions: Sequence[Index], shape: Shape) -> list[Index]:
+    """Where a tensor of `shape` is read when it is broadcast to an array read at `positions`."""
+    aligned = positions[len(positions) - len(shape) :]
+    return [0 if size == 1 else at for at, size in zip(aligned, shape, strict=True)]

@@ -1,0 +1,137 @@
+"""Reshaping a loop nest without changing what it computes, and its one canonical shape."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from regraft.indexing.access import Load, loops_over
+from regraft.indexing.algebra import (
+    Atom,
+    Index,
+    Loop,
+    Symbol,
+    atoms,
+    linear_form,
+    loops_in,
+    stride_of,
+    substitute,
+)
+from regraft.indexing.arithmetic import divisions, exact_quotient
+from regraft.indexing.dependence import colliding_loops, magnitude
+from regraft.indexing.operations import Operation, Scatter
+
+AnyOperation = TypeVar("AnyOperation", bound=Operation)
+
+_TYPICAL_SIZE = 1009
+
+
+def canonical(operation: AnyOperation) -> AnyOperation:
+    """`operation` with the fewest divisions, then the fewest loops, writing in memory order.
+
+    Spellings that do the same work end in the same nest.
+    """
+    operation = _drop_unit_loops(split_divided_loops(operation))
+    if isinstance(operation, Scatter):
+        operation = reordered(operation, _in_memory_order(operation))
+    return _merge_loops(operation)
+
+
+def reordered(operation: AnyOperation, order: Sequence[Loop]) -> AnyOperation:
+    """`operation` under the loops in `order`. A loop left out stays at zero."""
+    if tuple(order) == operation.loops:
+        return operation
+    loops = loops_over(loop.extent for loop in order)
+    old: dict[Loop, Index] = dict.fromkeys(operation.loops, 0)
+    return operation.reindexed(loops, old | dict(zip(order, loops, strict=True)))
+
+
+def _drop_unit_loops(operation: AnyOperation) -> AnyOperation:
+    return reordered(operation, [loop for loop in operation.loops if loop.extent != 1])
+
+
+def split_divided_loops(
+    operation: AnyOperation,
+    indices: Callable[[AnyOperation], Iterable[Index]] = lambda operation: operation.indices,
+) -> AnyOperation:
+    """Split loops until none that could be split is divided in `indices`: i // 4 becomes a loop."""
+    while split := _find_split(indices(operation)):
+        loop, outer, inner = split
+        at = loop.position
+        sizes = [each.extent for each in operation.loops]
+        loops = loops_over([*sizes[:at], outer, inner, *sizes[at + 1 :]])
+        counters = [*loops[:at], loops[at] * inner + loops[at + 1], *loops[at + 2 :]]
+        operation = operation.reindexed(loops, dict(zip(operation.loops, counters, strict=True)))
+    return operation
+
+
+def _find_split(indices: Iterable[Index]) -> tuple[Loop, Index, Index] | None:
+    for division in divisions(*indices):
+        for part, stride in linear_form(division.left)[0].items():
+            inner = exact_quotient(division.right, magnitude(stride) or 0)
+            if isinstance(part, Loop) and inner is not None and inner != 1:
+                outer = exact_quotient(part.extent, inner)
+                if outer not in (None, 0, 1):
+                    assert outer is not None
+                    return part, outer, inner
+    return None
+
+
+def _merge_loops(operation: AnyOperation) -> AnyOperation:
+    for at in reversed(range(len(operation.loops) - 1)):
+        outer, inner = operation.loops[at : at + 2]
+        if _step_together(operation, outer, inner):
+            sizes = [loop.extent for loop in operation.loops]
+            loops = loops_over([*sizes[:at], outer.extent * inner.extent, *sizes[at + 2 :]])
+            counters: list[Index] = [*loops[:at], 0, *loops[at:]]
+            operation = operation.reindexed(
+                loops, dict(zip(operation.loops, counters, strict=True))
+            )
+    return operation
+
+
+def _step_together(operation: Operation, outer: Loop, inner: Loop) -> bool:
+    """Whether everywhere the two loops appear as `outer * inner.extent + inner`."""
+    nested = (part for atom in atoms(*operation.indices) for part in atom.parts)
+    for index in [*operation.indices, *nested]:
+        strides, _ = linear_form(index)
+        if strides.get(outer, 0) != strides.get(inner, 0) * inner.extent:
+            return False
+        if any(not isinstance(part, Atom) and {outer, inner} & loops_in(part) for part in strides):
+            return False
+    return True
+
+
+def _in_memory_order(scatter: Scatter) -> list[Loop]:
+    """The loops by how far they move the target; those that may collide stay together."""
+    colliding = colliding_loops(scatter)
+    offset = scatter.target.offset
+    indexed = [loop for loop in scatter.loops if loop in colliding or stride_of(offset, loop) == 0]
+    groups = [[loop] for loop in scatter.loops if loop not in indexed] + [indexed]
+
+    def reach(group: list[Loop]) -> int:
+        strides = linear_form(offset)[0].items()
+        moved = [
+            abs(estimate(stride))
+            for part, stride in strides
+            if part in group or (group is indexed and loops_in(part) & {*group})
+        ]
+        return max(moved, default=2**63)
+
+    return [loop for group in sorted(groups, key=reach, reverse=True) for loop in group]
+
+
+def estimate(size: Index) -> int:
+    """A plausible value of a fixed index, for choices that affect only speed."""
+    value = substitute(size, lambda atom: _TYPICAL_SIZE if isinstance(atom, Symbol) else None)
+    assert isinstance(value, int), f"{size} is not fixed"
+    return value
+
+
+def divides_a_loop(operation: Operation) -> bool:
+    """Whether some address divides a loop counter, which is slow and hides contiguous rows."""
+    offsets = [access.offset for access in operation.accesses]
+    offsets += [atom.offset for atom in atoms(*operation.indices) if isinstance(atom, Load)]
+    return any(
+        isinstance(part, Loop)
+        for division in divisions(*offsets)
+        for part in linear_form(division.left)[0]
+    )

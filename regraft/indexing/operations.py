@@ -1,0 +1,175 @@
+"""`Gather` and `Scatter`: every indexed read and write, as a loop nest over accesses."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, Self
+
+from regraft.indexing.access import Access, Coordinate, Load, Operand, Result, Tensor, extents
+from regraft.indexing.algebra import (
+    Atom,
+    Index,
+    Loop,
+    Shape,
+    Symbol,
+    atoms,
+    product,
+    substitute,
+)
+
+Reduction = Literal["update", "add", "mul", "min", "max"]
+
+
+@dataclass(frozen=True)
+class Operation(ABC):
+    """A nest of `loops`, outermost first, that produces a tensor of `shape`."""
+
+    shape: Shape
+    loops: tuple[Loop, ...]
+    source: Access
+
+    @property
+    def dtype(self) -> str:
+        return self.source.tensor.dtype
+
+    @property
+    @abstractmethod
+    def accesses(self) -> tuple[Access, ...]:
+        """What each iteration touches, the indexed tensor first."""
+
+    @abstractmethod
+    def map_accesses(self, change: Callable[[Access], Access]) -> Self: ...
+
+    @property
+    def iterations(self) -> Index:
+        return product(extents(self.loops))
+
+    @property
+    def indices(self) -> list[Index]:
+        return [index for access in self.accesses for index in access.indices]
+
+    @property
+    def guards(self) -> tuple[Coordinate, ...]:
+        return tuple(dict.fromkeys(guard for access in self.accesses for guard in access.guards))
+
+    @property
+    def index_tensors(self) -> tuple[Tensor, ...]:
+        guards_first = atoms(*self.guards, *self.indices)
+        return tuple(dict.fromkeys(at.tensor for at in guards_first if isinstance(at, Load)))
+
+    @property
+    def read_tensors(self) -> tuple[Tensor, ...]:
+        """The tensors that the loop nest reads: values, then indices."""
+        values = [each.tensor for each in self.accesses if not isinstance(each.tensor, Result)]
+        return tuple(dict.fromkeys([*values, *self.index_tensors]))
+
+    @cached_property
+    def tensors(self) -> tuple[Tensor, ...]:
+        """The operation's arguments, each once."""
+        return self.read_tensors
+
+    @cached_property
+    def symbols(self) -> tuple[Symbol, ...]:
+        sizes = [size for tensor in self.tensors for size in tensor.shape]
+        found = atoms(*sizes, *self.shape, *extents(self.loops), *self.indices)
+        return tuple(dict.fromkeys(atom for atom in found if isinstance(atom, Symbol)))
+
+    def substituted(self, change: Callable[[Atom], Index | None]) -> Self:
+        return self.map_accesses(lambda access: access.substituted(change))
+
+    def reindexed(self, loops: Sequence[Loop], old: Mapping[Loop, Index]) -> Self:
+        """The same work under other `loops`; `old` gives each present loop in terms of them."""
+        moved = self.substituted(lambda atom: old[atom] if isinstance(atom, Loop) else None)
+        return replace(moved, loops=tuple(loops))
+
+    def with_tensors(self, new: Mapping[Tensor, Tensor]) -> Self:
+        def reload(atom: Atom) -> Index | None:
+            if isinstance(atom, Load) and atom.tensor in new:
+                return Load(new[atom.tensor], substitute(atom.offset, reload))
+            return None
+
+        def retarget(access: Access) -> Access:
+            return replace(access.substituted(reload), tensor=new.get(access.tensor, access.tensor))
+
+        return self.map_accesses(retarget)
+
+    def on(self, arguments: Sequence[Tensor]) -> Self:
+        """This operation on other tensors, given in the order of `tensors`."""
+        return self.with_tensors(dict(zip(self.tensors, arguments, strict=True)))
+
+    def abstract(self) -> Self:
+        """This operation on `Operand`s, which say nothing of any graph."""
+        return self.on([Operand(at, old.shape, old.dtype) for at, old in enumerate(self.tensors)])
+
+    def _format_loops(self) -> str:
+        ranges = ", ".join(f"{loop} < {loop.extent}" for loop in self.loops)
+        return f" for {ranges}" if ranges else ""
+
+
+@dataclass(frozen=True)
+class Gather(Operation):
+    """Each iteration reads `source` into the next element of the result."""
+
+    @property
+    def accesses(self) -> tuple[Access, ...]:
+        return (self.source,)
+
+    def map_accesses(self, change: Callable[[Access], Access]) -> Self:
+        return replace(self, source=change(self.source))
+
+    @property
+    def is_view(self) -> bool:
+        """Whether this only slices, reorders or repeats: no index is read, and none can miss."""
+        return not self.index_tensors and not self.guards
+
+    def __str__(self) -> str:
+        return f"{self.source}{self._format_loops()}"
+
+
+@dataclass(frozen=True)
+class Scatter(Operation):
+    """The result starts as `base`; each iteration, in order, combines `source` into `target`.
+
+    `base` has the result's shape, or is one element to fill it with. With no base, what is not
+    written is undefined. A `scale` multiplies the source, rounded, before it is combined.
+    `distinct` promises that no two iterations write the same element.
+    """
+
+    target: Access
+    base: Tensor | None
+    reduction: Reduction = "update"
+    scale: Access | None = None
+    distinct: bool = False
+
+    @property
+    def accesses(self) -> tuple[Access, ...]:
+        return (self.target, self.source) + ((self.scale,) if self.scale else ())
+
+    def map_accesses(self, change: Callable[[Access], Access]) -> Self:
+        scale = self.scale and change(self.scale)
+        return replace(self, target=change(self.target), source=change(self.source), scale=scale)
+
+    @cached_property
+    def tensors(self) -> tuple[Tensor, ...]:
+        """The operation's arguments, each once, the base first."""
+        base = [] if self.base is None else [self.base]
+        return tuple(dict.fromkeys([*base, *self.read_tensors]))
+
+    def with_tensors(self, new: Mapping[Tensor, Tensor]) -> Self:
+        base = None if self.base is None else new.get(self.base, self.base)
+        return replace(super().with_tensors(new), base=base)
+
+    @property
+    def copies_base(self) -> bool:
+        """Whether the result starts as a copy of the base, which writing in place would save."""
+        return self.base is not None and self.base.shape == self.shape
+
+    @property
+    def fills(self) -> bool:
+        return self.base is not None and not self.copies_base
+
+    def __str__(self) -> str:
+        assign = "=" if self.reduction == "update" else f"{self.reduction}="
+        value = f"{self.source} * {self.scale}" if self.scale else self.source
+        return f"{self.target} {assign} {value}{self._format_loops()}"

@@ -1,0 +1,134 @@
+"""What `Gather` and `Scatter` mean, in NumPy. Kernels must agree with this bit for bit."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from regraft.indexing.access import Access, Coordinate, Load, Outside, Tensor
+from regraft.indexing.algebra import Atom, Index, Loop, Shape, Symbol, terms
+from regraft.indexing.arithmetic import Binary, Maximum, Minimum, Quotient, Remainder
+from regraft.indexing.axes import axis_of
+from regraft.indexing.operations import Operation, Scatter
+
+Array = NDArray[Any]
+Bounds = Literal["error", "drop"]
+
+OUT_OF_RANGE = "index {index} is out of bounds for axis {axis} with size {size}"
+
+_BINARY: dict[type[Binary], np.ufunc] = {
+    Quotient: np.floor_divide,
+    Remainder: np.remainder,
+    Minimum: np.minimum,
+    Maximum: np.maximum,
+}
+_COMBINE: dict[str, np.ufunc] = {
+    "add": np.add,
+    "mul": np.multiply,
+    "min": np.minimum,
+    "max": np.maximum,
+}
+
+
+def evaluate(
+    operation: Operation,
+    arrays: Mapping[Tensor, Array],
+    sizes: Mapping[Symbol, int] | None = None,
+    bounds: Bounds = "error",
+) -> Array:
+    """The result of `operation`, given an array for each tensor and a value for each symbol."""
+    nest = Nest(operation.loops, arrays, sizes or {})
+    if bounds == "error":
+        for access in operation.accesses:
+            nest.check(access)
+    shape = nest.shape(operation.shape)
+    values = nest.read(operation.source)
+    if not isinstance(operation, Scatter):
+        return values.reshape(shape)
+    result = np.zeros(shape, values.dtype)
+    if operation.base is not None:
+        base = arrays[operation.base]
+        result[...] = base if operation.copies_base else base.reshape(())
+    kept = nest.is_valid(operation.target)
+    offsets = nest.each(operation.target.offset)[kept]
+    with np.errstate(all="ignore"):
+        if operation.scale:
+            values = values * nest.read(operation.scale)
+        if operation.reduction == "update":
+            result.reshape(-1)[offsets] = values[kept]
+        else:
+            _COMBINE[operation.reduction].at(result.reshape(-1), offsets, values[kept])
+    return result
+
+
+class Nest:
+    """Evaluates indices for all the iterations of a loop nest at once."""
+
+    def __init__(
+        self, loops: tuple[Loop, ...], arrays: Mapping[Tensor, Array], sizes: Mapping[Symbol, int]
+    ) -> None:
+        self._arrays = arrays
+        self._sizes = sizes
+        self._extents = self.shape(tuple(loop.extent for loop in loops))
+        counters = np.indices(self._extents, np.int64, sparse=True)
+        self._counters = dict(zip(loops, counters, strict=True))
+
+    def shape(self, shape: Shape) -> tuple[int, ...]:
+        return tuple(int(self.value(size)) for size in shape)
+
+    def value(self, index: Index) -> Array:
+        """`index`, with an axis of length one for each loop that it does not depend on."""
+        result: Array = np.zeros((), np.int64)
+        for monomial, coefficient in terms(index):
+            term: Array = np.asarray(coefficient, np.int64)
+            for atom in monomial:
+                term = np.multiply(term, self._atom(atom))
+            result = np.add(result, term)
+        return result
+
+    def each(self, index: Index) -> Array:
+        """`index` in each iteration, in order."""
+        if 0 in self._extents:
+            return np.zeros(0, np.int64)
+        return np.broadcast_to(self.value(index), self._extents).reshape(-1)
+
+    def is_valid(self, access: Access) -> Array:
+        valid = self.each(0) == 0
+        for guard in access.guards:
+            valid &= self._is_inside(guard)
+        return np.asarray(valid)
+
+    def read(self, access: Access) -> Array:
+        array, valid = self._arrays[access.tensor], self.is_valid(access)
+        values = np.zeros(valid.shape, array.dtype)
+        values[valid] = array.reshape(-1)[self.each(access.offset)[valid]]
+        return values
+
+    def check(self, access: Access) -> None:
+        for guard in access.guards:
+            index, faults = self.each(guard.index), ~self._is_inside(guard)
+            if guard.outside is Outside.PADDING:
+                faults &= index >= 0
+            if guard.outside is not Outside.SKIP and faults.any():
+                axis, size = axis_of(guard, access), self.value(guard.size)
+                raise IndexError(OUT_OF_RANGE.format(index=index[faults][0], axis=axis, size=size))
+
+    def _is_inside(self, guard: Coordinate) -> Array:
+        position = self.each(guard)
+        return (position >= 0) & (position < self.value(guard.size))
+
+    def _atom(self, atom: Atom) -> Array:
+        if isinstance(atom, Loop):
+            return np.asarray(self._counters[atom])
+        if isinstance(atom, Symbol):
+            return np.asarray(self._sizes[atom], np.int64)
+        if isinstance(atom, Load):
+            elements = self._arrays[atom.tensor].reshape(-1)
+            return np.asarray(elements[self.value(atom.offset)]).astype(np.int64)
+        if isinstance(atom, Coordinate):
+            index = self.value(atom.index)
+            return np.where((index < 0) & atom.wraps, index + self.value(atom.size), index)
+        assert isinstance(atom, Binary)
+        with np.errstate(divide="ignore"):
+            return np.asarray(_BINARY[type(atom)](self.value(atom.left), self.value(atom.right)))

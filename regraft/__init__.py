@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from regraft import ops, testing
-    from regraft.formats import from_onnx, from_torch, load, save
+    from regraft.formats import ModelError, from_onnx, from_torch, initial_state, load, save
     from regraft.matcher import find, rule
     from regraft.rewrites import Lower, Rewrite, Simplify, UseInPlace, compile, pipeline
 
@@ -16,6 +16,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Lower",
+    "ModelError",
     "Rewrite",
     "Simplify",
     "UseInPlace",
@@ -23,6 +24,7 @@ __all__ = [
     "find",
     "from_onnx",
     "from_torch",
+    "initial_state",
     "load",
     "ops",
     "pipeline",
@@ -33,7 +35,7 @@ __all__ = [
 
 _SUBMODULES = ("ops", "testing")
 _HOMES = {
-    "formats": ("from_onnx", "from_torch", "load", "save"),
+    "formats": ("ModelError", "from_onnx", "from_torch", "initial_state", "load", "save"),
     "matcher": ("find", "rule"),
     "rewrites": ("Lower", "Rewrite", "Simplify", "UseInPlace", "compile", "pipeline"),
 }

@@ -1,0 +1,39 @@
+"""The one exception that reading, importing and writing a model raise."""
+
+import contextlib
+import textwrap
+from collections.abc import Iterator
+
+
+class ModelError(ValueError):
+    """A model cannot be read, imported or written. The message is one line, and says why."""
+
+
+def needs_code(reason: str) -> ModelError:
+    """The refusal of a file that can only be read by running code from it."""
+    return ModelError(
+        f"{reason}, so loading it can run any code; "
+        "if you trust the file, pass --allow-code (allow_code=True)"
+    )
+
+
+@contextlib.contextmanager
+def blaming(subject: object) -> Iterator[None]:
+    """Turn a failure into a ModelError about `subject`: a file, a node, a step.
+
+    The libraries underneath raise every class there is on bad input, so none is singled out.
+    """
+    try:
+        yield
+    except Exception as error:
+        raise ModelError(" ".join(f"{subject}: {_cause(error)}".splitlines())) from error
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, ModelError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    if isinstance(error, KeyError):
+        return f"{error} is missing"
+    return textwrap.shorten(str(error)[:2000], 300, placeholder=" ...") or type(error).__name__

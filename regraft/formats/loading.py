@@ -1,0 +1,71 @@
+"""The ways in. The importers load on first use, because onnx and torch are slow to import."""
+
+import importlib.util
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tvm import IRModule
+
+from regraft.formats import relax_json, script
+from regraft.formats.errors import ModelError, blaming, needs_code
+from regraft.formats.sizes import Sizes, fix_sizes
+from regraft.formats.sniffing import read_text, sniff
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+    from torch.export import ExportedProgram
+
+
+def load(
+    path: str | os.PathLike[str], *, sizes: Sizes | None = None, allow_code: bool = False
+) -> IRModule:
+    """Read Relax JSON, ONNX, a torch.export archive or TVMScript, whatever the file is called.
+
+    `sizes` fixes symbolic sizes, by their names (`{"batch": 1}`) or as the shapes of inputs
+    (`{"tokens": (1, 128)}`). `allow_code` permits files that run Python as they load: TVMScript,
+    and archives that hold pickled objects. Any fault is a ModelError that names the file.
+    """
+    file = Path(path)
+    with blaming(file):
+        match sniff(file):
+            case "onnx":
+                from regraft.formats.onnx.reading import read_model
+
+                return from_onnx(read_model(file), sizes=sizes)
+            case "pt2":
+                _require_torch()
+                from regraft.formats.torch.archive import read_program
+
+                return from_torch(read_program(file, allow_code), sizes=sizes)
+            case "json":
+                return fix_sizes(relax_json.parse_module(read_text(file)), sizes or {})
+            case "script":
+                if not allow_code:
+                    raise needs_code("TVMScript is Python, and parsing it runs it")
+                return fix_sizes(script.parse_module(read_text(file), file), sizes or {})
+
+
+def from_onnx(model: "ModelProto", *, sizes: Sizes | None = None) -> IRModule:
+    """Import an ONNX model as the function `main`. `sizes` is as for `load`."""
+    from regraft.formats.onnx.importer import import_model
+
+    return import_model(model, sizes or {})
+
+
+def from_torch(program: "ExportedProgram", *, sizes: Sizes | None = None) -> IRModule:
+    """Import the result of `torch.export.export` as the function `main`.
+
+    `main` takes the program's inputs, then the buffers that it mutates (see `initial_state`).
+    It returns the outputs, then the new value of each mutated input or buffer not among them.
+    `sizes` is as for `load`.
+    """
+    _require_torch()
+    from regraft.formats.torch.importer import import_program
+
+    return import_program(program, sizes or {})
+
+
+def _require_torch() -> None:
+    if importlib.util.find_spec("torch") is None:
+        raise ModelError('torch.export programs need PyTorch; run: pip install "regraft[torch]"')

@@ -1,0 +1,29 @@
+"""A description and a target in, a scheduled TIR function out.
+
+`addressing` and `elements` say what one iteration does, once for all targets. Each back end adds
+only its mapping of loops to hardware.
+"""
+
+from collections.abc import Callable
+
+from tvm.target import Target
+
+from regraft.indexing.operations import Operation
+from regraft.kernels import cpu
+from regraft.kernels.settings import Kernel, Settings
+
+__all__ = ["Kernel", "Settings", "build_kernel"]
+
+_BACK_ENDS: dict[str, Callable[[Operation, Target, Settings], Kernel]] = {
+    "llvm": cpu.build,
+}
+
+
+def build_kernel(operation: Operation, target: Target, settings: Settings) -> Kernel:
+    """The kernel for an abstract, canonical `operation`."""
+    kind = target.kind.name
+    if kind not in _BACK_ENDS:
+        raise ValueError(
+            f"regraft has no kernels for {kind!r} targets, only for {', '.join(_BACK_ENDS)}"
+        )
+    return _BACK_ENDS[kind](operation, target, settings)

@@ -1,0 +1,163 @@
+"""The one address computation: a description's indices, guards and reads as TIR expressions."""
+
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
+
+from tvm import s_tir, tirx
+
+from regraft.indexing.access import Access, Coordinate, Load, Outside, Result, Tensor
+from regraft.indexing.algebra import Atom, Index, product, terms
+from regraft.indexing.arithmetic import Binary, Maximum, Minimum, Quotient, Remainder
+from regraft.indexing.operations import Operation, Scatter
+from regraft.kernels.code import Buffer, Expr, int64
+from regraft.kernels.elements import Element, Multiply
+from regraft.kernels.settings import Settings
+
+_OPAQUE_TO_FUSION = 8
+
+# A symbolic divisor is zero only when the nest is empty, but may be computed outside it.
+_BINARY: dict[type[Binary], Callable[[Expr, Expr], Expr]] = {
+    Quotient: lambda left, right: tirx.floordiv(left, tirx.max(right, int64(1))),
+    Remainder: lambda left, right: tirx.floormod(left, tirx.max(right, int64(1))),
+    Minimum: tirx.min,
+    Maximum: tirx.max,
+}
+
+
+def all_of(conditions: Iterable[Expr]) -> Expr:
+    return reduce(tirx.all, conditions, tirx.const(True))
+
+
+def any_of(conditions: Iterable[Expr]) -> Expr:
+    return reduce(tirx.any, conditions, tirx.const(False))
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What is known at one point of a kernel: a flat buffer for each tensor, and some atoms.
+
+    Symbols are known from the start, and a back end adds loop counters with `given`. It may add
+    any other atom too, such as a `Load` that it has read once for a whole row.
+    """
+
+    buffers: Mapping[Tensor, Buffer]
+    known: Mapping[Atom, Expr]
+
+    def given(self, values: Mapping[Atom, Expr] | Iterable[tuple[Atom, Expr]]) -> "Scope":
+        return replace(self, known={**self.known, **dict(values)})
+
+    def value(self, index: Index) -> Expr:
+        """`index` as an int64."""
+        addends = (
+            reduce(operator.mul, map(self._atom, monomial), int64(1)) * int64(number)
+            for monomial, number in terms(index)
+        )
+        return reduce(operator.add, addends, int64(0))
+
+    def is_inside(self, guard: Coordinate) -> Expr:
+        position = self.value(guard)
+        return tirx.all(position >= int64(0), position < self.value(guard.size))
+
+    def is_valid(self, access: Access) -> Expr:
+        return all_of(map(self.is_inside, access.guards))
+
+    def is_fault(self, guard: Coordinate) -> Expr:
+        """Whether `guard` misses its axis in a way that `bounds="error"` reports."""
+        if guard.outside is Outside.SKIP:
+            return tirx.const(False)
+        if guard.outside is Outside.PADDING:
+            return self.value(guard.index) >= self.value(guard.size)
+        return tirx.Not(self.is_inside(guard))
+
+    def load(self, access: Access) -> Expr:
+        """The element of `access`, whose guards must hold, as `Element.storage`."""
+        return tirx.BufferLoad(self.buffers[access.tensor], [self.value(access.offset)])
+
+    def read(self, access: Access) -> Expr:
+        """The element of `access`, or zero if a guard misses."""
+        if not access.guards:
+            return self.load(access)
+        zero = Element(access.tensor.dtype).zero()
+        return tirx.if_then_else(self.is_valid(access), self.load(access), zero)
+
+    def update(self, operation: Operation, multiply: Multiply) -> Expr:
+        """What this iteration brings to the result: the source, times the scale if there is one."""
+        value = self.read(operation.source)
+        if isinstance(operation, Scatter) and operation.scale:
+            return Element(operation.dtype).scaled(value, self.read(operation.scale), multiply)
+        return value
+
+    def _atom(self, atom: Atom) -> Expr:
+        if atom in self.known:
+            return self.known[atom]
+        if isinstance(atom, Load):
+            element = tirx.BufferLoad(self.buffers[atom.tensor], [self.value(atom.offset)])
+            return _as_int64(element)
+        if isinstance(atom, Coordinate):
+            index = self.value(atom.index)
+            if not atom.wraps:
+                return index
+            return tirx.Select(index < int64(0), index + self.value(atom.size), index)
+        assert isinstance(atom, Binary), f"{atom} has no value here"
+        return _BINARY[type(atom)](self.value(atom.left), self.value(atom.right))
+
+
+def _as_int64(element: Expr) -> Expr:
+    # TVM takes the cast of a uint64 for non-negative, and would drop that half of a guard.
+    if str(element.ty.dtype) == "uint64":
+        return tirx.reinterpret("int64", element)
+    return element.astype("int64")
+
+
+class Signature:
+    """A kernel's parameters, and the flat view of each tensor that its body works on.
+
+    `scope.buffers` also holds the result, under `Result(shape, dtype)`, which is the tensor of a
+    scatter's target. In place, that is the base's buffer.
+    """
+
+    def __init__(self, operation: Operation, settings: Settings) -> None:
+        symbols: dict[Atom, Expr] = {at: tirx.Var(at.name, "int64") for at in operation.symbols}
+        sizes = Scope({}, symbols)
+        result = Result(operation.shape, operation.dtype)
+        outputs = [] if settings.in_place else [result]
+        tensors: list[Tensor] = [*operation.tensors, *outputs]
+        self._declared = {tensor: _declared_buffer(tensor, sizes) for tensor in tensors}
+        buffers = {tensor: _flat_buffer(tensor, sizes) for tensor in tensors}
+        self.result: Buffer = buffers[tensors[0] if settings.in_place else result]
+        self.scope = Scope({**buffers, result: self.result}, symbols)
+        self.parameters = [
+            *(self._declared[tensor] for tensor in operation.tensors),
+            *symbols.values(),
+            *(self._declared[tensor] for tensor in outputs),
+        ]
+
+    def function(self, body: tirx.Stmt) -> tirx.PrimFunc:
+        """A private function that TVM will neither schedule, fuse, nor take for a reshape."""
+        views = [
+            tirx.DeclBuffer(self.scope.buffers[tensor], data=tirx.buffer_data(declared))
+            for tensor, declared in self._declared.items()
+        ]
+        root = s_tir.SBlock([], [], [], "root", tirx.SeqStmt([*views, body]))
+        function = tirx.PrimFunc(self.parameters, s_tir.SBlockRealize([], True, root))
+        return function.with_attr(
+            {
+                "s_tir": True,
+                "tirx.is_scheduled": True,
+                "tirx.noalias": True,
+                "op_pattern": _OPAQUE_TO_FUSION,
+            }
+        )
+
+
+def _declared_buffer(tensor: Tensor, sizes: Scope) -> Buffer:
+    shape = [sizes.value(size) for size in tensor.shape]
+    return tirx.decl_buffer(shape, tensor.dtype, tensor.name, layout=None)
+
+
+def _flat_buffer(tensor: Tensor, sizes: Scope) -> Buffer:
+    count = sizes.value(product(tensor.shape))
+    storage = Element(tensor.dtype).storage
+    return tirx.decl_buffer([count], storage, f"{tensor.name}_flat", layout=None)

@@ -1,0 +1,76 @@
+"""TIR statements, written top to bottom as in the program that they make."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import TypeAlias
+
+from tvm import tirx
+
+Expr: TypeAlias = tirx.Expr
+Buffer: TypeAlias = tirx.Buffer
+
+
+def int64(value: Expr | int) -> Expr:
+    """Every index is an int64: a mix with int32 crashes TVM's fusion."""
+    return tirx.IntImm("int64", value) if isinstance(value, int) else value
+
+
+class Code:
+    """Collects statements. What is added inside a `with` becomes the body of that construct."""
+
+    def __init__(self) -> None:
+        self._statements: list[tirx.Stmt] = []
+
+    def finish(self) -> tirx.Stmt:
+        if len(self._statements) > 1:
+            return tirx.SeqStmt(self._statements)
+        return self._statements[0] if self._statements else tirx.Evaluate(0)
+
+    def add(self, statement: tirx.Stmt) -> None:
+        self._statements.append(statement)
+
+    def run(self, call: Expr) -> None:
+        self.add(tirx.Evaluate(call))
+
+    def store(self, buffer: Buffer, offset: Expr | int, value: Expr) -> None:
+        self.add(tirx.BufferStore(buffer, value, [int64(offset)]))
+
+    def let(self, name: str, value: Expr) -> Expr:
+        """`value`, computed here and only once."""
+        if isinstance(value, tirx.Var | tirx.IntImm):
+            return value
+        variable = tirx.Var(name, value.ty)
+        self.add(tirx.Bind(variable, value))
+        return variable
+
+    def local(self, name: str, dtype: str, size: int = 1) -> Buffer:
+        """An uninitialised array on the stack or in registers."""
+        buffer = tirx.decl_buffer([int64(size)], dtype, name, scope="local", layout=None)
+        self.add(tirx.AllocBuffer(buffer))
+        return buffer
+
+    @contextmanager
+    def inside(self, wrap: Callable[[tirx.Stmt], tirx.Stmt]) -> Iterator[None]:
+        outer, self._statements = self._statements, []
+        yield
+        body, self._statements = self.finish(), outer
+        self.add(wrap(body))
+
+    @contextmanager
+    def loop(
+        self, name: str, extent: Expr | int, kind: tirx.ForKind = tirx.ForKind.SERIAL
+    ) -> Iterator[Expr]:
+        counter = tirx.Var(name, "int64")
+        with self.inside(lambda body: tirx.For(counter, int64(0), int64(extent), kind, body)):
+            yield counter
+
+    def when(self, condition: Expr) -> AbstractContextManager[None]:
+        return self.inside(lambda body: tirx.IfThenElse(condition, body, None))
+
+    def otherwise(self) -> AbstractContextManager[None]:
+        """The `else` of the `when` that has just ended."""
+        branch = self._statements.pop()
+        return self.inside(lambda body: tirx.IfThenElse(branch.condition, branch.then_case, body))
+
+    def attribute(self, key: str, value: Expr) -> AbstractContextManager[None]:
+        return self.inside(lambda body: tirx.AttrStmt(0, key, value, body))

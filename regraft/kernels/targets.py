@@ -1,0 +1,45 @@
+"""The names by which users ask for a target."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import tvm
+from tvm.target import Target, codegen
+
+TargetLike: TypeAlias = Target | str | Mapping[str, Any] | None
+
+# CUDA source for this architecture also compiles for every later one.
+_DEFAULT_CUDA_ARCH = "sm_80"
+
+
+def _this_cpu() -> Target:
+    """Plain "llvm" is the architecture's baseline, without the host's vector instructions."""
+    triple, name = codegen.llvm_get_system_triple(), codegen.llvm_get_system_cpu()
+    return Target({"kind": "llvm", "mtriple": triple, "mcpu": name})
+
+
+def _this_gpu() -> Target:
+    device = tvm.cuda()
+    arch = f"sm_{device.compute_version.replace('.', '')}" if device.exist else _DEFAULT_CUDA_ARCH
+    return Target({"kind": "cuda", "arch": arch}, host="llvm")
+
+
+_SHORT_NAMES: dict[str, Callable[[], Target]] = {"cpu": _this_cpu, "gpu": _this_gpu}
+
+
+def resolve_target(target: TargetLike) -> Target:
+    """A short name, or anything that TVM accepts. None is the current target, or else "cpu"."""
+    if target is None:
+        target = Target.current(allow_none=True) or "cpu"
+    if isinstance(target, Target):
+        return target
+    if isinstance(target, str) and target in _SHORT_NAMES:
+        return _SHORT_NAMES[target]()
+    try:
+        return Target(dict(target) if isinstance(target, Mapping) else target)
+    except (ValueError, TypeError, RuntimeError) as error:
+        reason = str(error).strip().splitlines()[0]
+        raise ValueError(
+            f"unknown target {target!r}: use {', '.join(_SHORT_NAMES)}, "
+            f"or a target that TVM accepts (TVM says: {reason})"
+        ) from error

@@ -1,0 +1,1 @@
+"""Benchmarks. Run one as a module from the repository's root: `python -m benchmarks.cpu`."""

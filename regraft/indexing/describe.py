@@ -45,14 +45,13 @@ class Selection:
         """Write `values`, broadcast to the selection, into a copy of the tensor."""
         extra = max(len(values.shape) - len(self.loops), 0)
         shape = values.shape[extra:]
-        aligned = zip(reversed(shape), reversed(self.shape), strict=False)
-        fits = all(size in (1, wanted) for size, wanted in aligned)
-        if not fits or any(size != 1 for size in values.shape[:extra]):
+        loops = self.loops[len(self.loops) - len(shape) :]
+        if any(size != 1 for size in values.shape[:extra]) or any(map(_clashes, loops, shape)):
             raise ValueError(
                 f"cannot broadcast values of shape {format_shape(values.shape)} "
                 f"to the selected shape {format_shape(self.shape)}"
             )
-        source = Access.at(values, broadcast_positions(self.loops, shape), shape)
+        source = Access.at(values, list(map(broadcast_position, loops, shape)), shape)
         return self.write_from(source, reduction)
 
     def write_from(self, source: Access, reduction: Reduction = "update") -> Scatter:
@@ -63,6 +62,18 @@ class Selection:
             )
         target = replace(self.access, tensor=Result(base.shape, base.dtype))
         return canonical(Scatter(base.shape, self.loops, source, target, base, reduction))
+
+
+def _clashes(loop: Loop, size: Index) -> bool:
+    return isinstance(size, int) and isinstance(loop.extent, int) and size not in (1, loop.extent)
+
+
+def broadcast_position(loop: Loop, size: Index) -> Index:
+    """Where an axis of length `size` is read when it is broadcast along `loop`."""
+    if size == loop.extent:
+        return loop
+    # Only the run will tell whether a symbolic length is one, the loop's, or too short.
+    return checked(loop * minimum(maximum(size - 1, 0), 1), size, wraps=False)
 
 
 def format_shape(shape: Shape) -> str:
@@ -142,19 +153,24 @@ def nd(data: Tensor, indices: Tensor, batch_dims: int = 0, layout: Layout = "row
     The coordinates of one point lie along the last axis of `indices` in the layout "rows",
     and along the first in the layout "columns".
     """
-    if layout not in ("rows", "columns"):
-        raise ValueError(f"layout must be 'rows' or 'columns', not {layout!r}")
-    if not 0 <= batch_dims < len(indices.shape):
-        raise ValueError(f"indices of rank {len(indices.shape)} cannot have {batch_dims=}")
+    count = coordinate_count(data, indices, batch_dims, layout)
     by_rows = layout == "rows"
-    count = indices.shape[-1 if by_rows else 0]
     points = indices.shape[:-1] if by_rows else indices.shape[1:]
-    if not isinstance(count, int) or batch_dims + count > len(data.shape):
-        raise ValueError(
-            f"{count} coordinates per point do not fit data of shape {format_shape(data.shape)}"
-        )
     loops = loops_over([*points, *data.shape[batch_dims + count :]])
     point, row = loops[: len(points)], loops[len(points) :]
     read = [element(indices, [*point, k] if by_rows else [k, *point]) for k in range(count)]
     positions = map(checked, [*point[:batch_dims], *read, *row], data.shape)
     return Selection(loops, Access.at(data, list(positions)))
+
+
+def coordinate_count(data: Tensor, indices: Tensor, batch_dims: int, layout: Layout) -> int:
+    if layout not in ("rows", "columns"):
+        raise ValueError(f"layout must be 'rows' or 'columns', not {layout!r}")
+    if not 0 <= batch_dims < len(indices.shape):
+        raise ValueError(f"indices of rank {len(indices.shape)} cannot have {batch_dims=}")
+    count = indices.shape[-1 if layout == "rows" else 0]
+    if not isinstance(count, int) or batch_dims + count > len(data.shape):
+        raise ValueError(
+            f"{count} coordinates per point do not fit data of shape {format_shape(data.shape)}"
+        )
+    return count

@@ -1,0 +1,152 @@
+"""What each attribute means, so that different spellings of one meaning compare equal."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from regraft.graph.value import Value
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """How to read an attribute of one particular call. This base class reads it literally."""
+
+    is_set = False
+
+    def whole(self, written: Any) -> Any:
+        """The one spelling of an attribute's whole value."""
+        return written
+
+    def element(self, written: Any) -> Any:
+        """The one spelling of an element of an array attribute."""
+        return written
+
+
+@dataclass(frozen=True)
+class Axis(Meaning):
+    """One axis, which may count from the end."""
+
+    rank: int | None
+
+    def whole(self, written: Any) -> Any:
+        is_wrapped = isinstance(written, tuple) and len(written) == 1
+        return self.element(written[0] if is_wrapped else written)
+
+    def element(self, written: Any) -> Any:
+        if isinstance(written, int) and self.rank is not None and -self.rank <= written < 0:
+            return written + self.rank
+        return written
+
+
+@dataclass(frozen=True)
+class Axes(Axis):
+    """Axes whose order matters. None stands for `unstated`."""
+
+    unstated: tuple[int, ...] | None = None
+
+    def whole(self, written: Any) -> Any:
+        if written is None:
+            return self.unstated
+        return tuple(map(self.element, _as_tuple(written)))
+
+
+@dataclass(frozen=True)
+class AxisSet(Axes):
+    """Axes in no order."""
+
+    is_set = True
+
+    def whole(self, written: Any) -> Any:
+        axes = super().whole(written)
+        return None if axes is None else tuple(sorted(set(axes)))
+
+
+@dataclass(frozen=True)
+class PerAxis(Meaning):
+    """`count` numbers. A shorter spelling repeats: a padding of (1, 2) is (1, 2, 1, 2)."""
+
+    count: int
+    unstated: int | None = None
+
+    def whole(self, written: Any) -> Any:
+        numbers = _as_tuple(self.unstated if written is None else written)
+        if numbers == (None,):
+            return None
+        return numbers * (self.count // len(numbers)) if 0 < len(numbers) < self.count else numbers
+
+
+@dataclass(frozen=True)
+class Numbers(Meaning):
+    """An array in order, where one number alone is an array of one."""
+
+    def whole(self, written: Any) -> Any:
+        return None if written is None else _as_tuple(written)
+
+
+@dataclass(frozen=True)
+class Inherited(Meaning):
+    """An attribute that is taken from elsewhere when it is not stated."""
+
+    unstated: Any
+
+    def whole(self, written: Any) -> Any:
+        return self.unstated if written in (None, "", "void") else written
+
+
+def _as_tuple(written: Any) -> tuple[Any, ...]:
+    return written if isinstance(written, tuple) else (written,)
+
+
+_REDUCTIONS = ("max", "mean", "median", "min", "prod", "std", "sum", "variance")
+_PER_SPATIAL_AXIS = ("strides", "dilation", "pool_size", "output_size", "output_padding")
+_ARRAYS = ("repeats", "pad_width", "begin", "end", "inplace_indices", "variances")
+
+
+def meaning_of(value: Value, name: str) -> Meaning:
+    """The table: how the attribute `name` of the call `value` is to be read."""
+    op = value.op
+    if name in ("axis", "axes") or name.endswith("_axis"):
+        return _meaning_of_axes(value, name)
+    if spatial := re.search(r"(\d)d", op):
+        rank = int(spatial[1])
+        if name in _PER_SPATIAL_AXIS:
+            return PerAxis(rank)
+        if name in ("padding", "roi"):
+            return PerAxis(2 * rank, unstated=0)
+    if (op, name) == ("strided_slice", "strides"):
+        return PerAxis(len(_as_tuple(value.attrs["axes"])), unstated=1)
+    if name == "pooled_size":
+        return PerAxis(2)
+    if name in _ARRAYS and op not in ("repeat", "slice_scatter"):
+        return Numbers()
+    if name == "out_layout":
+        return Inherited(value.attrs.get("data_layout") or value.attrs.get("layout"))
+    if name in ("dtype", "out_dtype") and value.inputs:
+        return Inherited(value.operands[-1 if op == "full" else 0].dtype or None)
+    return Meaning()
+
+
+def _meaning_of_axes(value: Value, name: str) -> Meaning:
+    op = value.op
+    # These name an axis of their result; so does concat, whose operand is a tuple.
+    by_result = op in ("expand_dims", "stack", "one_hot", "concat")
+    tensor = value if by_result else value.operands[1 if op == "grad.take_backward" else 0]
+    rank = tensor.rank
+    every = None if rank is None else tuple(range(rank))
+    if op == "permute_dims":
+        return Axes(rank, every and every[::-1])
+    if op == "strided_slice":
+        return Axes(rank)
+    if op == "squeeze":
+        shape = tensor.known_shape
+        is_static = shape is not None and all(isinstance(size, int) for size in shape)
+        units = tuple(axis for axis, size in enumerate(shape or ()) if size == 1)
+        return AxisSet(rank, units if is_static else None)
+    if op in _REDUCTIONS or op == "expand_dims" or name == "axes":
+        return AxisSet(rank, every)
+    return Axis(rank)
+
+
+def normalised(value: Value, name: str) -> Any:
+    """An attribute of a call, in the one spelling of its meaning."""
+    return meaning_of(value, name).whole(value.attrs[name])

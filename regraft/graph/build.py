@@ -1,0 +1,127 @@
+"""Builds new values: `build.permute_dims(x, axes)` is `relax.op.permute_dims` on `Value`s."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm import relax
+
+from regraft.graph.expressions import put_together, take_apart
+from regraft.graph.graph import unattached
+from regraft.graph.operators import unknown_name
+from regraft.graph.scope import Scope, to_expr
+from regraft.graph.value import CONSTANT, INPUT, LITERAL, TUPLE, Value
+from regraft.indexing.algebra import Expression
+
+
+class Builder:
+    """`relax.op`, or one of its namespaces or functions, taking and returning `Value`s."""
+
+    def __init__(self, wrapped: Any) -> None:
+        self._wrapped = wrapped
+
+    def __getattr__(self, name: str) -> "Builder":
+        if name.startswith("_") or not hasattr(self._wrapped, name):
+            raise AttributeError(unknown_name("operator", name, dir(self._wrapped)))
+        return Builder(getattr(self._wrapped, name))
+
+    def __call__(self, *args: Any, **attrs: Any) -> Value:
+        return apply(self._wrapped, *args, **attrs)
+
+    @staticmethod
+    def const(data: Any, dtype: str) -> Value:
+        expr = relax.const(np.asarray(data), dtype)
+        return Value(CONSTANT, [], expr, None, Scope())
+
+    @staticmethod
+    def tuple(fields: Sequence[Value]) -> Value:
+        return apply(relax.Tuple, fields)
+
+    @staticmethod
+    def tuple_item(values: Value, index: int) -> Value:
+        return apply(relax.TupleGetItem, values, index)
+
+
+build = Builder(relax.op)
+
+
+def apply(function: Any, *args: Any, **attrs: Any) -> Value:
+    """Call a function on Relax expressions with `Value`s in their place."""
+    known: dict[relax.Expr, Value] = {}
+
+    def unwrap(item: Any) -> Any:
+        if isinstance(item, Value):
+            known[item.leaf] = item
+            return item.leaf
+        if isinstance(item, list | tuple):
+            return type(item)(map(unwrap, item))
+        return to_expr(item) if isinstance(item, Expression) else item
+
+    expr = function(*map(unwrap, args), **{name: unwrap(each) for name, each in attrs.items()})
+    scope = max((value.scope for value in known.values()), key=_knowledge, default=None)
+    return _from_expr(expr, known, scope or Scope([_NO_SCOPE.typed(expr).ty]))
+
+
+_NO_SCOPE = Scope()
+
+
+def _knowledge(scope: Scope) -> int:
+    return len(scope.sizes)
+
+
+def _from_expr(expr: relax.Expr, known: dict[relax.Expr, Value], scope: Scope) -> Value:
+    if expr not in known:
+        if isinstance(expr, relax.Var):
+            if not tvm.ir.is_prim_expr(expr):
+                raise ValueError(f"`{expr.name}` is a Relax variable; pass the Value that it names")
+            return Value(LITERAL, [], expr, None, scope)
+        op, args = take_apart(expr)
+        inputs = [_from_expr(arg, known, scope) for arg in args]
+        typed = scope.typed(put_together(op, expr, args, _leaves(inputs)) if args else expr)
+        var = None if op in (CONSTANT, LITERAL, TUPLE) else relax.DataflowVar("lv", typed.ty)
+        known[expr] = Value(op, inputs, typed, var, scope)
+    return known[expr]
+
+
+def _leaves(values: Sequence[Value]) -> list[relax.Expr]:
+    return [value.leaf for value in values]
+
+
+def transient(op: str, inputs: Sequence[Value], ty: relax.Type, attrs: Mapping[str, Any]) -> Value:
+    """A call of an operator that Relax lacks. It must be replaced before the graph is written."""
+    scope = max((value.scope for value in inputs), key=_knowledge).extended([ty])
+    value = Value(op, inputs, None, relax.DataflowVar("lv", ty), scope)
+    value.attrs = attrs
+    return value
+
+
+def stand_ins(exprs: Sequence[relax.Expr]) -> list[Value]:
+    """Expressions from outside any graph, as values to build on."""
+    types = [_type_of(expr) for expr in exprs]
+    scope = Scope(types)
+    return [
+        Value(CONSTANT, [], expr, None, scope)
+        if take_apart(expr)[0] == CONSTANT
+        else Value(INPUT, [], expr, relax.Var("operand", ty), scope)
+        for expr, ty in zip(exprs, types, strict=True)
+    ]
+
+
+def _type_of(expr: relax.Expr) -> relax.Type:
+    if not expr.ty.is_missing():
+        return expr.ty
+    scratch = relax.BlockBuilder()
+    scratch._begin_binding_block()
+    ty = scratch.normalize(expr).ty
+    scratch._end_block()
+    return ty
+
+
+def nested_expr(value: Value) -> relax.Expr:
+    """A value built on stand-ins, as one Relax expression for a `BlockBuilder` to emit."""
+    exprs: dict[Value, relax.Expr] = {}
+    for each in unattached(value):
+        operands = [exprs[operand] for operand in each.inputs]
+        exprs[each] = put_together(each.op, each.expr, [], operands) if operands else each.expr
+    return exprs[value]

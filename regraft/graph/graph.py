@@ -1,0 +1,214 @@
+"""The values of one function body or branch, and the one way to change them: `replace`."""
+
+from collections.abc import Callable, Container, Iterator, Sequence
+
+import tvm_ffi
+from tvm import relax
+
+from regraft.graph.expressions import has_effects, take_apart
+from regraft.graph.scope import Scope
+from regraft.graph.value import (
+    ALIAS,
+    CONSTANT,
+    FENCE,
+    INPUT,
+    LITERAL,
+    MATCH_CAST,
+    NESTED,
+    RETURN,
+    TUPLE,
+    TUPLE_ITEM,
+    Value,
+)
+
+
+class Graph:
+    """A `SeqExpr`, read across all its blocks.
+
+    After a call with side effects, earlier values are reached only through a `FENCE`, which no
+    pattern sees through. So no rewrite can move a computation across such a call.
+    """
+
+    def __init__(self, body: relax.SeqExpr, outer: Scope) -> None:
+        self.body = body
+        self.blocks = list(body.blocks)
+        bindings = [(at, each) for at, block in enumerate(self.blocks) for each in block.bindings]
+        casts = [binding.ty for _, binding in bindings if isinstance(binding, relax.MatchCast)]
+        self.scope = outer.extended(casts)
+        self.is_changed = False
+        self._outer_sizes = outer.sizes
+        self._values: dict[Value, None] = {}
+        self._named: dict[relax.Expr, Value] = {}
+        self._fenced: dict[Value, Value] = {}
+        self._definers: dict[relax.Var, Value] = {}
+        self._epoch = 0
+        for slot, (block, binding) in enumerate(bindings):
+            self._read_binding(binding, slot, block)
+        self.result = self._add(Value(RETURN, [self._read_leaf(body.body)], None, None, self.scope))
+        for value in self._values:
+            value.is_kept = value.has_effects or not value.readers
+
+    @property
+    def values(self) -> list[Value]:
+        """The live values. Until the graph is changed, operands come before their users."""
+        return list(self._values)
+
+    def _read_binding(self, binding: relax.Binding, slot: int, block: int) -> None:
+        expr, var = binding.value, binding.var
+        op, args = take_apart(expr)
+        if isinstance(binding, relax.MatchCast):
+            op, args = MATCH_CAST, [expr]
+        elif op == CONSTANT:
+            op, args = ALIAS, [expr]
+        value = Value(op, [self._read_leaf(arg) for arg in args], expr, var, self.scope)
+        value.binding, value.slot, value.block = binding, slot, block
+        value.has_effects = has_effects(op, expr) or any(
+            each.has_effects for each in _inline(value)
+        )
+        self._named[var] = self._add(value)
+        for defined in _defined_by(binding):
+            if defined not in self._outer_sizes:
+                self._definers.setdefault(defined, value)
+        if value.has_effects:
+            self._epoch += 1
+            self._fenced.clear()
+
+    def _read_leaf(self, expr: relax.Expr) -> Value:
+        value = self._named.get(expr)
+        if value is None and isinstance(expr, relax.Var):
+            value = self._named[expr] = self._add(Value(INPUT, [], None, expr, self.scope))
+            value.epoch = 0
+        elif value is None:
+            op, args = take_apart(expr)
+            value = self._add(Value(op, list(map(self._read_leaf, args)), expr, None, self.scope))
+            value.has_effects = has_effects(op, expr)
+            if op == CONSTANT:
+                self._named[expr] = value
+        if value.epoch == self._epoch or value.resolved.op in (CONSTANT, LITERAL):
+            return value
+        if value not in self._fenced:
+            self._fenced[value] = self._add(Value(FENCE, [value], None, value.var, self.scope))
+        return self._fenced[value]
+
+    def _add(self, value: Value) -> Value:
+        value.is_live, value.epoch = True, self._epoch
+        if self._definers:
+            definers = (self._definers.get(var) for var in _variables_in(value))
+            value.needs = [each for each in dict.fromkeys(definers) if each and each.is_live]
+        for source in (*value.inputs, *value.needs):
+            source.readers[value] = None
+        self._values[value] = None
+        return value
+
+    def attach(self, value: Value, beside: Value) -> list[Value]:
+        """Make `value`, and whatever new it is built from, part of the graph. Returns those."""
+        added = list(unattached(value))
+        for each in added:
+            self._add(each)
+            each.block, each.epoch = beside.block, beside.epoch
+        return added
+
+    def replace(self, old: Value, new: Value, spare: Container[Value] = ()) -> list[Value]:
+        """Make the readers of `old`, except `spare`, read the attached value `new`.
+
+        Returns the values that are still live but have lost a reader.
+        """
+        self.is_changed = True
+        for reader in [reader for reader in old.readers if reader not in spare]:
+            reader.inputs = [new if each is old else each for each in reader.inputs]
+            reader.needs = [new if each is old else each for each in reader.needs]
+            new.readers[reader] = None
+            del old.readers[reader]
+        if old.var is not None and new.var is not None and new.op not in (INPUT, FENCE):
+            self._take_place(old, new)
+        new.is_kept |= old.is_kept
+        old.is_kept = False
+        return self._collect(old)
+
+    def _take_place(self, old: Value, new: Value) -> None:
+        """A new value inherits the old one's place and variable, so its users need no change."""
+        if new.slot is not None:
+            return
+        new.slot, new.block = old.slot, old.block
+        if old.readers:
+            return
+        same_type = tvm_ffi.structural_equal(old.ty, new.ty)
+        kind = relax.DataflowVar if isinstance(old.var, relax.DataflowVar) else relax.Var
+        name = old.name
+        new.var = old.var if same_type else kind(name, new.ty)
+        old.var = kind(name, old.ty)  # Another replacement of the same rule may still read it.
+
+    def _collect(self, value: Value) -> list[Value]:
+        """Drop `value` if nothing reads it, and so on upstream."""
+        relieved, pending = [], [value]
+        while pending:
+            value = pending.pop()
+            if value.readers or value.is_kept or value.op == INPUT:
+                relieved.append(value)
+            elif value.is_live:
+                value.is_live = False
+                del self._values[value]
+                for source in dict.fromkeys([*value.inputs, *value.needs]):
+                    del source.readers[value]
+                    pending.append(source)
+        return [value for value in relieved if value.is_live]
+
+    def order_before(self, first: Value, then: Value) -> None:
+        then.needs = [*then.needs, first]
+        first.readers[then] = None
+
+
+def unattached(value: Value) -> Iterator[Value]:
+    """The values behind `value`, itself included, that are in no graph yet; operands first."""
+    return in_order([value], skip=lambda each: each.is_live)
+
+
+def in_order(roots: Sequence[Value], skip: Callable[[Value], bool]) -> Iterator[Value]:
+    """`roots` in turn, each after everything that it depends on, without recursion."""
+    done: set[Value] = set()
+    for root in roots:
+        stack = [(root, False)]
+        while stack:
+            value, is_ready = stack.pop()
+            if is_ready:
+                yield value
+            elif value not in done and not skip(value):
+                done.add(value)
+                stack.append((value, True))
+                stack += [(each, False) for each in reversed([*value.needs, *value.inputs])]
+
+
+def may_be_overwritten(value: Value) -> bool:
+    """Whether `value` is handed to a call with side effects, which may write into it."""
+    pending = [value]
+    while pending:
+        for reader in pending.pop().readers:
+            if reader.has_effects:
+                return True
+            if reader.op in (ALIAS, FENCE, MATCH_CAST, TUPLE, TUPLE_ITEM):
+                pending.append(reader)
+    return False
+
+
+def _inline(value: Value) -> list[Value]:
+    return [each for each in value.inputs if each.var is None]
+
+
+def _defined_by(binding: relax.Binding) -> list[relax.Var]:
+    """The variables, bound here, that can appear inside later types and literals."""
+    ty = binding.var.ty
+    own = [binding.var] if not isinstance(ty, relax.TensorType | relax.TupleType) else []
+    if isinstance(binding, relax.MatchCast):
+        return [*own, *relax.analysis.definable_tir_vars_in_type(binding.ty)]
+    return own
+
+
+def _variables_in(value: Value) -> list[relax.Var]:
+    """The variables in a value's type, and those that it uses without having them as operands."""
+    if value.op in (RETURN, FENCE, INPUT):
+        return []
+    exprs = [value.expr] if value.op in (LITERAL, NESTED) else value.hidden
+    found = [var for expr in exprs for var in relax.analysis.free_vars(expr)]
+    shape = value.ty.shape if isinstance(value.ty, relax.TensorType) else None
+    named_shape = [shape] if isinstance(shape, relax.Var) else []
+    return [*found, *named_shape, *relax.analysis.tir_vars_in_type(value.ty)]

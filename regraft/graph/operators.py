@@ -1,0 +1,99 @@
+"""Which operators exist, which attributes they have, and the defaults of those."""
+
+import difflib
+import functools
+import inspect
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import relax
+
+from regraft.graph.value import MATCH_CAST, OPERANDS_READ_AS_ATTRIBUTES, TUPLE, TUPLE_ITEM
+
+COMMUTATIVE = frozenset(
+    [
+        *("add", "multiply", "maximum", "minimum", "equal", "not_equal", "log_add_exp"),
+        *("logical_and", "logical_or", "logical_xor", "bitwise_and", "bitwise_or", "bitwise_xor"),
+    ]
+)
+
+# These have attributes, but TVM's registry does not say which.
+_UNREGISTERED_ATTRIBUTES: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(
+        ("max", "mean", "median", "min", "prod", "std", "sum", "variance"), ("axis", "keepdims")
+    ),
+    **dict.fromkeys(("argmax", "argmin"), ("axis", "keepdims")),
+    "bucketize": ("out_int32", "right"),
+}
+
+# A promise about the operands, which leaves the result alone whenever it is kept.
+_HINTS = frozenset(["assume_inbound"])
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    attributes: tuple[str, ...] = ()
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def significant(self) -> tuple[str, ...]:
+        """The attributes that change what a call computes."""
+        return tuple(name for name in self.attributes if name not in _HINTS)
+
+
+_declared = {
+    TUPLE: Operator(TUPLE),
+    TUPLE_ITEM: Operator(TUPLE_ITEM, ("index",)),
+    MATCH_CAST: Operator(MATCH_CAST),
+}
+
+
+def declare(operator: Operator) -> None:
+    """Make an operator that TVM does not have known to patterns."""
+    _declared[operator.name] = operator
+
+
+def operator_names() -> list[str]:
+    registered = map(str, tvm.ir.Op.list_op_names())
+    in_relax = [name.removeprefix("relax.") for name in registered if name.startswith("relax.")]
+    return [*in_relax, *_declared]
+
+
+def find_operator(name: str) -> Operator:
+    """The operator of this name, with or without `relax.` in front."""
+    name = name.removeprefix("relax.")
+    return _declared.get(name) or _read_operator(name)
+
+
+@functools.cache
+def _read_operator(name: str) -> Operator:
+    if name not in (names := operator_names()):
+        raise ValueError(unknown_name("operator", name, names))
+    attributes = _UNREGISTERED_ATTRIBUTES.get(name, ())
+    if key := str(tvm.ir.Op.get(f"relax.{name}").attrs_type_key):
+        info = tvm_ffi.core._lookup_or_register_type_info_from_type_key(key)
+        attributes = tuple(str(each.name) for each in info.fields)
+    attributes += OPERANDS_READ_AS_ATTRIBUTES.get(name, (0, ()))[1]
+    defaults = {key: value for key, value in _python_defaults(name).items() if key in attributes}
+    return Operator(name, attributes, defaults)
+
+
+def _python_defaults(name: str) -> dict[str, Any]:
+    function = functools.reduce(
+        lambda home, part: getattr(home, part, None), name.split("."), relax.op
+    )
+    parameters = inspect.signature(function).parameters if callable(function) else {}
+    return {key: each.default for key, each in parameters.items() if each.default is not each.empty}
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
+    """A message for a misspelt name, with the likely one."""
+    known = list(known)
+    in_namespace = [each for each in known if each.endswith(f".{name}")]
+    close = in_namespace or difflib.get_close_matches(name, known, n=2)
+    hint = f"; did you mean {' or '.join(map(repr, close))}?" if close else ""
+    return f"no {kind} is named {name!r}{hint}"

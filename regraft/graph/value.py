@@ -1,0 +1,206 @@
+"""A value in a graph: the operator that computes it, its operands, its users and its type."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import tvm
+from numpy.typing import NDArray
+from tvm import relax, tirx
+
+from regraft.graph.scope import Scope, is_integer
+from regraft.indexing.algebra import Shape
+
+# What `Value.op` holds when the value is not a call of a named operator.
+INPUT = "input"
+CONSTANT = "constant"
+LITERAL = "literal"  # A shape, a number, a string or a function's name, written in place.
+TUPLE = "tuple"
+TUPLE_ITEM = "tuple_item"
+MATCH_CAST = "match_cast"
+CALL = "call"  # Of a function, which is the first operand.
+NESTED = "nested"  # An `if` or a local function. Its operands are the variables it captures.
+ALIAS = "alias"
+FENCE = "fence"  # Its operand, as seen after a call that may have changed it.
+RETURN = "return"
+
+_serials = itertools.count()
+
+
+@dataclass(frozen=True)
+class History:
+    """The rules that made a value, the latest first."""
+
+    rule: str
+    earlier: History | None
+    length: int
+
+    def __iter__(self) -> Iterator[str]:
+        step: History | None = self
+        while step:
+            yield step.rule
+            step = step.earlier
+
+
+class Value:
+    """A tensor, tuple or other value. Rules read values and build new ones; they change none.
+
+    Public: `op`, `operands`, `users`, `attrs`, `name`, `ty`, `shape`, `rank`, `dtype`, `array`.
+    """
+
+    binding: relax.Binding | None = None
+    """The binding that it was read from."""
+    slot: int | None = None
+    """Its place among the bindings. Without one, it is bound just before its first use."""
+    block: int | None = None
+    epoch = 0
+    """How many calls with side effects come before it."""
+    needs: Sequence[Value] = ()
+    """Values that must be bound first although they are no operands, as those defining sizes."""
+    hidden: Sequence[tirx.Expr] = ()
+    """Symbolic expressions in the attributes of an operator that has no Relax form."""
+    is_live = False
+    is_kept = False
+    has_effects = False
+    history: History | None = None
+
+    def __init__(
+        self,
+        op: str,
+        inputs: Sequence[Value],
+        expr: relax.Expr | None,
+        var: relax.Var | None,
+        scope: Scope,
+    ) -> None:
+        self.op = op
+        self.inputs = list(inputs)
+        self.expr = expr
+        self.var = var
+        """None for a constant, a literal or a tuple that is written where it is used."""
+        self.scope = scope
+        self.mentions = [value.leaf for value in inputs]
+        """The leaves by which `expr` names its inputs, to tell whether it is out of date."""
+        self.readers: dict[Value, None] = {}
+        """The live values that have this one among their inputs or needs."""
+        self.serial = next(_serials)
+
+    @property
+    def leaf(self) -> relax.Expr:
+        """What stands for this value among the arguments of a call."""
+        return self.expr if self.var is None else self.var
+
+    @property
+    def resolved(self) -> Value:
+        """The value behind any `a = b` bindings."""
+        value = self
+        while value.op == ALIAS:
+            value = value.inputs[0]
+        return value
+
+    @property
+    def operands(self) -> list[Value]:
+        return [value.resolved for value in self.inputs]
+
+    @property
+    def users(self) -> list[Value]:
+        """Each value that has this one as an operand, once. The function's result counts."""
+        found: dict[Value, None] = {}
+        pending = [self]
+        while pending:
+            value = pending.pop()
+            for reader in value.readers:
+                if reader.op == ALIAS:
+                    pending.append(reader)
+                elif value in reader.inputs:
+                    found[reader] = None
+        return list(found)
+
+    @property
+    def name(self) -> str:
+        return self.op if self.var is None else str(self.var.name)
+
+    @cached_property
+    def ty(self) -> relax.Type:
+        return self.leaf.ty
+
+    @cached_property
+    def known_shape(self) -> Shape | None:
+        return self.scope.shape(self.ty) if isinstance(self.ty, relax.TensorType) else None
+
+    @property
+    def shape(self) -> Shape:
+        """Sizes as ints, or as symbolic expressions that support `==`, `+` and `*`."""
+        if self.known_shape is None:
+            raise UnknownShape(f"the shape of `{self.name}` is not known")
+        return self.known_shape
+
+    @property
+    def rank(self) -> int | None:
+        rank = self.ty.ndim if isinstance(self.ty, relax.TensorType) else -1
+        return rank if rank >= 0 else None
+
+    @cached_property
+    def dtype(self) -> str:
+        """The element type, or "" if it is not known."""
+        return str(getattr(self.ty, "dtype", None) or "")
+
+    @property
+    def array(self) -> NDArray[Any] | None:
+        """A copy of a constant's elements."""
+        if self.op != CONSTANT:
+            return None
+        return np.asarray(self.leaf.value.numpy())
+
+    @cached_property
+    def attrs(self) -> Mapping[str, Any]:
+        """The attributes as they are written, in plain Python types."""
+        if self.op == TUPLE_ITEM:
+            return {"index": int(self.expr.index)}  # type: ignore[union-attr]
+        attrs = getattr(self.expr, "attrs", None) if isinstance(self.expr, relax.Call) else None
+        fields = type(attrs).__tvm_ffi_type_info__.fields if attrs is not None else ()
+        written = {
+            str(field.name): plain(getattr(attrs, field.name), self.scope) for field in fields
+        }
+        count, names = OPERANDS_READ_AS_ATTRIBUTES.get(self.op, (0, ()))
+        extra = [_literal(operand) for operand in self.operands[count:]] if names else []
+        return written | dict(itertools.zip_longest(names, extra))
+
+    def __repr__(self) -> str:
+        return f"{self.op} `{self.name}`" if self.var is not None else self.op
+
+
+class UnknownShape(ValueError):
+    """A rule asked for a shape that the graph does not state. The rule then declines."""
+
+
+OPERANDS_READ_AS_ATTRIBUTES: dict[str, tuple[int, tuple[str, ...]]] = {
+    "strided_slice": (1, ("axes", "begin", "end", "strides")),
+    "slice_scatter": (2, ("start", "end", "step")),
+}
+"""For each operator: how many operands are tensors, and the names of those that follow."""
+
+
+def _literal(value: Value) -> Any:
+    if value.op == TUPLE:
+        return tuple(map(_literal, value.operands))
+    return plain(value.leaf, value.scope)
+
+
+def plain(item: Any, scope: Scope) -> Any:
+    """A TVM, NumPy or Python attribute as ints, floats, strings and tuples."""
+    if isinstance(item, tirx.FloatImm):
+        return float(item.value)
+    if isinstance(item, str | tvm.DataType):
+        return str(item)
+    if isinstance(item, tvm.ir.PrimType):
+        return str(item.dtype)
+    if isinstance(item, np.ndarray | np.generic):
+        return plain(item.tolist(), scope)
+    if isinstance(item, list | tuple | range | tvm.ir.Array):
+        return tuple(plain(part, scope) for part in item)
+    return scope.index(item) if is_integer(item) else item

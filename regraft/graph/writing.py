@@ -1,0 +1,146 @@
+"""A changed graph back as Relax. Bindings that no rewrite touched are reused as they are."""
+
+import itertools
+from collections.abc import Callable
+
+from tvm import relax
+
+from regraft.graph.expressions import put_together
+from regraft.graph.graph import Graph, in_order
+from regraft.graph.scope import Scope
+from regraft.graph.value import FENCE, INPUT, MATCH_CAST, NESTED, Value
+
+OUTSIDE_DATAFLOW = -1
+"""The `block` of a value that must be bound outside any dataflow block."""
+
+
+def write_back(graph: Graph) -> relax.SeqExpr:
+    if not graph.is_changed:
+        return graph.body
+    ordered = schedule(graph)
+    runs = [list(run) for _, run in itertools.groupby(filter(_is_bound, ordered), _block_of)]
+    run_of = {value: at for at, run in enumerate(runs) for value in run}
+    for at, run in enumerate(runs):
+        for value in run:
+            stays_local = _is_dataflow(graph, value) and _is_read_only_in(at, value, run_of)
+            if isinstance(value.var, relax.DataflowVar) and not stays_local:
+                value.var = relax.Var(value.name, value.ty)
+    bindings = {value: _binding(value) for value in ordered if _refresh(value)}
+    blocks = [_block(graph, run[0], [bindings[value] for value in run]) for run in runs]
+    return relax.SeqExpr(blocks, graph.result.inputs[0].leaf, graph.body.span)
+
+
+def schedule(graph: Graph) -> list[Value]:
+    """The live values in their original order, as far as what they depend on allows."""
+    placed = sorted((each for each in graph.values if each.slot is not None), key=_slot_of)
+    return list(in_order([*placed, graph.result], skip=lambda value: False))
+
+
+def _slot_of(value: Value) -> int:
+    return value.slot or 0
+
+
+def _block_of(value: Value) -> int | None:
+    return value.block
+
+
+def _is_bound(value: Value) -> bool:
+    return value.var is not None and value.op not in (INPUT, FENCE)
+
+
+def _is_dataflow(graph: Graph, value: Value) -> bool:
+    if value.block is None or value.block == OUTSIDE_DATAFLOW:
+        return False
+    return isinstance(graph.blocks[value.block], relax.DataflowBlock)
+
+
+def _is_read_only_in(run: int, value: Value, run_of: dict[Value, int]) -> bool:
+    readers = [reader for reader in value.readers if value in reader.inputs]
+    return all(
+        run_of[reader] == run
+        if _is_bound(reader)
+        else bool(reader.inputs and reader.readers) and _is_read_only_in(run, reader, run_of)
+        for reader in readers
+    )
+
+
+def _refresh(value: Value) -> bool:
+    """Bring a value's expression up to date with its inputs. Returns whether it needs a binding."""
+    leaves = [each.leaf for each in value.inputs]
+    if value.op == FENCE:
+        value.var, value.expr = value.inputs[0].var, leaves[0]
+    elif value.expr is not None and any(map(_differ, leaves, value.mentions)):
+        is_cast = value.op == MATCH_CAST
+        rebuilt = (
+            leaves[0] if is_cast else put_together(value.op, value.expr, value.mentions, leaves)
+        )
+        value.expr, value.mentions = rebuilt, leaves
+    return _is_bound(value)
+
+
+def _differ(new: relax.Expr, old: relax.Expr) -> bool:
+    return new is not old and not new.same_as(old)
+
+
+def _binding(value: Value) -> relax.Binding:
+    assert value.expr is not None, f"{value} has no Relax form"
+    old = value.binding
+    if old is not None and old.var.same_as(value.var) and old.value.same_as(value.expr):
+        return old
+    if value.op == MATCH_CAST:
+        return relax.MatchCast(value.var, value.expr, value.ty)
+    return relax.VarBinding(value.var, value.expr)
+
+
+def _block(graph: Graph, first: Value, bindings: list[relax.Binding]) -> relax.BindingBlock:
+    return (relax.DataflowBlock if _is_dataflow(graph, first) else relax.BindingBlock)(bindings)
+
+
+def edit_function(
+    function: relax.Function, edit: Callable[[Graph], None], outer: Scope | None = None
+) -> relax.Function:
+    """`function` after `edit` has been applied to the graph of its body."""
+    scope = (outer or Scope()).extended(param.ty for param in function.params)
+    body = _edit_body(function.body, edit, scope)
+    if body.same_as(function.body):
+        return function
+    return relax.Function(
+        function.params, body, function.ret_ty, function.is_pure, function.attrs, function.span
+    )
+
+
+def edit_nested(graph: Graph, value: Value, edit: Callable[[Graph], None]) -> None:
+    """Apply `edit` to each branch of an `if`, or to the body of a local function."""
+    old = value.expr
+    if isinstance(old, relax.If):
+        branches = old.true_branch, old.false_branch
+        edited = [_edit_body(branch, edit, graph.scope) for branch in branches]
+        if any(map(_differ, edited, branches)):
+            value.expr = _with_type(relax.If(old.cond, *edited, old.span), old.ty)
+    elif isinstance(old, relax.Function):
+        value.expr = edit_function(old, edit, graph.scope)
+    graph.is_changed |= _differ(value.expr, old)
+
+
+def everywhere(edit: Callable[[Graph], None]) -> Callable[[Graph], None]:
+    """`edit`, applied also to the branches and local functions inside a graph."""
+
+    def edit_all(graph: Graph) -> None:
+        edit(graph)
+        for value in graph.values:
+            if value.op == NESTED:
+                edit_nested(graph, value, edit_all)
+
+    return edit_all
+
+
+def _edit_body(body: relax.SeqExpr, edit: Callable[[Graph], None], scope: Scope) -> relax.SeqExpr:
+    graph = Graph(body, scope)
+    edit(graph)
+    return _with_type(write_back(graph), body.ty)
+
+
+def _with_type(expr: relax.Expr, ty: relax.Type) -> relax.Expr:
+    if expr.ty.is_missing():
+        relax.expr._update_type(expr, ty)
+    return expr

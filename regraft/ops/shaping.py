@@ -1,0 +1,34 @@
+"""Reshapes, transposes and broadcasts that are left out when they would do nothing."""
+
+from collections.abc import Sequence
+
+from regraft.graph.build import build
+from regraft.graph.value import Value
+from regraft.indexing.access import extents
+from regraft.indexing.algebra import Index, Loop
+
+
+def reshaped(value: Value, shape: Sequence[Index]) -> Value:
+    if value.op == "reshape" and not value.is_live:
+        value = value.inputs[0]
+    return value if value.known_shape == tuple(shape) else build.reshape(value, tuple(shape))
+
+
+def broadcast(value: Value, shape: Sequence[Index]) -> Value:
+    return value if value.known_shape == tuple(shape) else build.broadcast_to(value, tuple(shape))
+
+
+def cast(value: Value, dtype: str) -> Value:
+    return value if value.dtype == dtype else build.astype(value, dtype)
+
+
+def aligned(value: Value, held: Sequence[Loop], wanted: Sequence[Loop]) -> Value:
+    """`value`, whose elements run over the loops `held`, with one axis for each loop `wanted`.
+
+    An axis has length one where the value does not depend on the loop.
+    """
+    held = [loop for loop in held if loop.extent != 1]
+    order = [held.index(loop) for loop in wanted if loop in held]
+    if order != sorted(order):
+        value = build.permute_dims(reshaped(value, extents(held)), order)
+    return reshaped(value, [loop.extent if loop in held else 1 for loop in wanted])

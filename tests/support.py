@@ -1,0 +1,77 @@
+"""Small Relax programs for tests, and running them."""
+
+import numpy as np
+import tvm
+from tvm import relax
+
+import regraft
+
+
+def const(data, dtype="int64"):
+    return relax.const(np.asarray(data), dtype)
+
+
+def floats(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype("float32")
+
+
+def ints(*values, dtype="int64"):
+    return np.array(values, dtype)
+
+
+def tensor_type(spec):
+    """A type from an array, a `(shape, dtype)` pair, a float32 shape, or a type."""
+    if isinstance(spec, np.ndarray):
+        return relax.TensorType(spec.shape, str(spec.dtype))
+    if isinstance(spec, tuple):
+        has_dtype = spec and isinstance(spec[-1], str)
+        return relax.TensorType(*spec) if has_dtype else relax.TensorType(spec, "float32")
+    return spec
+
+
+def module(body, dataflow=True, **params):
+    """A module whose `main` takes `params`, by name, and returns `body(*params)`."""
+    builder = relax.BlockBuilder()
+    variables = [relax.Var(name, tensor_type(spec)) for name, spec in params.items()]
+    with builder.function("main", variables):
+        if dataflow:
+            with builder.dataflow():
+                result = builder.emit_output(body(*variables))
+        else:
+            result = builder.emit(body(*variables))
+        builder.emit_func_output(result)
+    return builder.get()
+
+
+def emit(expr):
+    return relax.BlockBuilder.current().emit(expr)
+
+
+def to_numpy(result):
+    return result.numpy() if hasattr(result, "numpy") else [to_numpy(each) for each in result]
+
+
+def machine(executable):
+    return relax.VirtualMachine(executable, tvm.cpu())["main"]
+
+
+def call(executable, *arrays):
+    return to_numpy(machine(executable)(*map(tvm.runtime.tensor, arrays)))
+
+
+def run_stock(mod, *arrays):
+    return call(tvm.compile(mod, "llvm"), *arrays)
+
+
+def run(mod, *arrays, **options):
+    return call(regraft.compile(mod, **options), *arrays)
+
+
+def assert_same(got, expected):
+    """Equal shapes, dtypes and values, with NaN equal to NaN."""
+    if isinstance(expected, list | tuple):
+        assert len(got) == len(expected)
+        for pair in zip(got, expected, strict=True):
+            assert_same(*pair)
+    else:
+        np.testing.assert_array_equal(got, expected, strict=True)

@@ -188,7 +188,7 @@ def _in_range(operation: AnyOperation) -> AnyOperation:
     for access in operation.accesses:
         for guard in access.guards:
             is_constant = isinstance(guard.index, int) and isinstance(guard.size, int)
-            if is_constant or (guard.size == 0 and at_most(1, operation.iterations)):
+            if at_most(1, operation.iterations) if guard.size == 0 else is_constant:
                 index = guard.index if is_constant else "tensor"
                 axis = axis_of(guard, access)
                 raise IndexError(OUT_OF_RANGE.format(index=index, axis=axis, size=guard.size))

@@ -90,6 +90,13 @@ def _python_defaults(name: str) -> dict[str, Any]:
     return {key: each.default for key, each in parameters.items() if each.default is not each.empty}
 
 
+def check_attribute_exists(name: str) -> None:
+    """Refuse a name that is an attribute of no operator at all."""
+    known = {each for operator in operator_names() for each in find_operator(operator).attributes}
+    if name not in known:
+        raise ValueError(unknown_name("attribute", name, sorted(known)))
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
     """A message for a misspelt name, with the likely one."""
     known = list(known)

@@ -1,0 +1,212 @@
+"""Patterns for attributes and shapes: what may stand inside `has_attr` and `has_shape`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from regraft.graph.attributes import Meaning
+from regraft.graph.scope import Scope
+from regraft.graph.value import plain
+from regraft.matcher.sequences import Rest, match_in_any_order, match_in_order
+from regraft.matcher.state import State, States, show
+
+
+@dataclass(frozen=True)
+class Reading:
+    """An attribute of one call, or one element of it, as written and by its meaning."""
+
+    written: Any
+    meaning: Meaning
+    is_element: bool = False
+
+    def normal(self, spelling: Any) -> Any:
+        return self.meaning.element(spelling) if self.is_element else self.meaning.whole(spelling)
+
+    @property
+    def value(self) -> Any:
+        return self.normal(self.written)
+
+    @property
+    def elements(self) -> tuple[Any, ...]:
+        value = self.value
+        return value if isinstance(value, tuple) else () if value is None else (value,)
+
+
+class AttributePattern(ABC):
+    @abstractmethod
+    def match_attribute(self, reading: Reading, state: State) -> States: ...
+
+    def names(self) -> set[str]:
+        return set()
+
+    def options(self, reading: Reading) -> list[str]:
+        """What would have matched, for a message."""
+        return [str(self)]
+
+
+def as_attribute_pattern(spec: Any) -> AttributePattern:
+    if isinstance(spec, AttributePattern):
+        return spec
+    if spec is Ellipsis or isinstance(spec, Rest):
+        spec = (spec,)
+    if isinstance(spec, list | tuple) and any(map(_is_pattern, spec)):
+        return _Array(tuple(map(_as_element, spec)))
+    if callable(spec) and not hasattr(spec, "same_as"):
+        return satisfies(spec)
+    return _Equal(plain(spec, Scope()))
+
+
+def _is_pattern(item: Any) -> bool:
+    is_function = callable(item) and not hasattr(item, "same_as")
+    return item is Ellipsis or isinstance(item, AttributePattern | Rest) or is_function
+
+
+def _as_element(spec: Any) -> AttributePattern | Rest:
+    if isinstance(spec, Rest):
+        return Rest(spec.name, None if spec.each is None else as_attribute_pattern(spec.each))
+    return Rest() if spec is Ellipsis else as_attribute_pattern(spec)
+
+
+def names_in(patterns: Iterable[Any]) -> set[str]:
+    """The names that some patterns, among which may be rests, can capture."""
+    names: set[str] = set()
+    for pattern in patterns:
+        if isinstance(pattern, Rest):
+            names |= {pattern.name} if pattern.name else set()
+            pattern = pattern.each
+        names |= set() if pattern is None else pattern.names()
+    return names
+
+
+@dataclass(frozen=True)
+class _Equal(AttributePattern):
+    wanted: Any
+
+    def match_attribute(self, reading: Reading, state: State) -> States:
+        if reading.normal(self.wanted) == reading.value:
+            yield state
+
+    def options(self, reading: Reading) -> list[str]:
+        return [show(reading.normal(self.wanted))]
+
+    def __str__(self) -> str:
+        return show(self.wanted)
+
+
+@dataclass(frozen=True)
+class _Array(AttributePattern):
+    items: tuple[AttributePattern | Rest, ...]
+
+    def match_attribute(self, reading: Reading, state: State) -> States:
+        def match_one(pattern: AttributePattern, element: Any, state: State) -> States:
+            return pattern.match_attribute(Reading(element, reading.meaning, True), state)
+
+        if reading.value is not None:
+            match = match_in_any_order if reading.meaning.is_set else match_in_order
+            yield from match(self.items, reading.elements, state, match_one)
+
+    def names(self) -> set[str]:
+        return names_in(self.items)
+
+    def __str__(self) -> str:
+        return show(self.items)
+
+
+@dataclass(frozen=True)
+class _OneOf(AttributePattern):
+    choices: tuple[AttributePattern, ...]
+
+    def match_attribute(self, reading: Reading, state: State) -> Iterator[State]:
+        for choice in self.choices:
+            yield from choice.match_attribute(reading, state)
+
+    def names(self) -> set[str]:
+        return names_in(self.choices)
+
+    def options(self, reading: Reading) -> list[str]:
+        return [option for choice in self.choices for option in choice.options(reading)]
+
+    def __str__(self) -> str:
+        return f"one of {', '.join(map(str, self.choices))}"
+
+
+@dataclass(frozen=True)
+class _Test(AttributePattern):
+    holds: Callable[[Reading], object]
+    label: str
+
+    def match_attribute(self, reading: Reading, state: State) -> States:
+        if self.holds(reading):
+            yield state
+
+    def __str__(self) -> str:
+        return self.label
+
+
+def one_of(*choices: Any) -> AttributePattern:
+    """Any of these values or attribute patterns."""
+    return _OneOf(tuple(map(as_attribute_pattern, choices)))
+
+
+def satisfies(test: Callable[[Any], object], label: str | None = None) -> AttributePattern:
+    """A value, in its normal spelling, that passes `test`. A bare function means the same."""
+    name = getattr(test, "__name__", "a test")
+    return _Test(lambda reading: test(reading.value), label or f"a value that satisfies {name}")
+
+
+def literally(spelling: Any) -> AttributePattern:
+    """Exactly this spelling: -1 is not 3, and None is not every axis."""
+    wanted = plain(spelling, Scope())
+
+    def holds(reading: Reading) -> bool:
+        # TVM stores `axis=3` as an array of one, so that difference cannot be asked for.
+        return reading.written in (wanted, (wanted,))
+
+    return _Test(holds, f"{show(wanted)} as written")
+
+
+def subset_of(*elements: Any) -> AttributePattern:
+    """An array with no element but these, given one by one or as one array."""
+    return _set_test("a subset", elements, set.issubset)
+
+
+def superset_of(*elements: Any) -> AttributePattern:
+    """An array that has all these elements, given one by one or as one array."""
+    return _set_test("a superset", elements, set.issuperset)
+
+
+def _set_test(
+    label: str, elements: tuple[Any, ...], relation: Callable[[set[Any], set[Any]], bool]
+) -> AttributePattern:
+    listed = plain([sorted(e) if isinstance(e, set | frozenset) else e for e in elements], Scope())
+    listed = listed[0] if len(listed) == 1 and isinstance(listed[0], tuple) else listed
+
+    def holds(reading: Reading) -> bool:
+        wanted = set(map(reading.meaning.element, listed))
+        return reading.value is not None and relation(set(reading.elements), wanted)
+
+    return _Test(holds, f"{label} of {show(listed)}")
+
+
+def by_rank(axes: Callable[[int], Any], label: str | None = None) -> AttributePattern:
+    """The axes that a function gives for the tensor's rank, whatever that is."""
+
+    def holds(reading: Reading) -> bool:
+        rank = getattr(reading.meaning, "rank", None)
+        return rank is not None and reading.normal(plain(axes(rank), Scope())) == reading.value
+
+    return _Test(holds, label or f"what {getattr(axes, '__name__', 'a function')} gives")
+
+
+def moved_axis(source: int, destination: int) -> AttributePattern:
+    """The permutation of `numpy.moveaxis`, at any rank: `moved_axis(-1, 0)` puts the last first."""
+
+    def permutation(rank: int) -> list[int]:
+        if not all(-rank <= axis < rank for axis in (source, destination)):
+            return [rank]
+        axes = list(range(rank))
+        axes.insert(destination % rank, axes.pop(source))
+        return axes
+
+    return by_rank(permutation, f"axis {source} moved to {destination}")

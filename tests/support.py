@@ -1,10 +1,15 @@
 """Small Relax programs for tests, and running them."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 import tvm
 from tvm import relax
 
 import regraft
+
+CORPUS = Path(os.environ.get("REGRAFT_CORPUS", Path(__file__).parents[2] / "shared" / "corpus"))
 
 
 def const(data, dtype="int64"):

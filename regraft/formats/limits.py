@@ -8,6 +8,7 @@ TEXT_BYTES = 8 * GIB
 ONNX_BYTES = 2 * GIB  # Protocol Buffers' own limit. External weights do not count.
 ARCHIVE_BYTES = 256 * GIB
 ARCHIVE_GRAPH_BYTES = GIB
+ARCHIVE_NESTING = 200
 # TVM reads, checks and frees objects recursively, so greater depths overflow its stack.
 NESTING = 1000
 # Its visitors walk a shared expression once for each use: sixty nodes can take for ever.

@@ -1,0 +1,1 @@
+"""The ONNX importer: TVM's converters, with shapes, indexing and control flow done here."""

@@ -1,0 +1,130 @@
+"""Converters for arithmetic whose operands' sizes may agree only when the model runs."""
+
+from tvm import relax
+
+from regraft.formats import arithmetic, arrays
+from regraft.formats.arithmetic import Operator, apply
+from regraft.formats.builder import Builder, Expr, constant, dims, dtype_of
+from regraft.formats.errors import ModelError
+from regraft.formats.onnx.folding import sizes
+from regraft.formats.onnx.values import Node, converts
+
+_BINARY: dict[str, Operator] = {
+    "Add": relax.op.add,
+    "And": relax.op.logical_and,
+    "BitwiseAnd": relax.op.bitwise_and,
+    "BitwiseOr": relax.op.bitwise_or,
+    "BitwiseXor": relax.op.bitwise_xor,
+    "Div": relax.op.divide,
+    "Equal": relax.op.equal,
+    "Greater": relax.op.greater,
+    "GreaterOrEqual": relax.op.greater_equal,
+    "Less": relax.op.less,
+    "LessOrEqual": relax.op.less_equal,
+    "Max": arithmetic.maximum,
+    "Min": arithmetic.minimum,
+    "Mul": relax.op.multiply,
+    "Or": relax.op.logical_or,
+    "Sub": relax.op.subtract,
+    "Sum": relax.op.add,
+    "Xor": relax.op.logical_xor,
+}
+_REDUCTIONS: dict[str, Operator] = {
+    "ReduceMax": relax.op.max,
+    "ReduceMean": relax.op.mean,
+    "ReduceMin": relax.op.min,
+    "ReduceProd": relax.op.prod,
+    "ReduceSum": relax.op.sum,
+}
+
+
+@converts(*_BINARY)
+def binary(b: Builder, node: Node) -> Expr:
+    if "axis" in node.attrs:
+        raise ModelError("broadcasting along an axis, from before opset 7, is not supported")
+    result, *others = node.tensors()
+    for other in others:
+        result = apply(b, _BINARY[node.op], result, other)
+    return result
+
+
+@converts("Mod")
+def mod(b: Builder, node: Node) -> Expr:
+    return apply(
+        b, relax.op.mod if node.attrs.get("fmod") else arithmetic.remainder, *node.tensors()
+    )
+
+
+@converts("Pow")
+def power(b: Builder, node: Node) -> Expr:
+    return arithmetic.power(b, *node.tensors())
+
+
+@converts("Where")
+def where(b: Builder, node: Node) -> Expr:
+    return apply(b, relax.op.where, *node.tensors())
+
+
+@converts("Clip")
+def clip(b: Builder, node: Node) -> Expr:
+    x = node.tensor(0)
+    for position, name, limit in (1, "min", arithmetic.maximum), (2, "max", arithmetic.minimum):
+        if node.has(position):
+            x = b.emit(limit(x, arrays.reshape(b, node.tensor(position), [])))
+        elif name in node.attrs:
+            x = b.emit(limit(x, constant(node.attrs[name], dtype_of(x))))
+    return x
+
+
+@converts("MatMul")
+def matmul(b: Builder, node: Node) -> Expr:
+    return arithmetic.matmul(b, *node.tensors())
+
+
+@converts("Gemm")
+def gemm(b: Builder, node: Node) -> Expr:
+    def operand(position: int, flag: str) -> Expr:
+        return arrays.permute(b, node.tensor(position), [1, 0] if node.attrs.get(flag) else [0, 1])
+
+    def scaled(x: Expr, name: str) -> Expr:
+        factor = node.attrs.get(name, 1)
+        return x if factor == 1 else b.emit(relax.op.multiply(x, constant(factor, dtype_of(x))))
+
+    product = scaled(arithmetic.matmul(b, operand(0, "transA"), operand(1, "transB")), "alpha")
+    if not node.has(2) or node.attrs.get("beta") == 0:
+        return product
+    return apply(b, relax.op.add, product, scaled(node.tensor(2), "beta"))
+
+
+@converts(*_REDUCTIONS)
+def reduce(b: Builder, node: Node) -> Expr:
+    x, axes = node.tensor(0), node.axes(1)
+    if not axes and node.attrs.get("noop_with_empty_axes"):
+        return x
+    return arithmetic.reduce(b, _REDUCTIONS[node.op], x, axes, bool(node.attrs.get("keepdims", 1)))
+
+
+@converts("TopK")
+def top_k(b: Builder, node: Node) -> list[Expr]:
+    (k,) = sizes(node, 1) if node.has(1) else [node.attrs["k"]]
+    largest = bool(node.attrs.get("largest", 1))
+    return arithmetic.top_k(b, node.tensor(0), node.axis(-1), k, largest)
+
+
+@converts("OneHot")
+def one_hot(b: Builder, node: Node) -> Expr:
+    (depth,) = sizes(node, 1)
+    indices = arrays.cast(b, node.tensor(0), "int64")
+    axis = arrays.axis_of(node.attrs.get("axis", -1), indices.ty.ndim + 1)
+    indices = arrays.unsqueeze(b, indices, [axis])
+    shape = arrays.replaced([1] * len(dims(indices)), axis, depth)
+    from_start, from_end = (
+        relax.op.equal(indices, arrays.reshape(b, arrays.ramp(b, first, depth), shape))
+        for first in (0, -depth)
+    )
+    values = node.value(2)
+    if values.constant is not None:
+        off, on = (constant(value, values.dtype) for value in values.constant)
+    else:
+        off, on = arrays.split(b, node.tensor(2), 0, [1, 1])
+    return relax.op.where(relax.op.logical_or(from_start, from_end), on, off)

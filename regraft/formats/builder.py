@@ -88,7 +88,7 @@ class Builder:
         """The module whose `main` returns what `body` emits: one tensor, or a tuple of several."""
         # A dataflow block cannot hold an `if`, so the blocks are formed afterwards.
         with self.bb.function("main", self.params), self._assumptions:
-            results = body()
+            results = self._abandoned_on_error(body)
             single = len(results) == 1
             self.bb.emit_func_output(self.bb.emit(results[0] if single else relax.Tuple(results)))
         mod = self.bb.get()
@@ -151,7 +151,7 @@ class Builder:
 
     def check(self, condition: PrimExpr) -> None:
         """A failed match raises from C++, so unlike `assert_op` it works in a saved library."""
-        verdict = shape_expr([tirx.Select(condition, prim(1), prim(0))])
+        verdict = self.bb.emit(shape_expr([tirx.Select(condition, prim(1), prim(0))]))
         self._checks.add(self.bb.match_cast(verdict, relax.ShapeType([prim(1)]), "required"))
 
     def conform(self, x: Expr, shape: Sequence[Size]) -> Expr:
@@ -162,7 +162,9 @@ class Builder:
             raise ModelError(f"the shapes {found} and {list(shape)} do not match")
         if all(same(a, b) for a, b in pairs):
             return x
-        return self.bb.match_cast(x, relax.TensorType(shape_expr(shape), dtype_of(x)))
+        # TVM reads a direct cast from `m` to `n` as a definition of `n`, and drops the check.
+        erased = self.bb.match_cast(x, relax.TensorType(ndim=len(shape), dtype=dtype_of(x)))
+        return self.bb.match_cast(erased, relax.TensorType(shape_expr(shape), dtype_of(x)))
 
     def shaped(self, x: Expr) -> Expr:
         """`x`, with new symbols for its sizes if they are known only when the function runs."""
@@ -178,7 +180,8 @@ class Builder:
         if isinstance(size, int | tvm.ir.Var):
             return size
         symbol = self.symbol("size")
-        self._defining([symbol], shape_expr([size]), relax.ShapeType([symbol]))
+        erased = self.bb.match_cast(self.bb.emit(shape_expr([size])), relax.ShapeType(ndim=1))
+        self._defining([symbol], erased, relax.ShapeType([symbol]))
         return symbol
 
     def read_sizes(self, x: Expr, name: str = "size") -> list[Size]:
@@ -216,8 +219,16 @@ class Builder:
     def _arm(self, body: Callable[[], list[Expr]]) -> Expr:
         self.bb._begin_binding_block()
         with self._inner_scope():
-            results = self.bb.emit(relax.Tuple(body()))
+            results = self.bb.emit(relax.Tuple(self._abandoned_on_error(body)))
         return relax.SeqExpr([self.bb._end_block()], results)
+
+    def _abandoned_on_error(self, body: Callable[[], Sequence[Expr]]) -> Sequence[Expr]:
+        """TVM prints a warning of its own about a block that is left open."""
+        try:
+            return body()
+        except Exception:
+            self.bb._end_block()
+            raise
 
     @contextlib.contextmanager
     def _inner_scope(self) -> Iterator[None]:

@@ -43,6 +43,8 @@ def binary(b: Builder, node: Node) -> Expr:
     if "axis" in node.attrs:
         raise ModelError("broadcasting along an axis, from before opset 7, is not supported")
     result, *others = node.tensors()
+    if node.op == "Equal" and dtype_of(result) == "bool":  # TVM compares bools as floats.
+        return relax.op.logical_not(apply(b, relax.op.logical_xor, result, *others))
     for other in others:
         result = apply(b, _BINARY[node.op], result, other)
     return result

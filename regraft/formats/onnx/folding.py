@@ -110,7 +110,7 @@ def _on_numbers(node: Node, elements: Sequence[Array | None]) -> list[Array] | N
     try:
         if _size_estimate(node, elements) > _SMALL:
             return None
-        context = {"log": None, "opsets": {"": node.opset}, "new_ops": {}}
+        context = {"log": lambda *_: None, "opsets": {"": node.opset}, "new_ops": {}}
         with np.errstate(all="ignore"):
             outputs = load_op("", node.op, node.opset)(node.proto, context).run(*elements)
     except Exception:

@@ -16,6 +16,8 @@ from regraft.formats.onnx.values import Node, Value, converts
 
 @converts("Gather")
 def gather(b: Builder, node: Node) -> Expr:
+    if (index := node.value(1).constant) is not None and index.ndim == 0:
+        return ops.getitem(node.tensor(0), arrays.along(node.axis(0), index.item()))
     return ops.take(node.tensor(0), node.tensor(1), node.axis(0))
 
 

@@ -50,7 +50,7 @@ def convert(b: Builder, node: Node) -> list[Expr]:
     is_faulty, form = _FAULTS.get(node.op, (None, ""))
     if is_faulty is not None and is_faulty(node):
         raise ModelError(f"{node.op} with {form} is not supported")
-    inputs = [node.tensor(i) if node.has(i) else None for i in range(len(node.inputs))]
+    inputs = [value and value.literal(b) for value in node.inputs]
     if node.op == "Resize" and node.has(3) and node.value(3).constant is None:
         inputs[3] = shape_expr(sizes(node, 3))
     attrs = onnx_frontend.ONNXGraphImporter._parse_attr(None, node.proto.attribute)

@@ -60,12 +60,27 @@ class Value:
         return dims(self.expr) if self.elements is None else list(self.elements.shape)
 
     def tensor(self, b: Builder) -> Expr:
+        if self.constant is not None and _is_filled(self.constant):
+            fill = constant(self.constant.flat[0], self.dtype)
+            return b.once((self, "filled"), lambda: arrays.full(b, self.shape, fill, self.dtype))
+        return self.literal(b)
+
+    def literal(self, b: Builder) -> Expr:
+        """The tensor, as a Relax constant if it is known."""
         if self.expr is None and self.constant is not None:
             self.expr = constant(self.constant, self.dtype)
         if self.expr is not None or self.elements is None:
             return self.expr
         sizes = arrays.from_sizes(b, list(self.elements.flat))
         return arrays.cast(b, arrays.reshape(b, sizes, self.shape), self.dtype)
+
+
+def _is_filled(array: Array) -> bool:
+    """Whether a tensor of some size repeats one value, as when an exporter folds `zeros_like`."""
+    if array.size <= 16:
+        return False
+    bits = array.reshape(-1).view(f"u{array.itemsize}")
+    return bool((bits[:16] == bits[0]).all() and (bits == bits[0]).all())
 
 
 @dataclass(eq=False)

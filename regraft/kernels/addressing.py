@@ -11,7 +11,7 @@ from regraft.indexing.access import Access, Coordinate, Load, Outside, Result, T
 from regraft.indexing.algebra import Atom, Index, product, terms
 from regraft.indexing.arithmetic import Binary, Maximum, Minimum, Quotient, Remainder
 from regraft.indexing.operations import Operation, Scatter
-from regraft.kernels.code import Buffer, Expr, int64
+from regraft.kernels.code import Buffer, Expr
 from regraft.kernels.elements import Element, Multiply
 from regraft.kernels.settings import Settings
 
@@ -19,8 +19,8 @@ _OPAQUE_TO_FUSION = 8
 
 # A symbolic divisor is zero only when the nest is empty, but may be computed outside it.
 _BINARY: dict[type[Binary], Callable[[Expr, Expr], Expr]] = {
-    Quotient: lambda left, right: tirx.floordiv(left, tirx.max(right, int64(1))),
-    Remainder: lambda left, right: tirx.floormod(left, tirx.max(right, int64(1))),
+    Quotient: lambda left, right: tirx.floordiv(left, tirx.max(right, 1)),
+    Remainder: lambda left, right: tirx.floormod(left, tirx.max(right, 1)),
     Minimum: tirx.min,
     Maximum: tirx.max,
 }
@@ -48,17 +48,24 @@ class Scope:
     def given(self, values: Mapping[Atom, Expr] | Iterable[tuple[Atom, Expr]]) -> "Scope":
         return replace(self, known={**self.known, **dict(values)})
 
+    def width(self, index: Index) -> str:
+        """The type that `index` is computed in. A back end may narrow it where that is exact."""
+        return "int64"
+
     def value(self, index: Index) -> Expr:
-        """`index` as an int64."""
+        """`index`, as an integer of its `width`."""
+        dtype = self.width(index)
+        zero, one = tirx.IntImm(dtype, 0), tirx.IntImm(dtype, 1)
         addends = (
-            reduce(operator.mul, map(self._atom, monomial), int64(1)) * int64(number)
+            reduce(operator.mul, (self._atom(atom).astype(dtype) for atom in monomial), one)
+            * tirx.IntImm(dtype, number)
             for monomial, number in terms(index)
         )
-        return reduce(operator.add, addends, int64(0))
+        return reduce(operator.add, addends, zero)
 
     def is_inside(self, guard: Coordinate) -> Expr:
-        position = self.value(guard)
-        return tirx.all(position >= int64(0), position < self.value(guard.size))
+        position = self._atom(guard)
+        return tirx.all(position >= 0, position < self.value(guard.size))
 
     def is_valid(self, access: Access) -> Expr:
         return all_of(map(self.is_inside, access.guards))
@@ -94,21 +101,22 @@ class Scope:
             return self.known[atom]
         if isinstance(atom, Load):
             element = tirx.BufferLoad(self.buffers[atom.tensor], [self.value(atom.offset)])
-            return _as_int64(element)
+            return _signed_if_uint64(element)
         if isinstance(atom, Coordinate):
             index = self.value(atom.index)
             if not atom.wraps:
                 return index
-            return tirx.Select(index < int64(0), index + self.value(atom.size), index)
+            wrapped = index + self.value(atom.size)
+            return tirx.Select(index < 0, wrapped, index.astype(wrapped.ty))
         assert isinstance(atom, Binary), f"{atom} has no value here"
         return _BINARY[type(atom)](self.value(atom.left), self.value(atom.right))
 
 
-def _as_int64(element: Expr) -> Expr:
+def _signed_if_uint64(element: Expr) -> Expr:
     # TVM takes the cast of a uint64 for non-negative, and would drop that half of a guard.
     if str(element.ty.dtype) == "uint64":
         return tirx.reinterpret("int64", element)
-    return element.astype("int64")
+    return element
 
 
 class Signature:

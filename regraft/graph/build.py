@@ -1,6 +1,6 @@
 """Builds new values: `build.permute_dims(x, axes)` is `relax.op.permute_dims` on `Value`s."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,15 +59,11 @@ def apply(function: Any, *args: Any, **attrs: Any) -> Value:
         return to_expr(item) if isinstance(item, Expression) else item
 
     expr = function(*map(unwrap, args), **{name: unwrap(each) for name, each in attrs.items()})
-    scope = max((value.scope for value in known.values()), key=_knowledge, default=None)
+    scope = best_scope(known.values())
     return _from_expr(expr, known, scope or Scope([_NO_SCOPE.typed(expr).ty]))
 
 
 _NO_SCOPE = Scope()
-
-
-def _knowledge(scope: Scope) -> int:
-    return len(scope.sizes)
 
 
 def _from_expr(expr: relax.Expr, known: dict[relax.Expr, Value], scope: Scope) -> Value:
@@ -88,12 +84,9 @@ def _leaves(values: Sequence[Value]) -> list[relax.Expr]:
     return [value.leaf for value in values]
 
 
-def transient(op: str, inputs: Sequence[Value], ty: relax.Type, attrs: Mapping[str, Any]) -> Value:
-    """A call of an operator that Relax lacks. It must be replaced before the graph is written."""
-    scope = max((value.scope for value in inputs), key=_knowledge).extended([ty])
-    value = Value(op, inputs, None, relax.DataflowVar("lv", ty), scope)
-    value.attrs = attrs
-    return value
+def best_scope(values: Iterable[Value]) -> Scope | None:
+    """The scope that knows most. A constant's, or a stand-in's, may know nothing."""
+    return max((value.scope for value in values), key=lambda each: len(each.sizes), default=None)
 
 
 def stand_ins(exprs: Sequence[relax.Expr]) -> list[Value]:

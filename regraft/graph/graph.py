@@ -1,6 +1,6 @@
 """The values of one function body or branch, and the one way to change them: `replace`."""
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 import tvm_ffi
 from tvm import relax
@@ -62,6 +62,7 @@ class Graph:
             op, args = ALIAS, [expr]
         value = Value(op, [self._read_leaf(arg) for arg in args], expr, var, self.scope)
         value.binding, value.slot, value.block = binding, slot, block
+        value.level = slot + 1
         value.has_effects = has_effects(op, expr) or any(
             each.has_effects for each in _inline(value)
         )
@@ -97,6 +98,7 @@ class Graph:
             value.needs = [each for each in dict.fromkeys(definers) if each and each.is_live]
         for source in (*value.inputs, *value.needs):
             source.readers[value] = None
+            value.level = max(value.level, source.level)
         self._values[value] = None
         return value
 
@@ -104,6 +106,7 @@ class Graph:
         """Make `value`, and whatever new it is built from, part of the graph. Returns those."""
         added = list(unattached(value))
         for each in added:
+            each.level = beside.level if each.inputs else 0
             self._add(each)
             each.block, each.epoch = beside.block, beside.epoch
         return added
@@ -114,16 +117,18 @@ class Graph:
         Returns the values that are still live but have lost a reader.
         """
         self.is_changed = True
-        for reader in [reader for reader in old.readers if reader not in spare]:
+        moved = [reader for reader in old.readers if reader not in spare]
+        for reader in moved:
             reader.inputs = [new if each is old else each for each in reader.inputs]
             reader.needs = [new if each is old else each for each in reader.needs]
             new.readers[reader] = None
             del old.readers[reader]
+        _raise_readers(new, moved)
         if old.var is not None and new.var is not None and new.op not in (INPUT, FENCE):
             self._take_place(old, new)
         new.is_kept |= old.is_kept
         old.is_kept = False
-        return self._collect(old)
+        return self.collect(old)
 
     def _take_place(self, old: Value, new: Value) -> None:
         """A new value inherits the old one's place and variable, so its users need no change."""
@@ -138,7 +143,7 @@ class Graph:
         new.var = old.var if same_type else kind(name, new.ty)
         old.var = kind(name, old.ty)  # Another replacement of the same rule may still read it.
 
-    def _collect(self, value: Value) -> list[Value]:
+    def collect(self, value: Value) -> list[Value]:
         """Drop `value` if nothing reads it, and so on upstream."""
         relieved, pending = [], [value]
         while pending:
@@ -156,6 +161,17 @@ class Graph:
     def order_before(self, first: Value, then: Value) -> None:
         then.needs = [*then.needs, first]
         first.readers[then] = None
+        _raise_readers(first, [then])
+
+
+def _raise_readers(value: Value, readers: Iterable[Value]) -> None:
+    """Restore the order of levels, now that `readers` depend on `value`."""
+    pending = list(readers)
+    while pending:
+        reader = pending.pop()
+        if reader.level < value.level:
+            reader.level = value.level
+            pending += reader.readers
 
 
 def unattached(value: Value) -> Iterator[Value]:

@@ -57,6 +57,8 @@ class Value:
     """The binding that it was read from."""
     slot: int | None = None
     """Its place among the bindings. Without one, it is bound just before its first use."""
+    level = 0
+    """Never less than that of anything it depends on, which bounds the search for a cycle."""
     block: int | None = None
     epoch = 0
     """How many calls with side effects come before it."""
@@ -151,10 +153,16 @@ class Value:
 
     @property
     def array(self) -> NDArray[Any] | None:
-        """A copy of a constant's elements."""
+        """A constant's elements, read-only."""
         if self.op != CONSTANT:
             return None
-        return np.asarray(self.leaf.value.numpy())
+        tensor = self.leaf.value
+        try:
+            array = np.from_dlpack(tensor).view()  # Weights are too large to copy for a look.
+        except (BufferError, RuntimeError):
+            array = np.asarray(tensor.numpy())
+        array.flags.writeable = False
+        return array
 
     @cached_property
     def attrs(self) -> Mapping[str, Any]:

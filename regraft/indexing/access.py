@@ -139,7 +139,7 @@ class Access:
     def at(tensor: Tensor, positions: Sequence[Index], shape: Shape | None = None) -> "Access":
         """`tensor[positions]`, or `tensor.reshape(shape)[positions]`."""
         offset = flatten(positions, tensor.shape if shape is None else shape)
-        return Access(tensor, offset, _coordinates(positions))
+        return Access(tensor, offset, coordinates_among(positions))
 
     @property
     def indices(self) -> tuple[Index, ...]:
@@ -147,13 +147,13 @@ class Access:
 
     def substituted(self, replace: Callable[[Atom], Index | None]) -> "Access":
         offset, *guards = (substitute(index, replace) for index in self.indices)
-        return Access(self.tensor, undo_divisions(offset), _coordinates(guards))
+        return Access(self.tensor, undo_divisions(offset), coordinates_among(guards))
 
     def __str__(self) -> str:
         return f"{self.tensor.name}.flat[{self.offset}]"
 
 
-def _coordinates(positions: Iterable[Index]) -> tuple[Coordinate, ...]:
+def coordinates_among(positions: Iterable[Index]) -> tuple[Coordinate, ...]:
     return tuple(dict.fromkeys(at for at in positions if isinstance(at, Coordinate)))
 
 

@@ -163,7 +163,9 @@ class Scatter(Operation):
     @property
     def copies_base(self) -> bool:
         """Whether the result starts as a copy of the base, which writing in place would save."""
-        return self.base is not None and self.base.shape == self.shape
+        if self.base is None:
+            return False
+        return self.base.shape == self.shape or product(self.base.shape) != 1
 
     @property
     def fills(self) -> bool:

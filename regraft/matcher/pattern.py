@@ -5,11 +5,12 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from regraft.graph.attributes import Meaning, meaning_of
 from regraft.graph.operators import check_attribute_exists
-from regraft.graph.value import Value
+from regraft.graph.value import CONSTANT, Value
 from regraft.matcher.attributes import AttributePattern, Reading, as_attribute_pattern
 from regraft.matcher.state import State, States, show
 
@@ -229,8 +230,15 @@ class Either(Pattern):
     choices: tuple[Pattern, ...]
 
     def _match(self, value: Value, state: State) -> States:
-        for choice in self.choices:
-            yield from choice.match(value, state)
+        for choice, operators in zip(self.choices, self._operators, strict=True):
+            if operators is None or value.op in operators or state.recorder:
+                yield from choice.match(value, state)
+
+    @cached_property
+    def _operators(self) -> list[frozenset[str] | None]:
+        # A number in a pattern also matches a literal, whatever its root operators say.
+        found = [choice.root_operators() for choice in self.choices]
+        return [None if each is None or CONSTANT in each else each for each in found]
 
     def children(self) -> Sequence[Pattern]:
         return self.choices

@@ -19,6 +19,10 @@ class Declined(Exception):
     """Raised by a rule that does not apply after all. The message is the reason."""
 
 
+class NothingToDo(Declined):
+    """The rule gave no replacement and no reason."""
+
+
 class RuleError(RuntimeError):
     """A rule failed, gave a replacement that does not fit, or never came to an end."""
 
@@ -64,9 +68,11 @@ class Rule:
         except Exception as error:
             kind = type(error).__name__
             raise RuleError(f"rule {self.name} raised {kind} at {match.root}: {error}") from error
-        require(result is not None, "the rule returned None")
+        if result is None:
+            raise NothingToDo("the rule returned None")
         changes = {old: new for old, new in self._pairs(match, result) if old is not new}
-        require(changes, "the rule returned what it matched")
+        if not changes:
+            raise NothingToDo("the rule returned what it matched")
         return changes
 
     def _pairs(self, match: Match, result: Any) -> list[tuple[Value, Value]]:

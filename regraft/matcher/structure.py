@@ -15,8 +15,8 @@ Wrap = Callable[[Pattern], Pattern]
 
 def optional(wrap: Wrap, inner: Any) -> Pattern:
     """`wrap(inner)`, or else just `inner`: `optional(op.nn.relu, x)`."""
-    inner = as_pattern(inner)
-    return wrap(inner) | inner
+    pattern = as_pattern(inner)
+    return wrap(pattern) | pattern
 
 
 def repeated(wrap: Wrap, inner: Any, at_least: int = 1, at_most: int | None = None) -> Pattern:

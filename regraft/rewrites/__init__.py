@@ -1,0 +1,6 @@
+"""Rules by family, the driver that applies them, the in-place planner, and the TVM passes."""
+
+from regraft.rewrites.passes import Lower, Rewrite, Simplify, UseInPlace
+from regraft.rewrites.pipeline import compile, pipeline
+
+__all__ = ["Lower", "Rewrite", "Simplify", "UseInPlace", "compile", "pipeline"]

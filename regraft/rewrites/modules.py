@@ -1,0 +1,66 @@
+"""Going through the functions of a module, as a TVM pass."""
+
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import tvm
+from tvm import relax
+
+from regraft.rewrites.calls import Recipe
+
+
+def module_pass(name: str, change: Callable[[tvm.IRModule], tvm.IRModule]) -> tvm.transform.Pass:
+    def run(mod: tvm.IRModule, context: tvm.transform.PassContext) -> tvm.IRModule:
+        # TVM consults this list only for the members of a `Sequential`.
+        if name in map(str, context.disabled_pass):
+            return mod
+        with _collector_paused():
+            return change(mod)
+
+    return tvm.transform.module_pass(run, opt_level=0, name=name)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Python's cycle collector would walk the whole graph again and again as it grows."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def map_functions(
+    mod: tvm.IRModule, change: Callable[[str, relax.Function], relax.Function]
+) -> tvm.IRModule:
+    """A new module with each Relax function changed, except those meant for other compilers."""
+    changed = {
+        name: new
+        for name, function in mod.functions_items()
+        if isinstance(function, relax.Function) and not _is_spoken_for(function)
+        if not (new := change(str(name.name_hint), function)).same_as(function)
+    }
+    if changed:
+        mod = mod.clone()
+    for name, function in changed.items():
+        mod[name] = function
+    return mod
+
+
+def _is_spoken_for(function: relax.Function) -> bool:
+    return any(key in (function.attrs or {}) for key in ("Codegen", "Composite", "Primitive"))
+
+
+def without_unused_kernels(mod: tvm.IRModule) -> tvm.IRModule:
+    functions = dict(mod.functions_items())
+    used = {
+        name
+        for function in functions.values()
+        if isinstance(function, relax.Function)
+        for name in relax.analysis.all_global_vars(function)
+    }
+    kept = {name: each for name, each in functions.items() if name in used or not Recipe.of(each)}
+    return mod if len(kept) == len(functions) else tvm.IRModule(kept, mod.attrs, mod.global_infos)

@@ -1,0 +1,156 @@
+"""The stages of regraft as TVM passes."""
+
+import functools
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import get_args
+
+import tvm
+import tvm_ffi
+from tvm import relax
+from tvm.target import Target
+
+from regraft.graph.graph import Graph
+from regraft.graph.writing import edit_function, everywhere
+from regraft.indexing.operations import Gather, Scatter
+from regraft.indexing.reference import Bounds
+from regraft.kernels import Settings
+from regraft.kernels.targets import TargetLike, resolve_target
+from regraft.matcher import Rule
+from regraft.rewrites import donation
+from regraft.rewrites.absorbing import Absorber, finish, spelled
+from regraft.rewrites.calls import Kernels
+from regraft.rewrites.driver import Driver, RuleSet
+from regraft.rewrites.empty_slices import with_empty_slices_repaired
+from regraft.rewrites.modules import map_functions, module_pass, without_unused_kernels
+from regraft.rewrites.planner import Context, plan
+from regraft.rewrites.report import recording
+
+Pass = tvm.transform.Pass
+
+# Spelling can put views side by side that only the next round merges.
+_MOST_ROUNDS = 4
+
+
+def Rewrite(rules: Rule | Iterable[Rule], name: str = "regraft.Rewrite") -> Pass:
+    """Apply your own rules until none applies. Earlier rules are tried first."""
+    listed = [rules] if isinstance(rules, Rule) else list(rules)
+    for each in listed:
+        if not isinstance(each, Rule):
+            raise TypeError(f"{each!r} is not a rule; put @regraft.rule(pattern) above it")
+    rule_set = RuleSet(listed)
+
+    def edit(graph: Graph) -> None:
+        Driver(graph).run(rule_set)
+
+    def rewrite(mod: tvm.IRModule) -> tvm.IRModule:
+        return map_functions(mod, lambda _, function: edit_function(function, everywhere(edit)))
+
+    return module_pass(name, rewrite)
+
+
+def Simplify(*, assume_finite: bool = False, skip: Collection[str] = ()) -> Pass:
+    """Spell each indexed read and write once, in plain Relax that stock TVM computes correctly.
+
+    `assume_finite` allows rules that hold only without infinities and NaN. `skip` names rules
+    to leave out.
+    """
+    absorber = Absorber.chosen(skip, assume_finite, keeps_plain=True)
+
+    def respell(name: str, graph: Graph) -> None:
+        for value in absorber.absorb(name, graph):
+            finish(name, graph, value, spelled(value), None)
+
+    def simplify(name: str, function: relax.Function) -> relax.Function:
+        once = functools.partial(edit_function, edit=everywhere(functools.partial(respell, name)))
+        function = with_empty_slices_repaired(function)
+        simpler = once(function)
+        for _ in range(_MOST_ROUNDS):
+            if tvm_ffi.structural_equal(simpler, function):
+                break
+            with recording():  # The first round has told the story.
+                function, simpler = simpler, once(simpler)
+        return function
+
+    return module_pass("regraft.Simplify", lambda mod: map_functions(mod, simplify))
+
+
+def Lower(
+    target: TargetLike = None,
+    *,
+    bounds: Bounds | None = None,
+    distinct: bool = False,
+    deterministic: bool = False,
+    assume_finite: bool = False,
+    skip: Collection[str] = (),
+) -> Pass:
+    """Turn each indexed read and write into one kernel for `target`, or for the current one.
+
+    `bounds` is what an index out of range does: "error", the default except on a GPU, or "drop".
+    `distinct` promises that no assignment names an element twice. `deterministic` makes
+    reductions on a GPU repeat bit for bit. The rest is as for `Simplify`.
+    """
+    if bounds not in (None, *get_args(Bounds)):
+        raise ValueError(f"bounds must be 'error' or 'drop', not {bounds!r}")
+    absorber = Absorber.chosen(skip, assume_finite, keeps_plain=False)
+    stated = None if target is None else resolve_target(target)
+
+    def lower(mod: tvm.IRModule) -> tvm.IRModule:
+        chosen, kernels = stated or resolve_target(None), Kernels(mod)
+        settings = Settings(bounds or _default_bounds(chosen), deterministic)
+
+        def edit(name: str, graph: Graph) -> None:
+            for value in absorber.absorb(name, graph):
+                operation = value.operation
+                if 0 in operation.shape or (isinstance(operation, Gather) and operation.is_view):
+                    finish(name, graph, value, spelled(value), None)  # TVM fuses these.
+                    continue
+                if distinct and isinstance(operation, Scatter) and operation.reduction == "update":
+                    operation = replace(operation, distinct=True)
+                call, strategy = kernels.call(operation, value.ty, chosen, settings)
+                finish(name, graph, value, call, strategy)
+
+        def lower_function(name: str, function: relax.Function) -> relax.Function:
+            function = with_empty_slices_repaired(function)
+            return edit_function(function, everywhere(functools.partial(edit, name)))
+
+        return kernels.added_to(map_functions(mod, lower_function))
+
+    return module_pass("regraft.Lower", lower)
+
+
+def _default_bounds(target: Target) -> Bounds:
+    """A GPU could report an error only by making the host wait for it."""
+    return "drop" if "gpu" in target.keys else "error"
+
+
+def UseInPlace(donate: donation.Donation = ()) -> Pass:
+    """Let the kernels that `Lower` made write into their bases, where nothing can tell.
+
+    `donate` lists parameters, by name or position, that the function may overwrite.
+    """
+    wanted = donation.as_list(donate)
+
+    def use_in_place(mod: tvm.IRModule) -> tvm.IRModule:
+        kernels, entries = Kernels(mod), donation.entry_points(mod)
+        requested = donation.requested(entries, wanted)
+
+        def plan_function(name: str, function: relax.Function) -> relax.Function:
+            asked = requested.get(name, set())
+            donated = asked | donation.declared(function) if name in entries else set()
+            context = Context(name, kernels, frozenset(donated), _weights(function))
+            overwritten: set[relax.Var] = set()
+            if kernels.has_any:
+                function = edit_function(function, lambda g: overwritten.update(plan(g, context)))
+            donation.warn_of_unused(name, asked - overwritten)
+            return function
+
+        return without_unused_kernels(kernels.added_to(map_functions(mod, plan_function)))
+
+    return module_pass("regraft.UseInPlace", use_in_place)
+
+
+def _weights(function: relax.Function) -> frozenset[relax.Var]:
+    """TVM takes the parameters after the first `num_input` for weights."""
+    count = (function.attrs or {}).get("num_input", None)
+    return frozenset(() if count is None else function.params[int(count) :])

@@ -1,0 +1,58 @@
+"""The whole way from a Relax module to an executable."""
+
+from collections.abc import Collection
+from typing import Any
+
+import tvm
+from tvm import relax
+from tvm.relax import pipeline as stock
+
+from regraft.indexing.reference import Bounds
+from regraft.kernels.targets import TargetLike, resolve_target
+from regraft.rewrites.donation import Donation
+from regraft.rewrites.modules import module_pass
+from regraft.rewrites.passes import Lower, UseInPlace
+
+
+def pipeline(
+    target: TargetLike = None,
+    *,
+    donate: Donation = (),
+    bounds: Bounds | None = None,
+    distinct: bool = False,
+    deterministic: bool = False,
+    assume_finite: bool = False,
+    skip: Collection[str] = (),
+) -> tvm.transform.Pass:
+    """TVM's fusing pipeline with `Lower` before it and `UseInPlace` inside, for `tvm.compile`."""
+    stated = None if target is None else resolve_target(target)
+    use_in_place = UseInPlace(donate)
+    lower = Lower(
+        bounds=bounds,
+        distinct=distinct,
+        deterministic=deterministic,
+        assume_finite=assume_finite,
+        skip=skip,
+    )
+
+    def run(mod: tvm.IRModule) -> tvm.IRModule:
+        with stated or resolve_target(None) as chosen:
+            make_views, *leave_dataflow = stock.dataflow_lower_passes(chosen)
+            stages = [
+                lower,
+                *stock.library_dispatch_passes(chosen),
+                *stock.legalize_passes(chosen),
+                make_views,
+                use_in_place,
+                *leave_dataflow,
+                *stock.finalize_passes(chosen),
+            ]
+            return tvm.transform.Sequential(stages)(mod)
+
+    return module_pass("regraft.pipeline", run)
+
+
+def compile(mod: tvm.IRModule, target: TargetLike = "cpu", **options: Any) -> relax.VMExecutable:
+    """`tvm.compile` with `regraft.pipeline(target, **options)`."""
+    chosen = resolve_target(target)
+    return tvm.compile(mod, chosen, relax_pipeline=pipeline(chosen, **options))

@@ -1,0 +1,193 @@
+"""Decides which writes are made in place.
+
+A write may take over its base if the function owns that memory, and if everything else that
+reads the old contents can run first. It is then bound outside any dataflow block, where TVM's
+passes neither fuse reads past it nor turn its base into a view of something else.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import ml_dtypes  # noqa: F401  (teaches NumPy the sizes of bfloat16 and its kin)
+import networkx as nx
+import numpy as np
+from tvm import relax
+
+from regraft.graph.expressions import IN_PLACE_CALLS
+from regraft.graph.graph import Graph
+from regraft.graph.value import FENCE, INPUT, NESTED, RETURN, TUPLE, Value
+from regraft.graph.writing import OUTSIDE_DATAFLOW, edit_nested
+from regraft.indexing.algebra import product
+from regraft.indexing.operations import Scatter
+from regraft.rewrites.calls import Kernels, Recipe
+from regraft.rewrites.memory import Buffer, Memory, constants, is_allocated
+from regraft.rewrites.report import Placement, journal
+
+
+class MustCopy(Exception):
+    """The message says why."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a graph is told by the function, or the branch, around it."""
+
+    function: str
+    kernels: Kernels
+    donated: frozenset[relax.Var]
+    weights: frozenset[relax.Var]
+    """Inputs that are the same in every call, so that TVM may keep what it computes from them."""
+
+
+class Planner:
+    def __init__(self, graph: Graph, context: Context) -> None:
+        self._graph = graph
+        self._context = context
+        self._memory = Memory(graph)
+        self._constants = constants(graph, context.weights)
+        self._order = nx.DiGraph()
+        self._order.add_nodes_from(graph.values)
+        self._order.add_edges_from(
+            (source, value) for value in graph.values for source in (*value.inputs, *value.needs)
+        )
+        self._positions = {value: at for at, value in enumerate(graph.values)}
+        self._furthest_moved = -1
+        self.overwritten: set[relax.Var] = set()
+        """The inputs that are written in place."""
+
+    def plan(self) -> None:
+        for value in self._graph.values:
+            if value.op == NESTED:
+                self._plan_nested(value)
+            elif value.op in IN_PLACE_CALLS:
+                self._note_overwritten(self._memory.buffers[value])
+            elif (recipe := self._context.kernels.recipe_of(value)) and _copies_base(recipe):
+                self._plan_write(value, recipe)
+
+    def _plan_write(self, write: Value, recipe: Recipe) -> None:
+        base, *others = write.operands[1].inputs
+        operation = recipe.operation
+        assert isinstance(operation, Scatter)
+        obstacle, lacking = None, self._undonated(base)
+        try:
+            if operation.base in operation.read_tensors:
+                raise MustCopy("the write also reads its base")
+            readers = self._claim(base, write, others)
+        except MustCopy as reason:
+            obstacle, lacking = str(reason), ()
+        if lacking:
+            obstacle = f"`{lacking[0]}` is a parameter that is not donated"
+        elif obstacle is None:
+            recipe = recipe.in_place()
+            self._take(base, write, readers)
+            self._call_in_place(write, recipe)
+        size = product(write.shape) * np.dtype(write.dtype).itemsize
+        strategy = self._context.kernels.strategy(recipe)
+        placement = Placement(self._context.function, write.var, size, strategy, obstacle, lacking)
+        journal().placements.append(placement)
+
+    def _call_in_place(self, write: Value, recipe: Recipe) -> None:
+        """The value stays the same node, and so stays a new buffer to the writes that follow."""
+        name, arguments = self._context.kernels.name(recipe), write.operands[1].expr
+        write.inputs[0].expr = name
+        write.expr = write.scope.typed(relax.call_tir_inplace(name, arguments, [0], write.ty))
+        write.block, self._graph.is_changed = OUTSIDE_DATAFLOW, True
+
+    def _plan_nested(self, nested: Value) -> None:
+        """A branch may overwrite what it captures on the same terms as a write here could."""
+        claims: dict[relax.Var, tuple[Value, list[Value]]] = {}
+        for each in nested.inputs if isinstance(nested.expr, relax.If) else ():
+            others = [other for other in nested.inputs if other is not each]
+            if self._memory.buffers[each] and not self._undonated(each):
+                with suppress(MustCopy):
+                    claims[each.leaf] = each, self._claim(each, nested, others)
+        weights = frozenset(each.leaf for each in nested.inputs if each in self._constants)
+        inner = replace(self._context, donated=frozenset(claims), weights=weights)
+        overwritten: set[relax.Var] = set()
+        edit_nested(self._graph, nested, lambda graph: overwritten.update(plan(graph, inner)))
+        for variable in overwritten & claims.keys():
+            self._take(claims[variable][0], nested, claims[variable][1])
+
+    def _undonated(self, base: Value) -> tuple[str, ...]:
+        makers = {buffer.maker for buffer in self._memory.buffers[base]}
+        inputs = [maker for maker in makers if maker.op == INPUT]
+        return tuple(sorted(each.name for each in inputs if each.var not in self._context.donated))
+
+    def _claim(self, base: Value, writer: Value, also_read: Iterable[Value]) -> list[Value]:
+        """The readers that have to run before `writer` can overwrite `base`."""
+        buffers = self._memory.buffers[base]
+        for buffer in buffers:
+            self._check_owned(buffer)
+        for other in also_read:
+            if buffers & self._memory.buffers[other]:
+                raise MustCopy(f"the write also reads `{other.name}`, which may share its memory")
+        holders = {holder: None for buffer in buffers for holder in self._memory.holders[buffer]}
+        readers = {reader: None for holder in holders for reader in holder.readers}
+        if self._graph.result in readers:
+            raise MustCopy(f"the old value of `{base.name}` is returned too")
+        others = [reader for reader in readers if reader is not writer]
+        for reader in others:
+            self._check_can_precede(reader, writer)
+        return [reader for reader in others if reader.epoch == writer.epoch and _is_bound(reader)]
+
+    def _check_owned(self, buffer: Buffer) -> None:
+        maker = buffer.maker
+        if maker in self._constants:
+            raise MustCopy("its base is computed from constants alone, so TVM may keep it")
+        if maker.op != INPUT and not is_allocated(maker):
+            raise MustCopy(f"nothing is known of the memory that {maker} returns")
+
+    def _check_can_precede(self, reader: Value, writer: Value) -> None:
+        if _may_keep_operands(reader):
+            raise MustCopy(f"{reader} has side effects, and may keep the old value")
+        is_later = reader.has_effects or reader.epoch > writer.epoch
+        if reader.epoch >= writer.epoch and is_later:
+            raise MustCopy("the old value is read after, or by, a later call with side effects")
+        if reader.epoch == writer.epoch and self._depends(reader, writer):
+            raise MustCopy(f"{_named(reader)} needs both the old value and the new one")
+
+    def _depends(self, reader: Value, writer: Value) -> bool:
+        position = self._positions[writer]
+        if self._furthest_moved < position and self._positions[reader] < position:
+            return False
+        return bool(nx.has_path(self._order, writer, reader))
+
+    def _take(self, base: Value, writer: Value, readers: list[Value]) -> None:
+        for reader in readers:
+            self._graph.order_before(reader, writer)
+            self._order.add_edge(reader, writer)
+            if self._positions[reader] > self._positions[writer]:
+                self._furthest_moved = max(self._furthest_moved, self._positions[reader])
+        self._note_overwritten(self._memory.buffers[base])
+
+    def _note_overwritten(self, buffers: Iterable[Buffer]) -> None:
+        self.overwritten |= {each.maker.var for each in buffers if each.maker.op == INPUT}
+
+
+def plan(graph: Graph, context: Context) -> set[relax.Var]:
+    """Make the writes of `graph` in place where that is safe. Returns the inputs overwritten."""
+    planner = Planner(graph, context)
+    planner.plan()
+    return planner.overwritten
+
+
+def _copies_base(recipe: Recipe) -> bool:
+    operation = recipe.operation
+    return isinstance(operation, Scatter) and operation.copies_base
+
+
+def _is_bound(value: Value) -> bool:
+    return value.var is not None and value.op != FENCE
+
+
+def _named(reader: Value) -> Value:
+    """The call behind a tuple of arguments."""
+    is_arguments = reader.op == TUPLE and reader.var is None
+    user = next(iter(reader.readers), reader) if is_arguments else reader
+    return reader if user.op == RETURN else user
+
+
+def _may_keep_operands(reader: Value) -> bool:
+    is_harmless = not reader.has_effects or reader.op in ("print", "assert_op", *IN_PLACE_CALLS)
+    return not is_harmless and bool(relax.analysis.contains_impure_call(reader.expr))

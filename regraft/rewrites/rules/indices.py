@@ -1,0 +1,157 @@
+"""Moving the making of an index tensor into the description that reads it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from regraft.graph.value import CONSTANT, Value
+from regraft.indexing.access import Access, Coordinate, Load, Outside, checked
+from regraft.indexing.algebra import Atom, Index, atoms, stride_of
+from regraft.indexing.arithmetic import Quotient, Remainder
+from regraft.indexing.dependence import colliding_loops, index_loops
+from regraft.indexing.operations import Operation, Scatter
+from regraft.indexing.tables import is_countable, offsets_touched
+from regraft.matcher import Pattern, is_const, is_op, require, rule
+from regraft.patterns import indices
+from regraft.patterns.indexed import as_value, indexed, scatter
+from regraft.patterns.uniform import FILLED
+from regraft.patterns.views import ANY_VIEW
+from regraft.rewrites.rules.common import call
+
+
+def _indexed_by(producer: Pattern) -> Pattern:
+    index = producer.has_dtype(indices.is_index_dtype).named("index")
+    return indexed("operation", ..., index, ...)
+
+
+def _absorbed(
+    operation: Operation, index: Value, step: indices.Step, obstacle: str | None = None
+) -> Value | None:
+    """`operation` with each load from `index` replaced by what `step` says it is."""
+    if index not in operation.index_tensors:
+        return None
+
+    def element(atom: Atom) -> Index | None:
+        return step(atom) if isinstance(atom, Load) and atom.tensor is index else None
+
+    absorbed = operation.substituted(element)
+    if absorbed == operation:
+        require(obstacle is None, f"`{index.name}` {obstacle}")
+        return None
+    largest = max((sum(1 for _ in atoms(guard)) for guard in absorbed.guards), default=0)
+    is_small = max(largest, *(sum(1 for _ in atoms(at)) // 2 for at in absorbed.indices))
+    require(is_small <= indices.MOST_ATOMS, f"`{index.name}` takes too much arithmetic to repeat")
+    return call(absorbed)
+
+
+@rule(_indexed_by(indices.WRAP))
+def absorb_wrap(operation: Operation, index: Value) -> Value | None:
+    """x[where(i < 0, i + n, i)] -> x[i]
+
+    TVM's ONNX importer and `regraft.ops` wrap each index. A negative index counts from the end
+    only once, so where n is the length of the axis, an `i` below -n becomes out of range.
+    """
+
+    def wrapping(atom: Atom) -> Index | None:
+        if not isinstance(atom, Coordinate) or not isinstance(load := atom.index, Load):
+            return None
+        parts = indices.unwrapped(load) if load.tensor is index else None
+        is_own_axis = parts is not None and parts[1] == atom.size
+        return checked(parts[0], atom.size, True, atom.outside) if parts and is_own_axis else None
+
+    if (wrapped := operation.substituted(wrapping)) != operation:
+        return call(wrapped)
+    return _absorbed(operation, index, indices.element_of_wrap, "adds a length that is not known")
+
+
+@rule(_indexed_by(ANY_VIEW))
+def absorb_index_view(operation: Operation, index: Value) -> Value | None:
+    """x[view(i)] -> x[i], read through the view
+
+    This makes one form of row and column layouts, of coordinates unstacked by `take`, and of
+    indices that are expanded or tiled across a row.
+    """
+    return _absorbed(operation, index, indices.element_of_view)
+
+
+@rule(_indexed_by(is_op("astype").ignoring("dtype")))
+def absorb_index_cast(operation: Operation, index: Value) -> Value | None:
+    """x[astype(i, "int64")] -> x[i]"""
+    return _absorbed(operation, index, indices.element_of_cast, "is cast from a wider type")
+
+
+@rule(_indexed_by(is_op("concat", "stack").ignoring("axis")))
+def absorb_index_stack(operation: Operation, index: Value) -> Value | None:
+    """gather_nd(x, stack([i, j], -1)) -> x[i, j]"""
+    return _absorbed(operation, index, indices.element_of_stack, "joins points, not coordinates")
+
+
+@rule(_indexed_by(is_op("arange", "shape_to_tensor").ignoring() | is_const() | FILLED))
+def absorb_index_range(operation: Operation, index: Value) -> Value | None:
+    """x[arange(a, b, s)] -> x[a:b:s]
+
+    A constant that rises in even steps counts too, and so does a size. Such a coordinate becomes
+    a window, or a batch axis if another index runs along it.
+    """
+    return _absorbed(operation, index, indices.element_of_range)
+
+
+@rule(_indexed_by(is_op(*indices.ARITHMETIC)))
+def absorb_index_arithmetic(operation: Operation, index: Value) -> Value | None:
+    """x[i * w + j] -> the same, computed where it is used"""
+    obstacle = "may overflow its dtype, or divides by a number that is not known to be positive"
+    return _absorbed(operation, index, indices.element_of_arithmetic, obstacle)
+
+
+@rule(indexed("operation"))
+def join_flat_index(operation: Operation) -> Value | None:
+    """x[slot // b, slot % b] -> x.reshape(-1, ...)[slot]
+
+    With floor division, slot // b lies in [-n, n) just when slot lies in [-n*b, n*b).
+    """
+    joined = operation.map_accesses(_joined)
+    return None if joined == operation else call(joined)
+
+
+def _joined(access: Access) -> Access:
+    for block in access.guards:
+        if not isinstance(block.index, Quotient) or block.outside is not Outside.FAULT:
+            continue
+        slot, length = block.index.parts
+        within = Remainder(slot, length)
+        step = stride_of(access.offset, within)
+        rest = access.offset - step * (block * length + within)
+        if step != 0 and block not in atoms(rest):
+            flat = checked(slot, block.size * length, block.wraps)
+            guards = [flat if guard == block else guard for guard in access.guards]
+            kept = tuple(guard for guard in guards if isinstance(guard, Coordinate))
+            return Access(access.tensor, rest + step * flat, kept)
+    return access
+
+
+@rule(scatter("write"))
+def prove_distinct(write: Scatter) -> Value | None:
+    """x[constant indices] = v -> the same, marked as free of duplicates"""
+    loaded = {atom.tensor for atom in atoms(*write.target.indices) if isinstance(atom, Load)}
+    arrays = {tensor: as_value(tensor) for tensor in loaded}
+    if any(value.op != CONSTANT for value in arrays.values()):
+        return None
+    colliding = colliding_loops(write)
+    loops = [loop for loop in write.loops if loop in (*colliding, *index_loops(write))]
+    if not colliding or not is_countable(write.target.indices, loops):
+        return None
+    known = {tensor: np.asarray(value.array) for tensor, value in arrays.items()}
+    offsets = offsets_touched(write.target, loops, known)
+    return call(replace(write, distinct=True)) if len(np.unique(offsets)) == len(offsets) else None
+
+
+RULES = (
+    absorb_wrap,
+    absorb_index_view,
+    absorb_index_cast,
+    absorb_index_stack,
+    absorb_index_range,
+    absorb_index_arithmetic,
+    join_flat_index,
+    prove_distinct,
+)

@@ -1,0 +1,156 @@
+"""Relax's eight indexed operators, each as a gather or a scatter."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, cast, get_args
+
+import numpy as np
+
+from regraft.graph.scope import is_integer
+from regraft.graph.value import TUPLE, Value
+from regraft.indexing import describe, keys
+from regraft.indexing.access import Access, checked, loops_over
+from regraft.indexing.algebra import Index, product
+from regraft.indexing.operations import Reduction, Scatter
+from regraft.matcher import Declined, build, capture, one_of, op, require, rule
+from regraft.ops.reading import index_tensor
+from regraft.ops.shaping import cast as cast_to
+from regraft.ops.shaping import reshaped
+from regraft.ops.spelling import spell_mean
+from regraft.patterns.indexed import Indexed
+
+data, indices, updates, axis = map(capture, ("data", "indices", "updates", "axis"))
+reduction = capture("reduction", one_of(*get_args(Reduction)))
+
+
+@contextmanager
+def _declining() -> Iterator[None]:
+    """Operands that do not fit each other are TVM's to complain of."""
+    try:
+        yield
+    except (ValueError, IndexError) as error:
+        raise Declined(str(error)) from None
+
+
+def _lifted(root: Value, describe_it: Callable[[], Any]) -> Value:
+    with _declining():
+        require(root.dtype, "its dtype is not known")
+        operation = describe_it()
+    if root.known_shape is not None:
+        stated = describe.format_shape(root.shape)
+        require(root.shape == operation.shape, f"its operands do not give the shape {stated}")
+    return Indexed(operation)
+
+
+def _fields(values: Value) -> list[Value]:
+    if values.op == TUPLE:
+        return values.operands
+    return [build.tuple_item(values, at) for at in range(len(values.ty.fields))]
+
+
+def _tensor_or_number(indices: Value) -> Value | Index:
+    return indices.scope.index(indices.leaf) if is_integer(indices.leaf) else indices
+
+
+@rule(op.take(data, indices, axis=axis, mode=capture("mode", one_of("fast", "clip", "wrap"))))
+def lift_take(root: Value, data: Value, indices: Value, axis: int | None, mode: str) -> Value:
+    """take(x, i, axis) -> gather"""
+    return _lifted(root, lambda: describe.take(data, _tensor_or_number(indices), axis, mode).read())
+
+
+@rule(op.gather_nd(data, indices, batch_dims=capture("batch_dims")))
+def lift_gather_nd(root: Value, data: Value, indices: Value, batch_dims: int) -> Value:
+    """gather_nd(x, rows) -> gather"""
+    return _lifted(root, lambda: describe.nd(data, indices, batch_dims).read())
+
+
+@rule(op.gather_elements(data, indices, axis=axis))
+def lift_gather_elements(root: Value, data: Value, indices: Value, axis: int) -> Value:
+    """gather_elements(x, i, axis) -> gather"""
+    return _lifted(root, lambda: describe.elements(data, indices, axis).read())
+
+
+@rule(op.index_tensor(data, indices))
+def lift_index_tensor(root: Value, data: Value, indices: Value) -> Value:
+    """index_tensor(x, (i, j)) -> gather"""
+    return _lifted(root, lambda: keys.select(data, _fields(indices)).read())
+
+
+@rule(op.scatter_nd(data, indices, updates, reduction=reduction))
+def lift_scatter_nd(
+    root: Value, data: Value, indices: Value, updates: Value, reduction: Reduction
+) -> Value:
+    """scatter_nd(x, rows, v) -> scatter"""
+    return _lifted(root, lambda: describe.nd(data, indices).write(updates, reduction))
+
+
+@rule(op.scatter_elements(data, indices, updates, axis=axis, reduction=reduction))
+def lift_scatter_elements(
+    root: Value, data: Value, indices: Value, updates: Value, axis: int, reduction: Reduction
+) -> Value:
+    """scatter_elements(x, i, v, axis) -> scatter"""
+    return _lifted(root, lambda: describe.write_elements(data, indices, updates, axis, reduction))
+
+
+@rule(op.index_put(data, indices, updates, accumulate=capture("adds")))
+def lift_index_put(root: Value, data: Value, indices: Value, updates: Value, adds: bool) -> Value:
+    """index_put(x, (i, j), v) -> scatter"""
+    how = cast(Reduction, "add" if adds else "update")
+    return _lifted(root, lambda: keys.select(data, _fields(indices)).write(updates, how))
+
+
+@rule(op.slice_scatter(data, updates, axis=axis).ignoring("start", "end", "step"))
+def lift_slice_scatter(root: Value, data: Value, updates: Value, axis: int) -> Value:
+    """slice_scatter(x, v, start, end, step) -> scatter"""
+    bounds = [root.attrs[name] for name in ("start", "end", "step")]
+    require(all(isinstance(bound, Index) for bound in bounds), "its bounds are not integers")
+    return _lifted(root, lambda: _write_slice(data, updates, axis, slice(*bounds)))
+
+
+def _write_slice(data: Value, updates: Value, axis: int, part: slice) -> Scatter:
+    cut = keys.window(part, data.shape[axis])
+    if isinstance(cut.length, int) or len(updates.shape) != len(data.shape):
+        return keys.select(data, [*[slice(None)] * axis, cut]).write(updates)
+    # The values fill the slice, and say its length more simply than its clamped bounds do.
+    loops = loops_over([*data.shape[:axis], updates.shape[axis], *data.shape[axis + 1 :]])
+    positions: list[Index] = list(loops)
+    positions[axis] = checked(cut.start + cut.step * loops[axis], data.shape[axis])
+    return describe.Selection(loops, Access.at(data, positions)).write(updates)
+
+
+@rule(op.take(data, indices, axis=axis, mode="nan"))
+def take_with_nan(root: Value, data: Value, indices: Value, axis: int | None) -> Value:
+    """take(x, i, mode="nan") -> where(i in range, take(x, i, mode="clip"), nan)"""
+    size = product(data.shape) if axis is None else data.shape[axis]
+    require("float" in data.dtype, f"{data.dtype} has no NaN")
+    if size == 0:
+        return build.full(root.shape, build.const(np.nan, data.dtype))
+    picks = _tensor_or_number(indices)
+    picks = cast_to(picks, "int64") if isinstance(picks, Value) else index_tensor(picks, [])
+    is_inside = build.logical_and(
+        build.greater_equal(picks, index_tensor(0, [])), build.less(picks, index_tensor(size, []))
+    )
+    later_axes = 0 if axis is None else len(data.shape) - axis - 1
+    return build.where(
+        reshaped(is_inside, [*picks.shape, *[1] * later_axes]),
+        build.take(data, picks, axis, mode="clip"),
+        build.const(np.nan, data.dtype),
+    )
+
+
+@rule(
+    op.scatter_elements(data, indices, updates, axis=axis, reduction="mean")
+    | op.scatter_nd(data, indices, updates, reduction="mean")
+)
+def scatter_mean(data: Value, indices: Value, updates: Value, axis: int | None) -> Value:
+    """scatter(x, i, v, "mean") -> scatter(x, i, v, "add") / scatter(ones, i, 1, "add")"""
+    with _declining():
+        if axis is None:
+            return spell_mean(describe.nd(data, indices).write(updates, "add"))
+        return spell_mean(describe.write_elements(data, indices, updates, axis, "add"))
+
+
+RULES = (
+    *(lift_take, lift_gather_nd, lift_gather_elements, lift_index_tensor),
+    *(lift_scatter_nd, lift_scatter_elements, lift_index_put, lift_slice_scatter),
+)

@@ -9,8 +9,9 @@ from collections.abc import Callable
 from tvm.target import Target
 
 from regraft.indexing.operations import Operation
-from regraft.kernels import cpu
+from regraft.kernels import ascend, cpu
 from regraft.kernels.settings import Kernel, Settings
+from regraft.kernels.targets import npu_chip
 
 __all__ = ["Kernel", "Settings", "build_kernel"]
 
@@ -26,4 +27,6 @@ def build_kernel(operation: Operation, target: Target, settings: Settings) -> Ke
         raise ValueError(
             f"regraft has no kernels for {kind!r} targets, only for {', '.join(_BACK_ENDS)}"
         )
-    return _BACK_ENDS[kind](operation, target, settings)
+    kernel = _BACK_ENDS[kind](operation, target, settings)
+    chip = npu_chip(target)
+    return ascend.labelled(kernel, operation, settings, chip) if chip else kernel

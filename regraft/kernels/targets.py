@@ -11,6 +11,10 @@ TargetLike: TypeAlias = Target | str | Mapping[str, Any] | None
 # CUDA source for this architecture also compiles for every later one.
 _DEFAULT_CUDA_ARCH = "sm_80"
 
+NPU_CHIPS = ("a2", "a3", "950", "910", "310p")
+"""The series of Ascend chips, for "npu:950" and the like. Plain "npu" is the first."""
+_NPU_LIBRARY = "aclnn"
+
 
 def _this_cpu() -> Target:
     """Plain "llvm" is the architecture's baseline, without the host's vector instructions."""
@@ -24,7 +28,19 @@ def _this_gpu() -> Target:
     return Target({"kind": "cuda", "arch": arch}, host="llvm")
 
 
-_SHORT_NAMES: dict[str, Callable[[], Target]] = {"cpu": _this_cpu, "gpu": _this_gpu}
+def _npu(chip: str = NPU_CHIPS[0]) -> Target:
+    """TVM generates no code for an NPU: to it, this is a CPU that calls a library."""
+    if chip not in NPU_CHIPS:
+        raise ValueError(f"unknown NPU chip {chip!r}: use {', '.join(NPU_CHIPS)}")
+    return Target({**_this_cpu().export(), "libs": [_NPU_LIBRARY], "model": chip})
+
+
+def npu_chip(target: Target) -> str | None:
+    """The chip that `target` sends gathers and scatters to, if any."""
+    return str(target.attrs["model"]) if _NPU_LIBRARY in target.attrs.get("libs", ()) else None
+
+
+_SHORT_NAMES: dict[str, Callable[[], Target]] = {"cpu": _this_cpu, "gpu": _this_gpu, "npu": _npu}
 
 
 def resolve_target(target: TargetLike) -> Target:
@@ -35,6 +51,8 @@ def resolve_target(target: TargetLike) -> Target:
         return target
     if isinstance(target, str) and target in _SHORT_NAMES:
         return _SHORT_NAMES[target]()
+    if isinstance(target, str) and target.startswith("npu:"):
+        return _npu(target.removeprefix("npu:").lower())
     try:
         return Target(dict(target) if isinstance(target, Mapping) else target)
     except (ValueError, TypeError, RuntimeError) as error:

@@ -9,8 +9,9 @@ from tvm.relax import pipeline as stock
 
 from regraft.indexing.reference import Bounds
 from regraft.kernels.targets import TargetLike, resolve_target
-from regraft.rewrites.donation import Donation
+from regraft.rewrites.donation import Donation, as_list
 from regraft.rewrites.modules import module_pass
+from regraft.rewrites.offload import Offload, load_runtime_for
 from regraft.rewrites.passes import Lower, UseInPlace
 
 
@@ -26,7 +27,7 @@ def pipeline(
 ) -> tvm.transform.Pass:
     """TVM's fusing pipeline with `Lower` before it and `UseInPlace` inside, for `tvm.compile`."""
     stated = None if target is None else resolve_target(target)
-    use_in_place = UseInPlace(donate)
+    donated = as_list(donate)
     lower = Lower(
         bounds=bounds,
         distinct=distinct,
@@ -37,17 +38,19 @@ def pipeline(
 
     def run(mod: tvm.IRModule) -> tvm.IRModule:
         with stated or resolve_target(None) as chosen:
-            make_views, *leave_dataflow = stock.dataflow_lower_passes(chosen)
             stages = [
                 lower,
                 *stock.library_dispatch_passes(chosen),
                 *stock.legalize_passes(chosen),
-                make_views,
-                use_in_place,
-                *leave_dataflow,
+                relax.transform.RewriteDataflowReshape(),
+                UseInPlace(donated),
+                Offload(chosen, donated),
+                relax.transform.ToNonDataflow(),
+                relax.transform.RemovePurityChecking(),
+                relax.transform.CallTIRRewrite(),
                 *stock.finalize_passes(chosen),
             ]
-            return tvm.transform.Sequential(stages)(mod)
+            return load_runtime_for(tvm.transform.Sequential(stages)(mod))
 
     return module_pass("regraft.pipeline", run)
 

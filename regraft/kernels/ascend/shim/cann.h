@@ -1,0 +1,162 @@
+// The part of CANN's C interface that the shim uses, found at run time. Building needs no CANN.
+#pragma once
+
+#include <dlfcn.h>
+#include <tvm/ffi/error.h>
+#include <unistd.h>
+
+#include <cstdint>
+#include <cstdlib>
+#include <map>
+#include <string>
+#include <vector>
+
+struct aclTensor;
+struct aclTensorList;
+struct aclOpExecutor;
+
+namespace regraft::ascend {
+
+constexpr int kRepeatedInit = 100002, kOutOfMemory = 207001;
+constexpr int kFormatNd = 2, kHugePagesFirst = 0, kOptionDeterministic = 0;
+enum CopyKind : int { kToDevice = 1, kToHost = 2, kOnDevice = 3 };
+
+inline const char* StatusName(int status) {
+  switch (status) {
+    case 100000: return "ACL_ERROR_INVALID_PARAM";
+    case 100001: return "ACL_ERROR_UNINITIALIZE";
+    case 107000: return "ACL_ERROR_RT_PARAM_INVALID";
+    case 107001: return "ACL_ERROR_RT_INVALID_DEVICEID";
+    case 107002: return "ACL_ERROR_RT_CONTEXT_NULL";
+    case 107003: return "ACL_ERROR_RT_STREAM_CONTEXT";
+    case 161001: return "ACLNN_ERR_PARAM_NULLPTR";
+    case 161002: return "ACLNN_ERR_PARAM_INVALID";
+    case 207001: return "ACL_ERROR_RT_MEMORY_ALLOCATION";
+    case 207004: return "ACL_ERROR_RT_NO_DEVICE";
+    case 361001: return "ACLNN_ERR_RUNTIME_ERROR";
+    case 507015: return "ACL_ERROR_RT_AICORE_EXCEPTION";
+    case 507018: return "ACL_ERROR_RT_AICPU_EXCEPTION";
+    case 507035: return "ACL_ERROR_RT_VECTOR_CORE_EXCEPTION";
+    case 561000: return "ACLNN_ERR_INNER";
+    case 561001: return "ACLNN_ERR_INNER_INFERSHAPE_ERROR";
+    case 561002: return "ACLNN_ERR_INNER_TILING_ERROR";
+    case 561003: return "ACLNN_ERR_INNER_FIND_KERNEL_ERROR";
+    case 561103: return "ACLNN_ERR_INNER_NULLPTR";
+    case 561112: return "ACLNN_ERR_INNER_OPP_KERNEL_PKG_NOT_FOUND";
+    default: return "a status that regraft does not know";
+  }
+}
+
+// The libraries of one installation. They stay loaded until the process ends.
+class Libraries {
+ public:
+  Libraries() : directory_(Locate()) {
+    Open("libascendcl.so");
+    Open("libnnopbase.so");
+    // The whole library and the split pair must not meet in one process, and another
+    // framework may already have loaded the whole one.
+    bool is_split = Has(directory_, "libopapi_nn.so") && Has(directory_, "libopapi_math.so");
+    if (is_split && !dlopen("libopapi.so", RTLD_LAZY | RTLD_NOLOAD)) {
+      Open("libopapi_math.so");
+      Open("libopapi_nn.so");
+    } else {
+      Open("libopapi.so");
+    }
+  }
+
+  template <typename Function>
+  Function* Find(const std::string& name) {
+    void*& address = found_[name];
+    for (size_t at = 0; !address && at < handles_.size(); ++at) {
+      address = dlsym(handles_[at], name.c_str());
+    }
+    TVM_FFI_CHECK(address, RuntimeError)
+        << "the CANN in " << Describe(directory_) << " has no " << name
+        << "; regraft needs CANN 8.5 or later, with its operator packages";
+    return reinterpret_cast<Function*>(address);
+  }
+
+ private:
+  // The empty directory stands for the dynamic linker's own search.
+  static bool Has(const std::string& directory, const char* library) {
+    if (directory.empty()) return dlopen(library, RTLD_LAZY | RTLD_LOCAL);
+    return access((directory + library).c_str(), F_OK) == 0;
+  }
+
+  static std::string Describe(const std::string& directory) {
+    return directory.empty() ? "the dynamic linker's search path" : directory;
+  }
+
+  static std::string Locate() {
+    std::vector<std::string> directories;
+    for (const char* name : {"ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME", "ASCEND_CUSTOM_PATH"}) {
+      const char* root = std::getenv(name);
+      if (root && *root) directories.push_back(root + std::string("/lib64/"));
+    }
+    directories.insert(directories.end(), {"/usr/local/Ascend/cann/lib64/", ""});
+    std::string searched;
+    for (const std::string& directory : directories) {
+      if (Has(directory, "libascendcl.so")) return directory;
+      searched += (searched.empty() ? "" : ", ") + Describe(directory);
+    }
+    TVM_FFI_THROW(RuntimeError)
+        << "running on an NPU needs Huawei's CANN, and libascendcl.so was not found in: "
+        << searched << ". Install CANN 8.5 or later and set ASCEND_HOME_PATH to its root";
+    TVM_FFI_UNREACHABLE();
+  }
+
+  void Open(const char* library) {
+    void* handle = dlopen((directory_ + library).c_str(), RTLD_LAZY | RTLD_LOCAL);
+    TVM_FFI_CHECK(handle, RuntimeError)
+        << "cannot load CANN's " << library << " from " << Describe(directory_) << ": "
+        << dlerror();
+    handles_.push_back(handle);
+  }
+
+  std::string directory_;
+  std::vector<void*> handles_;
+  std::map<std::string, void*> found_;
+};
+
+struct Cann {
+  Libraries libraries;
+
+#define REGRAFT_CANN_FUNCTION(result, name, ...) \
+  result (*const name)(__VA_ARGS__) = libraries.Find<result(__VA_ARGS__)>(#name)
+
+  REGRAFT_CANN_FUNCTION(int, aclInit, const char* config);
+  REGRAFT_CANN_FUNCTION(const char*, aclGetRecentErrMsg);
+  REGRAFT_CANN_FUNCTION(const char*, aclrtGetSocName);
+  REGRAFT_CANN_FUNCTION(int, aclrtSetDevice, int32_t device);
+  REGRAFT_CANN_FUNCTION(int, aclrtCtxSetSysParamOpt, int option, int64_t value);
+  REGRAFT_CANN_FUNCTION(int, aclrtCreateStream, void** stream);
+  REGRAFT_CANN_FUNCTION(int, aclrtSynchronizeStream, void* stream);
+  REGRAFT_CANN_FUNCTION(int, aclrtMalloc, void** address, size_t size, int policy);
+  REGRAFT_CANN_FUNCTION(int, aclrtFree, void* address);
+  REGRAFT_CANN_FUNCTION(int, aclrtMemcpy, void* to, size_t room, const void* from, size_t count,
+                        int kind);
+  REGRAFT_CANN_FUNCTION(aclTensor*, aclCreateTensor, const int64_t* shape, uint64_t rank, int type,
+                        const int64_t* strides, int64_t offset, int format,
+                        const int64_t* storage_shape, uint64_t storage_rank, void* data);
+  REGRAFT_CANN_FUNCTION(int, aclDestroyTensor, const aclTensor* tensor);
+  REGRAFT_CANN_FUNCTION(aclTensorList*, aclCreateTensorList, const aclTensor* const* members,
+                        uint64_t size);
+  REGRAFT_CANN_FUNCTION(int, aclDestroyTensorList, const aclTensorList* list);
+  REGRAFT_CANN_FUNCTION(int, aclDestroyAclOpExecutor, aclOpExecutor* executor);
+
+#undef REGRAFT_CANN_FUNCTION
+
+  // Reading the message clears it, so it cannot be blamed on a later failure.
+  std::string TakeMessage() const {
+    const char* message = aclGetRecentErrMsg();
+    return message ? message : "CANN gave no message";
+  }
+
+  void Check(int status, const std::string& function) const {
+    TVM_FFI_CHECK(status == 0, RuntimeError)
+        << function << " failed with " << status << " (" << StatusName(status)
+        << "): " << TakeMessage();
+  }
+};
+
+}  // namespace regraft::ascend

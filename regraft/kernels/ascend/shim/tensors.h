@@ -1,0 +1,69 @@
+// Making, viewing, copying and moving tensors.
+#pragma once
+
+#include <algorithm>
+
+#include "device.h"
+
+namespace regraft::ascend {
+
+using Dims = std::vector<int64_t>;
+
+inline Dims DimsOf(const Tensor& tensor) { return {tensor.shape().begin(), tensor.shape().end()}; }
+
+inline std::string Format(const Dims& dims) {
+  std::string text;
+  for (int64_t size : dims) text += (text.empty() ? "" : ", ") + std::to_string(size);
+  return "(" + text + ")";
+}
+
+inline Tensor Empty(Shape shape, DLDataType dtype) { return Allocate(shape, dtype, kNpu); }
+
+// `strides` and `offset` count elements of the contiguous `tensor`.
+inline Tensor View(Tensor tensor, Shape shape, Shape strides, int64_t offset) {
+  TVM_FFI_CHECK(tensor.IsContiguous() && shape.size() == strides.size(), ValueError)
+      << "a view needs a contiguous tensor, and a stride for each axis";
+  if (shape.Product() == 0) return tensor.as_strided(shape, strides);
+  auto is_negative = [](int64_t number) { return number < 0; };
+  TVM_FFI_CHECK(std::none_of(shape.begin(), shape.end(), is_negative) &&
+                    std::none_of(strides.begin(), strides.end(), is_negative) && offset >= 0 &&
+                    offset + Span(shape, strides) <= tensor.numel(),
+                ValueError)
+      << "a view reaches outside its tensor of shape " << Format(DimsOf(tensor));
+  return tensor.as_strided(shape, strides, offset);
+}
+
+// `from` is broadcast, and either tensor may be a strided view.
+inline void Copy(Tensor to, Tensor from) {
+  if (to.numel()) Npu::Get().Launch("aclnnInplaceCopy", to, from);
+}
+
+inline Tensor ToDevice(Tensor tensor) {
+  TVM_FFI_CHECK(tensor.IsContiguous(), ValueError) << "only a contiguous tensor can go to the NPU";
+  if (IsOnNpu(tensor)) return tensor;
+  TVM_FFI_CHECK(tensor.device().device_type == kDLCPU, ValueError)
+      << "expected a tensor on the CPU or the NPU, not on "
+      << tvm::runtime::DLDeviceType2Str(tensor.device().device_type);
+  return Npu::Get().Upload(Start(tensor), tensor.shape(), tensor.dtype());
+}
+
+inline Tensor ConstantToDevice(Tensor constant) {
+  return IsOnNpu(constant) ? constant : Npu::Get().Constant(constant);
+}
+
+inline Tensor ToHost(Tensor tensor) {
+  if (!IsOnNpu(tensor)) return tensor;
+  TVM_FFI_CHECK(tensor.IsContiguous(), ValueError) << "only a contiguous tensor can leave the NPU";
+  return Npu::Get().Download(tensor);
+}
+
+// A copy on the NPU that nothing else refers to, wherever `tensor` is.
+inline Tensor Clone(Tensor tensor) {
+  if (!IsOnNpu(tensor)) return ToDevice(tensor);
+  Tensor clone = Empty(tensor.shape(), tensor.dtype());
+  Shape flat{tensor.numel()}, step{1};
+  Copy(View(clone, flat, step, 0), View(tensor, flat, step, 0));
+  return clone;
+}
+
+}  // namespace regraft::ascend

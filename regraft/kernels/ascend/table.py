@@ -1,0 +1,129 @@
+"""Which aclnn operator does what, on which types and chips. The first row that fits is used."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from regraft.indexing.access import Access
+from regraft.indexing.algebra import loops_in, product
+from regraft.indexing.dependence import is_injective
+from regraft.indexing.operations import Operation, Scatter
+from regraft.kernels.ascend.layouts import Layout, Loops, elements, points, rows, slices, strided
+from regraft.kernels.settings import Settings
+from regraft.kernels.targets import NPU_CHIPS
+
+MOST_AXES = 8
+
+_FLOATS = frozenset(["float16", "bfloat16", "float32"])
+_COMMON = _FLOATS | {"float64", "bool", "int8", "uint8", "int16", "int32", "int64"}
+_ANY = _COMMON | {"uint16", "uint32", "uint64"}
+_GATHER_ND = _FLOATS | {"bool", "int8", "uint8", "int32", "int64"}
+_SCATTER_ND = _FLOATS | {"bool"}
+_UPDATE_ND = _FLOATS | {"bool", "int8", "int64"}  # CANN 9.1 has more; 8.5 does not.
+
+_A2_A3 = ("a2", "a3")
+_RECENT = (*_A2_A3, "950")
+_TRAINING = (*_RECENT, "910")
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    function: str
+    """The shim's function that calls it."""
+    form: Callable[[Access, Loops], Layout | None]
+    dtypes: frozenset[str]
+    chips: tuple[str, ...]
+
+
+def _distinct_strided(access: Access, loops: Loops) -> Layout | None:
+    return strided(access, loops) if is_injective(access, loops) else None
+
+
+def _whole_rows(access: Access, loops: Loops) -> Layout | None:
+    layout = rows(access, loops)
+    return layout if product(layout.view.shape) == product(access.tensor.shape) else None
+
+
+TABLE: dict[str, tuple[Operator, ...]] = {
+    "read": (
+        Operator("aclnnInplaceCopy", "copy", strided, _ANY, NPU_CHIPS),
+        Operator("aclnnGather", "gather", elements, _ANY, _A2_A3),
+        Operator("aclnnGatherNd", "gather_nd", points, _GATHER_ND, _RECENT),
+        Operator("aclnnIndexSelect", "index_select", slices, _ANY, NPU_CHIPS),
+    ),
+    "update": (
+        Operator("aclnnInplaceCopy", "copy", _distinct_strided, _ANY, NPU_CHIPS),
+        Operator("aclnnScatterNd", "scatter_nd", _whole_rows, _SCATTER_ND, _RECENT),
+        Operator("aclnnScatterNdUpdate", "scatter_nd_update", rows, _UPDATE_ND, _RECENT),
+        Operator("aclnnIndexPutImpl", "index_put", rows, _COMMON, _TRAINING),
+    ),
+    "add": (Operator("aclnnIndexPutImpl", "index_add", rows, _COMMON, _TRAINING),),
+}
+
+
+@dataclass(frozen=True)
+class Step:
+    """The operator chosen for one access, and how it sees that access."""
+
+    operator: Operator
+    access: Access
+    layout: Layout
+
+
+@dataclass(frozen=True)
+class Plan:
+    read: Step
+    write: Step | None = None
+
+    def __str__(self) -> str:
+        if self.write is None:
+            return self.read.operator.name
+        feeder = f", fed by {self.read.operator.name}" if self.read.layout.coordinates else ""
+        return self.write.operator.name + feeder
+
+
+class Unsupported(Exception):
+    """Why an operation has to stay on the CPU."""
+
+
+def choose(operation: Operation, settings: Settings, chip: str) -> Plan:
+    """The operators for `operation`. Raises `Unsupported` if the table has none."""
+    if len(operation.loops) > MOST_AXES:
+        raise Unsupported(f"aclnn operators take at most {MOST_AXES} axes")
+    if operation.dtype == "bfloat16" and chip not in _RECENT:
+        raise Unsupported(f"the {chip} chip has no bfloat16")
+    write = _write(operation, settings, chip) if isinstance(operation, Scatter) else None
+    used = loops_in(*operation.source.indices)  # Along the other loops, a copy broadcasts.
+    loops = tuple(loop for loop in operation.loops if loop in used)
+    return Plan(_first_fit(TABLE["read"], operation.source, loops, chip), write)
+
+
+def _write(scatter: Scatter, settings: Settings, chip: str) -> Step:
+    if scatter.scale:
+        raise Unsupported("no aclnn scatter scales its updates")
+    if settings.in_place and scatter.base in scatter.read_tensors:
+        raise Unsupported("an aclnn operator cannot read the tensor that it writes")
+    if scatter.reduction not in TABLE:
+        raise Unsupported(f"no aclnn scatter in the table reduces by {scatter.reduction}")
+    operators = TABLE[scatter.reduction]
+    if settings.in_place or not scatter.copies_base:
+        # aclnnScatterNd may spoil its `data`, so it gets only a copy that was needed anyway.
+        operators = tuple(each for each in operators if each.function != "scatter_nd")
+    return _first_fit(operators, scatter.target, scatter.loops, chip)
+
+
+def _first_fit(operators: Sequence[Operator], access: Access, loops: Loops, chip: str) -> Step:
+    """A refusal speaks of the last operator whose form fits, which is the most general."""
+    reason = ""
+    for operator in operators:
+        if (layout := operator.form(access, loops)) is None:
+            continue
+        if chip not in operator.chips:
+            reason = f"the {chip} chip has no {operator.name}"
+        elif access.tensor.dtype not in operator.dtypes:
+            reason = f"{operator.name} does not take {access.tensor.dtype}"
+        elif max(len(layout.view.shape), len(layout.shape)) > MOST_AXES:
+            reason = f"{operator.name} takes at most {MOST_AXES} axes"
+        else:
+            return Step(operator, access, layout)
+    raise Unsupported(reason)

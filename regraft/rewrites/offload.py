@@ -119,8 +119,7 @@ class Offloader:
         is_view = op == "reshape" and isinstance(binding, relax.VarBinding)
         if is_view and body.is_only_on_device(operands[0]):
             arguments = body.on_device(operands[0]), operands[1]
-            view = relax.call_packed("vm.builtin.reshape", *arguments, ty_args=binding.var.ty)
-            return body.emit(view, "view")
+            return body.emit(shim_call("reshape", *arguments, result=binding.var.ty), "view")
         return None
 
     def _with_insides_placed(self, binding: relax.Binding) -> relax.Binding:

@@ -150,8 +150,7 @@ class Program:
         return copy
 
     def _empty(self, shape: Shape) -> relax.Expr:
-        dtype = self._operation.dtype
-        arguments = self._shape(shape), relax.DataTypeImm(dtype)
+        arguments = self._shape(shape), self._operation.dtype
         return self._body.emit(shim_call("empty", *arguments, result=self._type(shape)), "empty")
 
     def _view(self, tensor: relax.Expr, view: View) -> relax.Expr:

@@ -21,10 +21,6 @@ Dims operator+(Dims left, const Dims& right) {
   return left;
 }
 
-Tensor Reshape(const Tensor& tensor, const Dims& shape) {
-  return View(tensor, shape, Shape::StridesFromShape(Shape(shape)), 0);
-}
-
 // The rows from `start` to `end` of a contiguous tensor.
 Tensor RowRange(const Tensor& tensor, int64_t start, int64_t end) {
   Dims shape = Dims{end - start} + Slice(DimsOf(tensor), 1);
@@ -193,6 +189,7 @@ TVM_FFI_STATIC_INIT_BLOCK() {
       .def("regraft.ascend.clone", Clone)
       .def("regraft.ascend.empty", Empty)
       .def("regraft.ascend.view", View)
+      .def("regraft.ascend.reshape", Reshape)
       .def("regraft.ascend.copy", Copy)
       .def("regraft.ascend.index_select", IndexSelect)
       .def("regraft.ascend.gather", Gather)

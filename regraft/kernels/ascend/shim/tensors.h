@@ -30,12 +30,22 @@ inline Tensor View(Tensor tensor, Shape shape, Shape strides, int64_t offset) {
                     offset + Span(shape, strides) <= tensor.numel(),
                 ValueError)
       << "a view reaches outside its tensor of shape " << Format(DimsOf(tensor));
-  return tensor.as_strided(shape, strides, offset);
+  static constexpr int64_t kUnread = 0;  // TVM refuses null strides, even for no axes.
+  return tensor.as_strided(shape, {strides.empty() ? &kUnread : strides.data(), strides.size()},
+                           offset);
+}
+
+inline Tensor Reshape(Tensor tensor, Shape shape) {
+  TVM_FFI_CHECK(shape.Product() == tensor.numel(), ValueError)
+      << "cannot reshape " << Format(DimsOf(tensor)) << " to "
+      << Format({shape.begin(), shape.end()});
+  return View(tensor, shape, Shape::StridesFromShape(shape), 0);
 }
 
 // `from` is broadcast, and either tensor may be a strided view.
 inline void Copy(Tensor to, Tensor from) {
-  if (to.numel()) Npu::Get().Launch("aclnnInplaceCopy", to, from);
+  auto with_an_axis = [](const Tensor& each) { return each.ndim() ? each : Reshape(each, {1}); };
+  if (to.numel()) Npu::Get().Launch("aclnnInplaceCopy", with_an_axis(to), with_an_axis(from));
 }
 
 inline Tensor ToDevice(Tensor tensor) {
@@ -61,8 +71,7 @@ inline Tensor ToHost(Tensor tensor) {
 inline Tensor Clone(Tensor tensor) {
   if (!IsOnNpu(tensor)) return ToDevice(tensor);
   Tensor clone = Empty(tensor.shape(), tensor.dtype());
-  Shape flat{tensor.numel()}, step{1};
-  Copy(View(clone, flat, step, 0), View(tensor, flat, step, 0));
+  Copy(Reshape(clone, {tensor.numel()}), Reshape(tensor, {tensor.numel()}));
   return clone;
 }
 

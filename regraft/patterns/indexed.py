@@ -44,7 +44,7 @@ class Indexed(Value):
         return self._current
 
     @property
-    def attrs(self) -> Mapping[str, Any]:  # type: ignore[override]
+    def attrs(self) -> Mapping[str, Any]:
         return {"operation": self.operation}
 
 

@@ -16,6 +16,7 @@ from regraft.indexing.algebra import Index, Loop, Shape, loops_in, stride_of
 from regraft.indexing.composition import broadcasts_to, operand_access
 from regraft.patterns.indexed import tensor_of
 from regraft.patterns.indices import expanded, is_index_dtype, operand_element
+from regraft.patterns.uniform import only_number
 from regraft.patterns.views import traced
 
 
@@ -25,6 +26,7 @@ class Pick:
 
     loop: Loop
     position: Index
+    wraps: bool
     is_inverted: bool
 
 
@@ -33,36 +35,78 @@ def pick_of(mask: Value, shape: Shape) -> Pick | None:
     if not broadcasts_to(mask.shape, shape):
         return None
     loops = loops_over(shape)
-    test = _test_behind(Access.at(mask, broadcast_positions(loops, mask.shape)))
-    if test is None:
-        return None
-    difference, is_inverted = expanded(test[0]), test[1]
-    for loop in sorted(loops, key=lambda loop: -loop.position):
-        step = stride_of(difference, loop)
-        if step in (1, -1) and loop not in loops_in(position := loop - difference * step):
-            return Pick(loop, position, is_inverted)
+    test, is_inverted = _test_behind(Access.at(mask, broadcast_positions(loops, mask.shape)))
+    differences = [_difference(each) for each in _alternatives(test)]
+    for loop in reversed(loops):
+        first, *others = positions = [_solved(each, loop) for each in differences]
+        if first is not None and not others:
+            return Pick(loop, first, False, is_inverted)
+        # ONNX's OneHot also accepts a position counted from the end.
+        for position in positions:
+            if position is not None and {*positions} == {position, position + loop.extent}:
+                return Pick(loop, position, True, is_inverted)
     return None
 
 
-def _test_behind(access: Access) -> tuple[Index, bool] | None:
-    """A difference that is zero just where the element is set, or just where it is not."""
+def negated_operand(value: Value) -> tuple[Value, bool] | None:
+    """The operand whose truth `value` repeats or inverts, and whether it inverts it."""
+    if value.op == "logical_not":
+        return value.operands[0], True
+    if value.op in ("logical_xor", "equal", "not_equal") and value.operands[0].dtype == "bool":
+        for x, other in (value.operands, value.operands[::-1]):
+            if (flag := only_number(other)) is not None:
+                return x, bool(flag) != (value.op == "equal")
+    if value.op == "where":
+        condition, *levels = value.operands
+        on_and_off = list(map(only_number, levels))
+        return (condition, on_and_off == [0, 1]) if on_and_off in ([1, 0], [0, 1]) else None
+    return None
+
+
+def _test_behind(access: Access) -> tuple[Access, bool]:
+    """The element of the comparison that decides a mask, and whether the mask inverts it."""
     access = traced(access)
     value = tensor_of(access)
-    if value.op in ("astype", "logical_not") and value.operands[0].known_shape is not None:
-        inner = operand_access(access, value.operands[0])
-        test = None if inner is None else _test_behind(inner)
-        return test and (test[0], test[1] != (value.op == "logical_not"))
+    x, inverts = (value.operands[0], False) if value.op == "astype" else (None, False)
+    x, inverts = negated_operand(value) or (x, inverts)
+    inner = None if x is None or x.known_shape is None else operand_access(access, x)
+    if inner is None:
+        return access, value.op == "not_equal"
+    test, is_inverted = _test_behind(inner)
+    return test, is_inverted != inverts
+
+
+def _alternatives(test: Access) -> list[Access | None]:
+    value = tensor_of(test)
+    if value.op != "logical_or":
+        return [test]
+    sides = [operand_access(test, x) for x in value.operands]
+    tests = [None if side is None else _test_behind(side) for side in sides]
+    return [each[0] if each and not each[1] else None for each in tests]
+
+
+def _difference(test: Access | None) -> Index | None:
+    """An index that is zero just where the two sides of `test` are equal."""
+    if test is None:
+        return None
+    value = tensor_of(test)
     if value.op in ("equal", "not_equal"):
-        left, right = (operand_element(Load(value, access.offset), x) for x in value.operands)
-        return None if left is None or right is None else (left - right, value.op == "not_equal")
-    return _test_of_one_hot(value, access.offset) if value.op == "one_hot" else None
-
-
-def _test_of_one_hot(value: Value, offset: Index) -> tuple[Index, bool] | None:
+        left, right = (operand_element(Load(value, test.offset), x) for x in value.operands)
+        return None if left is None or right is None else expanded(left - right)
+    if value.op != "one_hot":
+        return None
     indices, *levels = value.operands
     on_and_off = [plain(level.leaf, value.scope) for level in levels]
     if on_and_off != [1, 0] or not is_index_dtype(indices.dtype):
         return None
-    positions = list(unflatten(offset, value.shape))
+    positions = list(unflatten(test.offset, value.shape))
     position = positions.pop(normalised(value, "axis"))
-    return position - Load(indices, flatten(positions, indices.shape)), False
+    return expanded(position - Load(indices, flatten(positions, indices.shape)))
+
+
+def _solved(difference: Index | None, loop: Loop) -> Index | None:
+    """The value of `loop` at which `difference` is zero."""
+    if difference is None or (step := stride_of(difference, loop)) not in (1, -1):
+        return None
+    position = loop - difference * step
+    return None if loop in loops_in(position) else position

@@ -72,7 +72,8 @@ def spelled(value: Indexed) -> Value:
 
 def finish(function: str, graph: Graph, old: Indexed, new: Value, strategy: str | None) -> None:
     """Replace a gather or scatter by what Relax has for it, and record that."""
-    operation, changes = old.operation, {old: new}
+    operation = old.operation
+    changes: replacing.Changes = {old: new}
     made_by = tuple(dict.fromkeys(reversed(list(old.history or ()))))
     replacing.apply(graph, changes, replacing.fresh_values(changes))
     variable = old.var if new.var is None else new.var

@@ -67,7 +67,7 @@ class Memory:
 
     def _kind(self, value: Value) -> Hashable:
         if value.op in (CONSTANT, LITERAL):
-            return tvm_ffi.StructuralKey(value.expr)
+            return value.op, tvm_ffi.StructuralKey(value.expr)
         call = value.expr
         details = [call.attrs, call.ty_args] if isinstance(call, relax.Call) else []
         index = value.attrs["index"] if value.op == TUPLE_ITEM else None

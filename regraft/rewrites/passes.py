@@ -9,6 +9,7 @@ import tvm
 import tvm_ffi
 from tvm import relax
 from tvm.target import Target
+from tvm.transform import Pass
 
 from regraft.graph.graph import Graph
 from regraft.graph.writing import edit_function, everywhere
@@ -25,8 +26,6 @@ from regraft.rewrites.empty_slices import with_empty_slices_repaired
 from regraft.rewrites.modules import map_functions, module_pass, without_unused_kernels
 from regraft.rewrites.planner import Context, plan
 from regraft.rewrites.report import recording
-
-Pass = tvm.transform.Pass
 
 # Spelling can put views side by side that only the next round merges.
 _MOST_ROUNDS = 4

@@ -77,7 +77,9 @@ def absorb_index_view(operation: Operation, index: Value) -> Value | None:
 @rule(_indexed_by(is_op("astype").ignoring("dtype")))
 def absorb_index_cast(operation: Operation, index: Value) -> Value | None:
     """x[astype(i, "int64")] -> x[i]"""
-    return _absorbed(operation, index, indices.element_of_cast, "is cast from a wider type")
+    is_integer = indices.is_index_dtype(index.operands[0].dtype)
+    obstacle = "is cast from a wider type" if is_integer else None
+    return _absorbed(operation, index, indices.element_of_cast, obstacle)
 
 
 @rule(_indexed_by(is_op("concat", "stack").ignoring("axis")))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, cast, get_args
+from typing import Any, get_args
 
 import numpy as np
 
@@ -14,8 +14,7 @@ from regraft.indexing.algebra import Index, product
 from regraft.indexing.operations import Reduction, Scatter
 from regraft.matcher import Declined, build, capture, one_of, op, require, rule
 from regraft.ops.reading import index_tensor
-from regraft.ops.shaping import cast as cast_to
-from regraft.ops.shaping import reshaped
+from regraft.ops.shaping import cast, reshaped
 from regraft.ops.spelling import spell_mean
 from regraft.patterns.indexed import Indexed
 
@@ -95,7 +94,7 @@ def lift_scatter_elements(
 @rule(op.index_put(data, indices, updates, accumulate=capture("adds")))
 def lift_index_put(root: Value, data: Value, indices: Value, updates: Value, adds: bool) -> Value:
     """index_put(x, (i, j), v) -> scatter"""
-    how = cast(Reduction, "add" if adds else "update")
+    how: Reduction = "add" if adds else "update"
     return _lifted(root, lambda: keys.select(data, _fields(indices)).write(updates, how))
 
 
@@ -126,7 +125,7 @@ def take_with_nan(root: Value, data: Value, indices: Value, axis: int | None) ->
     if size == 0:
         return build.full(root.shape, build.const(np.nan, data.dtype))
     picks = _tensor_or_number(indices)
-    picks = cast_to(picks, "int64") if isinstance(picks, Value) else index_tensor(picks, [])
+    picks = cast(picks, "int64") if isinstance(picks, Value) else index_tensor(picks, [])
     is_inside = build.logical_and(
         build.greater_equal(picks, index_tensor(0, [])), build.less(picks, index_tensor(size, []))
     )

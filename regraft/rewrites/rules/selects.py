@@ -48,7 +48,7 @@ def _write_at(pick: Pick, root: Value, chosen: Value, other: Value) -> Value:
     counters: list[Index] = list(loops)
     renamed = dict(zip(everywhere, counters, strict=True))
     position = at_counters(Access(base, pick.position), renamed).offset
-    counters[axis] = checked(position, root.shape[axis], False, Outside.SKIP)
+    counters[axis] = checked(position, root.shape[axis], pick.wraps, Outside.SKIP)
     source = Access.at(values, broadcast_positions(counters, values.shape))
     target = Access.at(Result(root.shape, root.dtype), counters)
     return call(Scatter(root.shape, loops, source, target, base))

@@ -8,8 +8,8 @@ from typing import get_args
 import tvm
 import tvm_ffi
 from tvm import relax
+from tvm.ir.transform import Pass
 from tvm.target import Target
-from tvm.transform import Pass
 
 from regraft.graph.graph import Graph
 from regraft.graph.writing import edit_function, everywhere

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import TypeVar
 
 from tvm import s_tir, tirx
 
@@ -15,7 +16,10 @@ from regraft.kernels.code import Buffer, Expr
 from regraft.kernels.elements import Element, Multiply
 from regraft.kernels.settings import Settings
 
+AnyAtom = TypeVar("AnyAtom", bound=Atom)
+
 _OPAQUE_TO_FUSION = 8
+_DEFAULT_ALIGNMENT = -1
 
 # A symbolic divisor is zero only when the nest is empty, but may be computed outside it.
 _BINARY: dict[type[Binary], Callable[[Expr, Expr], Expr]] = {
@@ -45,8 +49,10 @@ class Scope:
     buffers: Mapping[Tensor, Buffer]
     known: Mapping[Atom, Expr]
 
-    def given(self, values: Mapping[Atom, Expr] | Iterable[tuple[Atom, Expr]]) -> "Scope":
-        return replace(self, known={**self.known, **dict(values)})
+    def given(self, values: Mapping[AnyAtom, Expr] | Iterable[tuple[Atom, Expr]]) -> "Scope":
+        known = dict(self.known)
+        known.update(values.items() if isinstance(values, Mapping) else values)
+        return replace(self, known=known)
 
     def width(self, index: Index) -> str:
         """The type that `index` is computed in. A back end may narrow it where that is exact."""
@@ -123,16 +129,19 @@ class Signature:
     """A kernel's parameters, and the flat view of each tensor that its body works on.
 
     `scope.buffers` also holds the result, under `Result(shape, dtype)`, which is the tensor of a
-    scatter's target. In place, that is the base's buffer.
+    scatter's target. In place, that is the base's buffer. With `any_alignment`, the compiler may
+    not take a tensor's address for a multiple of 64 bytes.
     """
 
-    def __init__(self, operation: Operation, settings: Settings) -> None:
+    def __init__(
+        self, operation: Operation, settings: Settings, any_alignment: bool = False
+    ) -> None:
         symbols: dict[Atom, Expr] = {at: tirx.Var(at.name, "int64") for at in operation.symbols}
         sizes = Scope({}, symbols)
         result = Result(operation.shape, operation.dtype)
         outputs = [] if settings.in_place else [result]
         tensors: list[Tensor] = [*operation.tensors, *outputs]
-        self._declared = {tensor: _declared_buffer(tensor, sizes) for tensor in tensors}
+        self._declared = {each: _declared_buffer(each, sizes, any_alignment) for each in tensors}
         buffers = {tensor: _flat_buffer(tensor, sizes) for tensor in tensors}
         self.result: Buffer = buffers[tensors[0] if settings.in_place else result]
         self.scope = Scope({**buffers, result: self.result}, symbols)
@@ -160,9 +169,10 @@ class Signature:
         )
 
 
-def _declared_buffer(tensor: Tensor, sizes: Scope) -> Buffer:
+def _declared_buffer(tensor: Tensor, sizes: Scope, any_alignment: bool) -> Buffer:
     shape = [sizes.value(size) for size in tensor.shape]
-    return tirx.decl_buffer(shape, tensor.dtype, tensor.name, layout=None)
+    alignment = Element(tensor.dtype).size if any_alignment else _DEFAULT_ALIGNMENT
+    return tirx.decl_buffer(shape, tensor.dtype, tensor.name, data_alignment=alignment, layout=None)
 
 
 def _flat_buffer(tensor: Tensor, sizes: Scope) -> Buffer:

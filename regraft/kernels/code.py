@@ -72,5 +72,26 @@ class Code:
         branch = self._statements.pop()
         return self.inside(lambda body: tirx.IfThenElse(branch.condition, branch.then_case, body))
 
+    def either(self, condition: Expr) -> Iterator[bool]:
+        """Each value that `condition` can have. The body of the `for` becomes that branch.
+
+        A constant has one value, so code that could never run is not even generated.
+        """
+        if isinstance(condition, tirx.IntImm):
+            yield bool(condition.value)
+            return
+        with self.when(condition):
+            yield True
+        with self.otherwise():
+            yield False
+
+    def provided(self, condition: Expr) -> Iterator[None]:
+        """Like `when`, as a `for` that generates nothing if `condition` is constantly false."""
+        if not isinstance(condition, tirx.IntImm):
+            with self.when(condition):
+                yield
+        elif condition.value:
+            yield
+
     def attribute(self, key: str, value: Expr) -> AbstractContextManager[None]:
         return self.inside(lambda body: tirx.AttrStmt(0, key, value, body))

@@ -1,0 +1,178 @@
+"""The strategy that suits any description: start from the base, then take the steps in order."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tvm import tirx
+
+from regraft.indexing.access import Access, Coordinate, Load
+from regraft.indexing.algebra import Atom, atoms, loops_in, stride_of
+from regraft.kernels.addressing import Scope, any_of
+from regraft.kernels.code import Code, Expr, int64
+from regraft.kernels.cpu.checks import Alarm
+from regraft.kernels.cpu.job import Job
+from regraft.kernels.cpu.loops import Span, Worker, quotient, runs, workers
+from regraft.kernels.cpu.machine import LINE, streaming
+from regraft.kernels.cpu.rows import Move, Row
+from regraft.kernels.cpu.sharing import Share, Sharing, owned_steps, share_of, sharing_for
+
+Later = Callable[[Expr], Expr]
+"""The step that this thread will take so many steps from now, or its last one."""
+
+
+@dataclass(frozen=True)
+class Watch:
+    """Guards that are checked along the way, which saves reading the indices twice."""
+
+    guards: Sequence[Coordinate]
+    alarm: Alarm
+
+
+@dataclass(frozen=True)
+class Direct:
+    """Unless the job `is_large`, this is one plain loop nest, which is also quick to compile."""
+
+    job: Job
+    is_large: bool
+    watch: Watch | None = None
+
+    def __str__(self) -> str:
+        job = self.job
+        start = ["copy" if job.scatter.copies_base else "fill"] if job.starts_from_base else []
+        unit = "elements" if job.row.extent == 1 else f"rows of {job.row.extent}"
+        words = [", then ".join([*start, unit]), self._sharing.value]
+        words += ["in blocks"] if self._transposes else []
+        return ", ".join(words + (["prefetched"] if self._scattered else []))
+
+    def emit(self, code: Code) -> None:
+        job = self.job
+        if job.starts_from_base:
+            self._start_from_base(code)
+        for _ in code.provided(job.scope.value(job.scatter.iterations) > 0):
+            with workers(code, self._sharing is not Sharing.NONE) as worker:
+                self._work(code, worker)
+
+    @cached_property
+    def _sharing(self) -> Sharing:
+        return sharing_for(self.job) if self.is_large else Sharing.NONE
+
+    @cached_property
+    def _transposes(self) -> bool:
+        """Whether single elements are read from lines that an outer loop will come back for."""
+        job, offset = self.job, self.job.scatter.source.offset
+        *outer, inner = job.steps
+        if not self.is_large or job.row.extent != 1 or set(outer) & set(job.colliding):
+            return False
+        return inner in loops_in(offset) and any(stride_of(offset, loop) == 1 for loop in outer)
+
+    @cached_property
+    def _scattered(self) -> list[Access]:
+        """The accesses that jump from step to step in a way that the hardware cannot foresee."""
+        job = self.job
+        if not self.is_large:
+            return []
+        if self._sharing is Sharing.OWNERS:
+            return [job.scatter.target, job.scatter.source]
+        return [
+            access
+            for access in job.scatter.accesses
+            if job.steps[-1]
+            in loops_in(*(at for at in atoms(access.offset) if isinstance(at, Load)))
+        ]
+
+    @cached_property
+    def _streams(self) -> Expr:
+        job, scatter = self.job, self.job.scatter
+        if not self.is_large or scatter.reduction != "update" or job.stride(scatter.target) != 1:
+            return tirx.const(False)
+        is_long = job.suits_streaming(job.scope.value(job.row.extent))
+        return tirx.all(job.machine.streams(job.bytes(scatter.iterations)), is_long)
+
+    def _start_from_base(self, code: Code) -> None:
+        job, size = self.job, self.job.scope.value(self.job.size)
+        streams = tirx.const(False)
+        if self.is_large:
+            # What the steps are about to read again is better left in the cache.
+            is_sparse = job.scope.value(4 * job.scatter.iterations) < size
+            streams = tirx.all(job.machine.streams(job.bytes(job.size)), is_sparse)
+        with workers(code, self.is_large) as worker, streaming(code, streams):
+            part = worker.share(size, LINE).named(code, "part")
+            move = Move(job.element, job.result.after(part.begin), job.base.after(part.begin))
+            move.emit(code, part.length, streams)
+
+    def _work(self, code: Code, worker: Worker) -> None:
+        job = self.job
+        share = share_of(code, job, self._sharing, worker)
+        streams = code.let("streams", self._streams)
+        lines = tirx.max(share.columns.length * job.element.size, int64(LINE))
+        distance = code.let("distance", quotient(int64(job.machine.look_ahead), lines))
+        with streaming(code, streams), self._each_step(code, share) as (outer, step, later):
+            ahead = self._rows_ahead(code, outer.given({job.steps[-1]: later(distance)}))
+            scope = _with_coordinates(code, outer.given({job.steps[-1]: step}), job)
+            with self._watching(code, scope):
+                self._move(code, scope, share.columns, ahead, streams)
+
+    @contextmanager
+    def _each_step(self, code: Code, share: Share) -> Iterator[tuple[Scope, Expr, Later]]:
+        job = self.job
+        whole = Span.below(job.scope.value(job.steps[-1].extent))
+        size = max(job.machine.batch // LINE, 1)
+        blocked = whole.in_blocks(code, "block", size) if self._transposes else nullcontext()
+        with blocked as block, runs(code, job.scope, job.steps, share.steps) as (scope, steps):
+            steps = steps.within(block).named(code, "steps") if block else steps
+            if share.owner is None:
+                with steps.each(code, "step") as step:
+                    yield scope, step, lambda distance: tirx.min(step + distance, steps.end - 1)
+                return
+            with (
+                owned_steps(code, job, scope, steps, share.owner) as (queue, count),
+                code.loop("place", count) as place,
+            ):
+                step = code.let("step", queue[place])
+                yield scope, step, lambda distance: queue[tirx.min(place + distance, count - 1)]
+
+    def _rows_ahead(self, code: Code, scope: Scope) -> list[Row]:
+        """Any address may be prefetched, so these indices are neither wrapped nor checked."""
+        rows = []
+        for access in self._scattered:
+            raw = scope.given((at, scope.value(at.index)) for at in _coordinates(access))
+            rows.append(self.job.row_of(code, raw, replace(access, guards=())))
+        return rows
+
+    @contextmanager
+    def _watching(self, code: Code, scope: Scope) -> Iterator[None]:
+        if self.watch is None:
+            yield
+            return
+        with code.when(any_of(map(scope.is_fault, self.watch.guards))):
+            self.watch.alarm.sound(code)
+        with code.otherwise():
+            yield
+
+    def _move(
+        self, code: Code, scope: Scope, columns: Span, ahead: list[Row], streams: Expr
+    ) -> None:
+        job, scatter = self.job, self.job.scatter
+
+        def row(access: Access) -> Row:
+            return job.row_of(code, scope, access).after(columns.begin)
+
+        for _ in code.provided(scope.is_valid(scatter.target)):
+            target, source = row(replace(scatter.target, guards=())), row(scatter.source)
+            scale = row(scatter.scale) if scatter.scale else None
+            ahead = [each.after(columns.begin) for each in ahead]
+            move = Move(job.element, target, source, scale, scatter.reduction, ahead)
+            move.emit(code, columns.length, streams)
+
+
+def _coordinates(*accesses: Access) -> list[Coordinate]:
+    found = atoms(*(index for access in accesses for index in access.indices))
+    return list(dict.fromkeys(atom for atom in found if isinstance(atom, Coordinate)))
+
+
+def _with_coordinates(code: Code, scope: Scope, job: Job) -> Scope:
+    """`scope` with each coordinate of its step computed once."""
+    found: list[Atom] = [*_coordinates(*job.scatter.accesses)]
+    return scope.given([(atom, code.let("position", scope.value(atom))) for atom in found])

@@ -1,0 +1,111 @@
+"""A scatter as the CPU sees it: steps, each of which moves one row."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from tvm import tirx
+
+from regraft.indexing.access import Access, Result, extents, flatten
+from regraft.indexing.algebra import Index, Loop, product, stride_of
+from regraft.indexing.dependence import colliding_loops, index_loops, is_bijective
+from regraft.indexing.operations import Operation, Scatter
+from regraft.kernels.addressing import Scope
+from regraft.kernels.code import Code, Expr, int64
+from regraft.kernels.cpu.machine import LINE, Machine
+from regraft.kernels.cpu.rows import Row
+from regraft.kernels.elements import Element
+
+# Finding a row takes about as long as moving this many bytes.
+_BYTES_PER_STEP = 16
+
+
+def as_scatter(operation: Operation) -> Scatter:
+    """A gather is a scatter that writes each element of its result in turn."""
+    if isinstance(operation, Scatter):
+        return operation
+    shape, loops = operation.shape, operation.loops
+    target = Access(Result(shape, operation.dtype), flatten(loops, extents(loops)))
+    return Scatter(shape, loops, operation.source, target, base=None, distinct=True)
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a kernel has to do once its checks are made. `scope` knows only buffers and symbols."""
+
+    scatter: Scatter
+    scope: Scope
+    machine: Machine
+    in_place: bool
+
+    @cached_property
+    def element(self) -> Element:
+        return Element(self.scatter.dtype)
+
+    @cached_property
+    def colliding(self) -> tuple[Loop, ...]:
+        return colliding_loops(self.scatter)
+
+    @cached_property
+    def windows(self) -> list[Loop]:
+        """The loops that only step each address by a stride, and never write an element twice."""
+        others = {*index_loops(self.scatter), *self.colliding}
+        return [loop for loop in self.scatter.loops if loop not in others]
+
+    @cached_property
+    def row(self) -> Loop:
+        """The innermost loop if it is a window. Otherwise rows are single elements."""
+        loops = self.scatter.loops
+        return loops[-1] if loops and loops[-1] in self.windows else Loop(len(loops), 1)
+
+    @cached_property
+    def steps(self) -> list[Loop]:
+        """The loops around the row; at least one."""
+        around = [loop for loop in self.scatter.loops if loop != self.row]
+        return around or [Loop(self.row.position + 1, 1)]
+
+    @property
+    def starts_from_base(self) -> bool:
+        """Whether the base has to be copied into the result, or the result filled with it."""
+        scatter = self.scatter
+        covers = scatter.reduction == "update" and is_bijective(scatter.target, scatter.loops)
+        return scatter.base is not None and not self.in_place and not covers
+
+    @property
+    def size(self) -> Index:
+        """How many elements the result has."""
+        return product(self.scatter.shape)
+
+    @property
+    def cost(self) -> Expr:
+        """The work, as the number of bytes that could be copied in the same time."""
+        finding = product(extents(self.steps)) * _BYTES_PER_STEP
+        moved = self.scatter.iterations + (self.size if self.starts_from_base else 0)
+        return self.scope.value(finding + moved * self.element.size)
+
+    def bytes(self, elements: Index) -> Expr:
+        return self.scope.value(elements * self.element.size)
+
+    def stride(self, access: Access) -> Index:
+        """How far apart the elements of a row are."""
+        return stride_of(access.offset, self.row)
+
+    def suits_streaming(self, elements: Expr) -> Expr:
+        """Whether runs of this many elements are made mostly of whole cache lines."""
+        size = elements * self.element.size
+        return tirx.any(size % LINE == 0, size >= self.machine.long_run)
+
+    def row_of(self, code: Code, scope: Scope, access: Access) -> Row:
+        """The row of `access` in the step that `scope` is at."""
+        start = code.let(access.tensor.name, scope.given({self.row: int64(0)}).value(access.offset))
+        is_valid = code.let("is_valid", scope.is_valid(access)) if access.guards else None
+        return Row(scope.buffers[access.tensor], start, scope.value(self.stride(access)), is_valid)
+
+    @property
+    def result(self) -> Row:
+        """The whole result, as one row."""
+        return Row(self.scope.buffers[self.scatter.target.tensor], int64(0))
+
+    @property
+    def base(self) -> Row:
+        assert self.scatter.base is not None
+        return Row(self.scope.buffers[self.scatter.base], int64(0), int(self.scatter.copies_base))

@@ -1,0 +1,47 @@
+"""A kernel's own variables and arrays, kept out of sight of TVM's passes.
+
+Those would shrink an array to the part that they can see being used, and take seconds over nested
+bounds. LLVM sees through all of this, and keeps the variables in registers.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tvm import tirx
+
+from regraft.kernels.code import Buffer, Code, Expr, int64
+from regraft.kernels.elements import Element
+
+_WORD = 8
+_CPU = (1, 0)
+_INT64 = (0, 64)
+
+
+class StackCode(Code):
+    """Code whose variables and local arrays are raw stack memory to TVM."""
+
+    def let(self, name: str, value: Expr) -> Expr:
+        if str(value.ty.dtype) == "int64" and not isinstance(value, tirx.Var | tirx.IntImm):
+            slot = self.local(f"{name}_slot", "int64")
+            self.store(slot, 0, value)
+            value = slot[0]
+        return super().let(name, value)
+
+    def local(self, name: str, dtype: str, size: int = 1) -> Buffer:
+        words = -(-size * Element(dtype).size // _WORD)
+        return _view(self, name, dtype, int64(size), tirx.tvm_stack_alloca("shape", words))
+
+
+@contextmanager
+def workspace(code: Code, name: str, size: Expr) -> Iterator[Buffer]:
+    """An uninitialised array of int64 from the pool that TVM keeps for each thread."""
+    memory = tirx.TVMBackendAllocWorkspace(*_CPU, (size * _WORD).astype("uint64"), *_INT64)
+    buffer = _view(code, name, "int64", size, memory)
+    yield buffer
+    code.run(tirx.TVMBackendFreeWorkspace(*_CPU, tirx.buffer_data(buffer)))
+
+
+def _view(code: Code, name: str, dtype: str, size: Expr, memory: Expr) -> Buffer:
+    buffer = tirx.decl_buffer([size], dtype, name, data_alignment=_WORD, layout=None)
+    code.add(tirx.DeclBuffer(buffer, data=memory))
+    return buffer

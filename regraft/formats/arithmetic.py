@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import tvm
 from tvm import relax
 
@@ -87,8 +88,8 @@ def remainder(x: Expr, y: Expr) -> Expr:
     if not is_float(dtype_of(x)):
         return relax.op.floor_mod(x, y)
     zero, rest = constant(0, dtype_of(x)), relax.op.mod(x, y)
-    signs_differ = relax.op.not_equal(relax.op.less(rest, zero), relax.op.less(y, zero))
-    adjust = relax.op.logical_and(signs_differ, relax.op.not_equal(rest, zero))
+    signs_differ = relax.op.logical_xor(relax.op.less(rest, zero), relax.op.less(y, zero))
+    adjust = relax.op.logical_and(signs_differ, relax.op.greater(relax.op.abs(rest), zero))
     return relax.op.where(adjust, relax.op.add(rest, y), rest)
 
 
@@ -117,7 +118,72 @@ def reduce(
     wide = arrays.cast(b, x, "int32" if dtype == "bool" else accumulator(dtype))
     if dtype == "bool":  # Counting also gives the right answer for no elements.
         operator = relax.op.prod if operator in (relax.op.min, relax.op.prod) else relax.op.sum
-    return arrays.cast(b, b.emit(operator(wide, axes, keepdims)), dtype)
+    result = b.emit(operator(wide, axes, keepdims))
+    if arrays.is_empty([dims(x)[axis] for axis in axes]):
+        return arrays.full(b, dims(result), _of_nothing(operator, dtype), dtype)
+    if is_float(dtype) and operator in (relax.op.max, relax.op.min):
+        result = _beyond_finite(b, result, wide, _of_nothing(operator, dtype), axes, keepdims)
+    return arrays.cast(b, result, dtype)
+
+
+def _of_nothing(operator: Operator, dtype: str) -> float:
+    if operator not in (relax.op.max, relax.op.min):
+        return {relax.op.sum: 0, relax.op.prod: 1}.get(operator, np.nan if is_float(dtype) else 0)
+    low, high = (-np.inf, np.inf) if is_float(dtype) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return low if operator is relax.op.max else high
+
+
+def _beyond_finite(
+    b: Builder, extreme: Expr, x: Expr, infinity: float, axes: Sequence[int], keepdims: bool
+) -> Expr:
+    """Relax starts its search at the last finite number, and steps over a NaN."""
+    far, nan = constant(infinity, dtype_of(x)), constant(np.nan, dtype_of(x))
+    only_far, some_other, some_nan = (constant(kind, "int32") for kind in range(3))
+    kinds = relax.op.where(relax.op.equal(x, far), only_far, some_other)
+    kind = b.emit(relax.op.max(relax.op.where(relax.op.isnan(x), some_nan, kinds), axes, keepdims))
+    extreme = relax.op.where(relax.op.greater(kind, only_far), extreme, far)
+    return b.emit(relax.op.where(relax.op.equal(kind, some_nan), nan, extreme))
+
+
+def position_of(b: Builder, extreme: Operator, x: Expr, axis: int, keepdims: bool) -> Expr:
+    """Where the first maximum or minimum along an axis is, or the first NaN."""
+    x = arrays.cast(b, x, "int32" if dtype_of(x) == "bool" else accumulator(dtype_of(x)))
+    if is_float(dtype_of(x)):
+        is_extreme = relax.op.equal(x, reduce(b, extreme, x, [axis], True))
+        found = b.emit(relax.op.logical_or(is_extreme, relax.op.isnan(x)))
+        return b.emit(relax.op.argmax(arrays.cast(b, found, "int32"), axis, keepdims))
+    search = relax.op.argmax if extreme is relax.op.max else relax.op.argmin
+    # Relax answers -1 when every element is the last value of its type.
+    position = arrays.cast(b, b.emit(search(x, axis, keepdims)), "int64")
+    return b.emit(relax.op.maximum(position, constant(0, "int64")))
+
+
+def shift(operator: Operator, x: Expr, count: Expr) -> Expr:
+    """A shift by any count. The machine's own instruction wraps the count around."""
+    dtype = dtype_of(x)
+    zero, top = constant(0, dtype), constant(np.iinfo(dtype).bits - 1, dtype)
+    fits = relax.op.logical_and(
+        relax.op.greater_equal(count, zero), relax.op.less_equal(count, top)
+    )
+    keeps_sign = operator is relax.op.right_shift and dtype.startswith("int")
+    shifted = operator(x, relax.op.where(fits, count, top))
+    return shifted if keeps_sign else relax.op.where(fits, shifted, zero)
+
+
+def log1p(b: Builder, x: Expr) -> Expr:
+    x = arrays.cast(b, x, "float64")
+    return b.emit(_near_zero(x, relax.op.log(relax.op.add(x, constant(1, "float64"))), -0.5))
+
+
+def expm1(b: Builder, x: Expr) -> Expr:
+    x = arrays.cast(b, x, "float64")
+    return b.emit(_near_zero(x, relax.op.subtract(relax.op.exp(x), constant(1, "float64")), 0.5))
+
+
+def _near_zero(x: Expr, direct: Expr, curvature: float) -> Expr:
+    """`x + curvature * x * x` where adding one would round `x` away, and `direct` elsewhere."""
+    series = relax.op.add(x, relax.op.multiply(relax.op.square(x), constant(curvature, "float64")))
+    return relax.op.where(relax.op.less(relax.op.abs(x), constant(1e-5, "float64")), series, direct)
 
 
 def top_k(b: Builder, x: Expr, axis: int, k: Size, largest: bool) -> list[Expr]:

@@ -234,7 +234,9 @@ def window(b: Builder, size: Size, start: Size | None, stop: Size | None, step: 
 
     first = b.choose(forward, low, high) if start is None else position(start)
     last = b.choose(forward, high, low) if stop is None else position(stop)
-    return Window(first, range_length(b, first, last, step), step)
+    # Going backwards, an empty window may start at -1.
+    start = b.tamed(first) if b.proves(forward) else first
+    return Window(start, b.tamed(range_length(b, first, last, step)), step)
 
 
 def range_length(b: Builder, start: Size, stop: Size, step: Size) -> Size:
@@ -276,11 +278,14 @@ def split(b: Builder, x: Expr, axis: int, lengths: Sequence[Size]) -> list[Expr]
 def pad(b: Builder, x: Expr, axis: int, before: Size, after: Size, value: Any) -> Expr:
     """Add `value` at the ends of an axis. A negative width crops."""
     shape, dtype = dims(x), dtype_of(x)
-    start = b.most(-before, 0)
-    length = b.most(shape[axis] - start - b.most(-after, 0), 0)
-    kept = narrow(b, x, axis, Window(start, length))
-    ends = [full(b, replaced(shape, axis, b.most(n, 0)), value, dtype) for n in (before, after)]
-    return concat(b, [ends[0], kept, ends[1]], axis)
+    widths = (b.tamed(b.most(width, 0)) for width in (before, after))
+    first, last = (full(b, replaced(shape, axis, width), value, dtype) for width in widths)
+    padded = concat(b, [first, x, last], axis)
+    if b.proves(before >= 0) and b.proves(after >= 0):
+        return padded
+    length = b.simplify(before + shape[axis] + after)
+    b.require(length >= 0)
+    return narrow(b, padded, axis, Window(b.tamed(b.most(-before, 0)), b.tamed(length)))
 
 
 def nonzero(b: Builder, x: Expr) -> list[Expr]:

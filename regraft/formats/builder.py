@@ -18,6 +18,7 @@ Size: TypeAlias = int | PrimExpr
 
 # No tensor is longer. Telling the prover so keeps its arithmetic from overflowing.
 _LONGEST = 2**48
+_MOST_SYMBOLS = 3
 
 
 def dims(x: Expr) -> list[Size]:
@@ -175,10 +176,21 @@ class Builder:
         shape = [self.symbol("size") for _ in range(x.ty.ndim)]
         return self._defining(shape, x, relax.TensorType(shape, dtype_of(x)))
 
+    def tamed(self, size: Size) -> Size:
+        """The size, named if it is so intricate that proofs about it would take minutes."""
+        symbols: list[PrimExpr] = []
+        if not isinstance(size, int):
+            tvm_ffi.structural_walk(size, (tvm.ir.Var, symbols.append))
+        return self.named(size) if len(symbols) > _MOST_SYMBOLS else size
+
     def named(self, size: Size) -> Size:
-        """One symbol for an intricate size, which every later shape would otherwise repeat."""
+        """One symbol for a size that is not negative, which every later shape would repeat."""
         if isinstance(size, int | tvm.ir.Var):
             return size
+        named: Size = self.once(("named", str(size)), lambda: self._name(size))
+        return named
+
+    def _name(self, size: Size) -> Size:
         symbol = self.symbol("size")
         erased = self.bb.match_cast(self.bb.emit(shape_expr([size])), relax.ShapeType(ndim=1))
         self._defining([symbol], erased, relax.ShapeType([symbol]))

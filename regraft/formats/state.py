@@ -6,8 +6,11 @@ import tvm
 from tvm import IRModule, relax
 from tvm.runtime import Tensor
 
+from regraft.formats.builder import Builder, Expr, constant, dtype_of
+
 _DONATE = "regraft.donate"
 _INITIAL = "regraft.initial_state"
+_VIEWS = ("relax.reshape", "relax.expand_dims", "relax.squeeze", "relax.permute_dims")
 
 
 def with_state(
@@ -19,6 +22,59 @@ def with_state(
     if buffers:
         function = function.with_attr(_INITIAL, dict(buffers))
     return function
+
+
+def separated(b: Builder, results: Sequence[tuple[relax.Var | None, Expr]]) -> list[Expr]:
+    """Results among which each new state has memory of its own, for the next call to overwrite.
+
+    Each comes with the parameter whose new value it is, if any. Relax has no copy, and would
+    return `buffer.copy_(x)` as the caller's own `x`. A `where` stands in for one.
+    """
+    state: dict[relax.Var, Expr] = {}
+    taken: set[Expr] = set()
+    for param, value in results:
+        if param is not None and param not in state:
+            source = _source(b, value)
+            is_shared = source in taken or (source in b.params and not source.same_as(param))
+            if is_shared or _is_constant(b, source):
+                source = value = _copy(b, value, param)
+            state[param] = value
+            taken.add(source)
+
+    def own(value: Expr) -> Expr:
+        return (
+            _copy(b, value, constant(0, dtype_of(value))) if _source(b, value) in taken else value
+        )
+
+    return [own(value) if param is None else state[param] for param, value in results]
+
+
+def _copy(b: Builder, value: Expr, unused: Expr) -> Expr:
+    return b.emit(relax.op.where(constant(True, "bool"), value, unused))
+
+
+def _source(b: Builder, value: Expr) -> Expr:
+    """The tensor of which `value` may become a view."""
+    while isinstance(value, relax.Var):
+        bound = b.bb.lookup_binding(value)
+        if isinstance(bound, relax.Call) and getattr(bound.op, "name", None) in _VIEWS:
+            bound = bound.args[0]
+        if not isinstance(bound, relax.Var | tvm.ir.GenericConst):
+            break
+        value = bound
+    return value
+
+
+def _is_constant(b: Builder, value: Expr) -> bool:
+    """Whether TVM may fold `value`, and return the same tensor from every call."""
+    pending, seen = [value], set()
+    while pending:
+        for var in set(relax.analysis.free_vars(pending.pop())) - seen:
+            if (bound := b.bb.lookup_binding(var)) is None:
+                return False
+            seen.add(var)
+            pending.append(bound)
+    return True
 
 
 def initial_state(mod: IRModule, device: tvm.runtime.Device | None = None) -> dict[str, Tensor]:

@@ -1,5 +1,6 @@
 """Converters for arithmetic whose operands' sizes may agree only when the model runs."""
 
+import numpy as np
 from tvm import relax
 
 from regraft.formats import arithmetic, arrays
@@ -57,6 +58,27 @@ def mod(b: Builder, node: Node) -> Expr:
     )
 
 
+@converts("BitShift")
+def shift(b: Builder, node: Node) -> Expr:
+    operator = relax.op.left_shift if node.attrs["direction"] == "LEFT" else relax.op.right_shift
+    return arithmetic.shift(operator, *arrays.agree(b, node.tensors()))
+
+
+@converts("Expm1", "Log1p")
+def near_zero(b: Builder, node: Node) -> Expr:
+    function = arithmetic.expm1 if node.op == "Expm1" else arithmetic.log1p
+    return arrays.cast(b, function(b, node.tensor(0)), node.value(0).dtype)
+
+
+@converts("IsInf")
+def is_infinite(b: Builder, node: Node) -> Expr:
+    x = arrays.cast(b, node.tensor(0), arithmetic.accumulator(node.value(0).dtype))
+    # Nothing equals a NaN.
+    high = np.inf if node.attrs.get("detect_positive", 1) else np.nan
+    low = -np.inf if node.attrs.get("detect_negative", 1) else np.nan
+    return relax.op.logical_or(*(relax.op.equal(x, constant(n, dtype_of(x))) for n in (low, high)))
+
+
 @converts("Pow")
 def power(b: Builder, node: Node) -> Expr:
     return arithmetic.power(b, *node.tensors())
@@ -104,6 +126,16 @@ def reduce(b: Builder, node: Node) -> Expr:
     if not axes and node.attrs.get("noop_with_empty_axes"):
         return x
     return arithmetic.reduce(b, _REDUCTIONS[node.op], x, axes, bool(node.attrs.get("keepdims", 1)))
+
+
+@converts("ArgMax", "ArgMin")
+def position_of_extreme(b: Builder, node: Node) -> Expr:
+    x, axis, keepdims = node.tensor(0), node.axis(0), bool(node.attrs.get("keepdims", 1))
+    extreme = relax.op.max if node.op == "ArgMax" else relax.op.min
+    if not node.attrs.get("select_last_index"):
+        return arithmetic.position_of(b, extreme, x, axis, keepdims)
+    from_end = arithmetic.position_of(b, extreme, b.emit(relax.op.flip(x, axis)), axis, keepdims)
+    return relax.op.subtract(arrays.cast(b, dims(x)[axis] - 1, "int64"), from_end)
 
 
 @converts("TopK")

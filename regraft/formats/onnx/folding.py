@@ -77,6 +77,15 @@ def sizes(node: Node, position: int) -> list[Size]:
     return [int(n) if isinstance(n, np.generic) else n for n in elements.flat]
 
 
+def lengths(node: Node, position: int) -> list[Size]:
+    """The same for sizes that cannot be negative, each of which can then be a single symbol."""
+    found = sizes(node, position)
+    plain = [n if node.b.proves(n >= 0) else node.b.named(n) for n in found]
+    for size in found:
+        node.b.require(size >= 0)
+    return plain
+
+
 def _lifted(b: Builder, value: Value) -> Value:
     """Only the leaves of the arithmetic are read, so `start + 1` stays one more than `start`."""
     if value.elements is not None:

@@ -15,7 +15,13 @@ from tvm import IRModule
 from regraft.formats import arrays, limits
 from regraft.formats.builder import Builder, Expr, Size
 from regraft.formats.errors import ModelError, blaming
-from regraft.formats.onnx import arithmetic, indexing, shapes, stock  # noqa: F401  (converters)
+from regraft.formats.onnx import (  # noqa: F401  (converters)
+    arithmetic,
+    indexing,
+    resizing,
+    shapes,
+    stock,
+)
 from regraft.formats.onnx.folding import fold
 from regraft.formats.onnx.reading import all_nodes
 from regraft.formats.onnx.values import CONVERTERS, Node, Value, dtype_named
@@ -106,7 +112,10 @@ class _Importer:
             with blaming(f"{proto.op_type} node {proto.name or ', '.join(proto.output)!r}"):
                 inputs = [_defined(scope, name) if name else None for name in proto.input]
                 node = Node(proto, inputs, opsets.get(_domain(proto), 1), self.b)
-                for name, value in zip(proto.output, self._outputs(node, scope), strict=False):
+                outputs = self._outputs(node, scope)
+                if any(proto.output[len(outputs) :]):
+                    raise ModelError(f"its output {len(outputs)} is not supported")
+                for name, value in zip(proto.output, outputs, strict=False):
                     value.source = value.source or node
                     scope[name] = value
 

@@ -104,6 +104,21 @@ def tensor_scatter(b: Builder, node: Node) -> Expr:
     return ops.setitem(cache, (sequences, *arrays.along(axis - 1, positions)), update)
 
 
+@converts("ReverseSequence")
+def reverse_sequence(b: Builder, node: Node) -> Expr:
+    """The first `lengths[i]` steps of each sequence `i` backwards, and the rest as they are."""
+    x, batch = node.tensor(0), node.attrs.get("batch_axis", 1)
+    time = 1 - batch
+    lengths = arrays.unsqueeze(b, b.conform(node.tensor(1), [dims(x)[batch]]), [time])
+    steps = arrays.unsqueeze(b, arrays.ramp(b, 0, dims(x)[time]), [batch])
+    mirrored = lengths - arrays.cast(b, 1, "int64") - steps
+    key = {
+        time: b.emit(relax.op.where(relax.op.less(steps, lengths), mirrored, steps)),
+        batch: arrays.unsqueeze(b, arrays.ramp(b, 0, dims(x)[batch]), [time]),
+    }
+    return ops.getitem(x, (key[0], key[1]))
+
+
 @converts("NonZero")
 def nonzero(b: Builder, node: Node) -> Expr:
     return arrays.stack(b, arrays.nonzero(b, node.tensor(0)), 0)

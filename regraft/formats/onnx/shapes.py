@@ -9,7 +9,7 @@ from regraft import ops
 from regraft.formats import arrays
 from regraft.formats.builder import Builder, Expr, Size, dims, dtype_of, equal, is_float, same
 from regraft.formats.errors import ModelError
-from regraft.formats.onnx.folding import sizes
+from regraft.formats.onnx.folding import lengths, sizes
 from regraft.formats.onnx.values import Node, Value, converts, dtype_named
 
 
@@ -28,11 +28,21 @@ def identity(b: Builder, node: Node) -> Value:
     return node.value(0)
 
 
+@converts("Dropout")
+def dropout(b: Builder, node: Node) -> list[Value | Expr]:
+    is_training = node.has(2) and node.value(2).constant != 0
+    if is_training and not (node.has(1) and node.value(1).constant == 0):
+        raise ModelError("training_mode is not supported")
+    return [node.value(0), arrays.full(b, node.value(0).shape, True, "bool")]
+
+
 @converts("Cast", "CastLike")
 def cast(b: Builder, node: Node) -> Expr:
     dtype = dtype_named(node.attrs["to"]) if node.op == "Cast" else node.value(1).dtype
-    if dtype.startswith(("float8", "float4")):
-        raise ModelError(f"a cast to {dtype} is not supported, as TVM rounds it differently")
+    if any(
+        each.startswith(("float8", "float6", "float4")) for each in (dtype, node.value(0).dtype)
+    ):
+        raise ModelError("casts of floats under 16 bits are not supported: TVM gets them wrong")
     return arrays.cast(b, node.tensor(0), dtype)
 
 
@@ -52,9 +62,9 @@ def size(b: Builder, node: Node) -> Value:
 @converts("ConstantOfShape")
 def constant_of_shape(b: Builder, node: Node) -> Expr:
     if "value" not in node.attrs:
-        return arrays.full(b, sizes(node, 0), 0, "float32")
+        return arrays.full(b, lengths(node, 0), 0, "float32")
     fill = Value.stored(node.attrs["value"])
-    return arrays.full(b, sizes(node, 0), np.asarray(fill.elements).item(), fill.dtype)
+    return arrays.full(b, lengths(node, 0), np.asarray(fill.elements).item(), fill.dtype)
 
 
 @converts("Range")
@@ -121,7 +131,7 @@ def transpose(b: Builder, node: Node) -> Expr:
 @converts("Expand")
 def expand(b: Builder, node: Node) -> Expr:
     x = node.tensor(0)
-    own, target = dims(x), sizes(node, 1)
+    own, target = dims(x), lengths(node, 1)
     for axis in range(-min(len(own), len(target)), 0):
         if not arrays.is_one(own[axis]) and not isinstance(target[axis], int):
             target[axis] = _stretched(b, own[axis], target[axis])
@@ -137,7 +147,7 @@ def _stretched(b: Builder, own: Size, target: Size) -> Size:
 
 @converts("Tile")
 def tile(b: Builder, node: Node) -> Expr:
-    return arrays.tile(b, node.tensor(0), sizes(node, 1))
+    return arrays.tile(b, node.tensor(0), lengths(node, 1))
 
 
 @converts("Concat")
@@ -148,12 +158,12 @@ def concat(b: Builder, node: Node) -> Expr:
 @converts("Split")
 def split(b: Builder, node: Node) -> list[Expr]:
     x, axis = node.tensor(0), node.axis(0)
-    lengths = sizes(node, 1) if node.has(1) else node.attrs.get("split")
-    if not lengths:
+    parts = lengths(node, 1) if node.has(1) else node.attrs.get("split")
+    if not parts:
         total, count = dims(x)[axis], len(node.proto.output)
         most = b.simplify((total + count - 1) // count)
-        lengths = [most] * (count - 1) + [b.simplify(total - most * (count - 1))]
-    return arrays.split(b, x, axis, lengths)
+        parts = [most] * (count - 1) + [b.simplify(total - most * (count - 1))]
+    return arrays.split(b, x, axis, parts)
 
 
 def slices(node: Node) -> dict[int, tuple[Size, Size, Size]]:

@@ -61,7 +61,7 @@ class Value:
 
     def tensor(self, b: Builder) -> Expr:
         if self.constant is not None and _is_filled(self.constant):
-            fill = constant(self.constant.flat[0], self.dtype)
+            fill = constant(self.constant.flat[0] if self.constant.size else 0, self.dtype)
             return b.once((self, "filled"), lambda: arrays.full(b, self.shape, fill, self.dtype))
         return self.literal(b)
 
@@ -78,7 +78,7 @@ class Value:
 def _is_filled(array: Array) -> bool:
     """Whether a tensor of some size repeats one value, as when an exporter folds `zeros_like`."""
     if array.size <= 16:
-        return False
+        return array.size == 0  # TVM cannot read an empty constant back from an executable.
     bits = array.reshape(-1).view(f"u{array.itemsize}")
     return bool((bits[:16] == bits[0]).all() and (bits == bits[0]).all())
 

@@ -18,13 +18,13 @@ _SAME_NAME = (
 # These compute in the type of their result.
 _PROMOTING: dict[str, Operator] = {
     **{name: getattr(relax.op, name) for name in _SAME_NAME.split()},
-    "__lshift__": relax.op.left_shift,
-    "__rshift__": relax.op.right_shift,
+    "__lshift__": functools.partial(arithmetic.shift, relax.op.left_shift),
+    "__rshift__": functools.partial(arithmetic.shift, relax.op.right_shift),
     "bitwise_and": relax.op.bitwise_and,
-    "bitwise_left_shift": relax.op.left_shift,
+    "bitwise_left_shift": functools.partial(arithmetic.shift, relax.op.left_shift),
     "bitwise_not": relax.op.bitwise_not,
     "bitwise_or": relax.op.bitwise_or,
-    "bitwise_right_shift": relax.op.right_shift,
+    "bitwise_right_shift": functools.partial(arithmetic.shift, relax.op.right_shift),
     "bitwise_xor": relax.op.bitwise_xor,
     "div": relax.op.divide,
     "fmod": relax.op.mod,
@@ -148,20 +148,12 @@ def logarithm(b: Builder, node: Node, x: Expr) -> Expr:
 
 @converts("log1p")
 def log1p(b: Builder, node: Node, x: Expr) -> Expr:
-    x = arrays.cast(b, x, "float64")
-    return _near_zero(x, relax.op.log(relax.op.add(x, constant(1, "float64"))), -0.5)
+    return arithmetic.log1p(b, x)
 
 
 @converts("expm1")
 def expm1(b: Builder, node: Node, x: Expr) -> Expr:
-    x = arrays.cast(b, x, "float64")
-    return _near_zero(x, relax.op.subtract(relax.op.exp(x), constant(1, "float64")), 0.5)
-
-
-def _near_zero(x: Expr, direct: Expr, curvature: float) -> Expr:
-    """`x + curvature * x * x` where adding one would round `x` away, and `direct` elsewhere."""
-    series = relax.op.add(x, relax.op.multiply(relax.op.square(x), constant(curvature, "float64")))
-    return relax.op.where(relax.op.less(relax.op.abs(x), constant(1e-5, "float64")), series, direct)
+    return arithmetic.expm1(b, x)
 
 
 @converts("clamp", "hardtanh")

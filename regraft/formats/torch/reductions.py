@@ -36,11 +36,10 @@ for _name in _REDUCTIONS:
 
 @converts("argmax", "argmin")
 def position_of_extreme(b: Builder, node: Node, x: Expr, dim: int | None, keepdim: bool) -> Expr:
-    operator = relax.op.argmax if "max" in str(node.target) else relax.op.argmin
-    x = arrays.cast(b, x, "uint8") if dtype_of(x) == "bool" else x
+    operator = relax.op.max if "max" in str(node.target) else relax.op.min
     if dim is not None and x.ty.ndim:
-        return operator(x, dim, keepdim)
-    flat = b.emit(operator(arrays.reshape(b, x, [-1]), 0))
+        return arithmetic.position_of(b, operator, x, dim, keepdim)
+    flat = arithmetic.position_of(b, operator, arrays.reshape(b, x, [-1]), 0, False)
     return arrays.reshape(b, flat, [1] * x.ty.ndim * keepdim)
 
 

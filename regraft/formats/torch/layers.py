@@ -1,4 +1,4 @@
-"""Calls TVM's own converters, one node at a time, for the layers that they get right.
+"""Converters for layers: TVM's own, one node at a time, for those that they get right.
 
 The rest of TVM's table is left unused: it ignores arguments such as `alpha`, freezes random
 numbers, and gives zeros for the indices of a pooling.

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from tvm.target import Target
 
 from regraft.indexing.operations import Operation
-from regraft.kernels import ascend, cpu
+from regraft.kernels import ascend, cpu, gpu
 from regraft.kernels.settings import Kernel, Settings
 from regraft.kernels.targets import npu_chip
 
@@ -17,6 +17,7 @@ __all__ = ["Kernel", "Settings", "build_kernel"]
 
 _BACK_ENDS: dict[str, Callable[[Operation, Target, Settings], Kernel]] = {
     "llvm": cpu.build,
+    **dict.fromkeys(gpu.KINDS, gpu.build),
 }
 
 

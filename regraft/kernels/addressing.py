@@ -69,8 +69,12 @@ class Scope:
         )
         return reduce(operator.add, addends, zero)
 
+    def position(self, guard: Coordinate) -> Expr:
+        """Where `guard` points, at a width that holds even if it misses its axis."""
+        return self._atom(guard)
+
     def is_inside(self, guard: Coordinate) -> Expr:
-        position = self._atom(guard)
+        position = self.position(guard)
         return tirx.all(position >= 0, position < self.value(guard.size))
 
     def is_valid(self, access: Access) -> Expr:

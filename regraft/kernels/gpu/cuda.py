@@ -1,0 +1,138 @@
+"""NVIDIA's atomics and exact arithmetic, as small device functions that travel inside the TIR."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tvm import tirx
+
+from regraft.indexing.operations import Reduction
+from regraft.kernels.code import Expr
+from regraft.kernels.elements import Element
+from regraft.kernels.gpu.device import Device
+
+_C_TYPES = {
+    "bool": "bool",
+    "uint16": "unsigned short",
+    "int32": "int",
+    "uint32": "unsigned",
+    "int64": "long long",
+    "uint64": "unsigned long long",
+    "float32": "float",
+    "float64": "double",
+    "void": "void",
+}
+_PTX_FLOATS = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
+_CONSTRAINTS = {"uint16": "h", "uint32": "r", "float32": "f", "float64": "d"}
+
+# For each float, the first architecture with an atomic add of so many lanes.
+_ADD_LANES = {
+    "float16": {70: 2, 90: 8},
+    "bfloat16": {90: 8},
+    "float32": {0: 1, 90: 4},
+    "float64": {60: 1},
+}
+
+
+@dataclass(frozen=True)
+class Cuda(Device):
+    architecture: int = 80
+
+    vector_bytes = 16
+    has_atomics = True
+
+    def element(self, dtype: str) -> Element:
+        return _Unflushed(dtype) if dtype in ("float32", "bfloat16") else Element(dtype)
+
+    def multiply(self, left: Expr, right: Expr) -> Expr:
+        return _rounded("mul", left, right)
+
+    def native_lanes(self, reduction: Reduction, dtype: str) -> int:
+        if dtype in ("int32", "uint32", "int64", "uint64"):
+            return int(reduction != "mul")
+        offers = _ADD_LANES.get(dtype, {}).items() if reduction == "add" else ()
+        return max((lanes for since, lanes in offers if since <= self.architecture), default=0)
+
+    def reduce(
+        self, reduction: Reduction, dtype: str, address: Expr, values: Sequence[Expr]
+    ) -> Expr:
+        if len(values) > 1 or Element(dtype).size == 2:
+            return _add_floats(dtype, address, values)
+        # CUDA has no sum of signed 64-bit integers, and the unsigned one is the same.
+        kind = _C_TYPES["uint64" if (reduction, dtype) == ("add", "int64") else dtype]
+        body = f"atomic{reduction.title()}(({kind}*)p, ({kind})x0);"
+        return _call(f"atomic_{reduction}_{dtype}", "void", body, values, address)
+
+    def peek(self, address: Expr, dtype: str) -> Expr:
+        return _call(
+            f"peek_{dtype}", dtype, f"return *(volatile {_C_TYPES[dtype]}*)p;", [], address
+        )
+
+    def compare_and_swap(self, address: Expr, expected: Expr, desired: Expr) -> Expr:
+        dtype = _dtype(expected)
+        body = f"return atomicCAS(({_C_TYPES[dtype]}*)p, x0, x1);"
+        return _call(f"swap_{dtype}", dtype, body, [expected, desired], address)
+
+    def fetch_max(self, address: Expr, value: Expr) -> Expr:
+        return _call("fetch_max", "uint32", "return atomicMax((unsigned*)p, x0);", [value], address)
+
+
+class _Unflushed(Element):
+    """TVM compiles with fast math, which takes a subnormal float32 for zero, except in PTX."""
+
+    def combine(self, reduction: Reduction, old: Expr, new: Expr) -> Expr:
+        if reduction == "update":
+            return new
+        left, right = self.widened(old), self.widened(new)
+        if reduction in ("add", "mul"):
+            return self.narrowed(_rounded(reduction, left, right))
+        test = "lt" if reduction == "min" else "gt"
+        body = (
+            f'int wins; asm("set.{test}.s32.f32 %0, %1, %2;" : "=r"(wins) : "f"(x0), "f"(x1));'
+            " return wins || x0 != x0;"
+        )
+        return tirx.Select(_call(f"keeps_{reduction}", "bool", body, [left, right]), old, new)
+
+
+def _rounded(operator: str, left: Expr, right: Expr) -> Expr:
+    """With an explicit rounding, a product and a sum are never fused."""
+    dtype = _dtype(left)
+    kind, register = _PTX_FLOATS[dtype], _CONSTRAINTS[dtype]
+    body = (
+        f'{_C_TYPES[dtype]} y; asm("{operator}.rn.{kind} %0, %1, %2;"'
+        f' : "={register}"(y) : "{register}"(x0), "{register}"(x1)); return y;'
+    )
+    return _call(f"{operator}_{dtype}", dtype, body, [left, right])
+
+
+def _add_floats(dtype: str, address: Expr, values: Sequence[Expr]) -> Expr:
+    """One `red` instruction on global memory. It takes 16-bit floats in pairs."""
+    name, kind = f"atomic_add_{dtype}x{len(values)}", _PTX_FLOATS[dtype]
+    is_narrow = Element(dtype).size == 2
+    operands = [f'"{_CONSTRAINTS[_dtype(value)]}"(x{at})' for at, value in enumerate(values)]
+    if is_narrow and len(values) > 1:
+        kind += "x2"
+        operands = [f'"r"(x{at} | (unsigned)x{at + 1} << 16)' for at in range(0, len(values), 2)]
+    registers = ", ".join(f"%{at + 1}" for at in range(len(operands)))
+    if len(operands) > 1:
+        kind, registers = f"v{len(operands)}.{kind}", f"{{{registers}}}"
+    body = (
+        f'asm volatile("red.global.add{".noftz" if is_narrow else ""}.{kind} [%0], {registers};"'
+        f' :: "l"(__cvta_generic_to_global(p)), {", ".join(operands)} : "memory");'
+    )
+    return _call(name, "void", body, values, address)
+
+
+def _call(
+    name: str, returns: str, body: str, values: Sequence[Expr], address: Expr | None = None
+) -> Expr:
+    """Call a function whose `body` knows `address` as p, and `values` as x0, x1, ..."""
+    parameters = [f"{_C_TYPES[_dtype(value)]} x{at}" for at, value in enumerate(values)]
+    if address is not None:
+        parameters, values = ["void* p", *parameters], [address, *values]
+    head = f"__device__ __forceinline__ {_C_TYPES[returns]} regraft_{name}({', '.join(parameters)})"
+    source = f"{head} {{\n  {body}\n}}\n"
+    return tirx.call_intrin(returns, "tirx.cuda.func_call", f"regraft_{name}", *values, source)
+
+
+def _dtype(value: Expr) -> str:
+    return str(value.ty.dtype)

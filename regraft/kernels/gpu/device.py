@@ -1,0 +1,90 @@
+"""What the kernels need to know of a GPU. The defaults hold on any that TVM supports."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from tvm import tirx
+
+from regraft.indexing.operations import Operation, Reduction
+from regraft.kernels.code import Expr
+from regraft.kernels.elements import Element
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The sizes at which one strategy gives way to another. They affect only speed."""
+
+    threads: int = 256
+    """In one block."""
+    resident_threads: int = 2**18
+    """How many run at once. With less work than this, each thread takes one piece."""
+    bytes_per_launch: int = 2**23
+    """The memory traffic that takes as long as a launch."""
+    comparisons_per_launch: int = 2**23
+    """Likewise for comparing two indices."""
+    serial_steps: int = 32
+    """The longest loop that every thread may run while the chip is far from full."""
+    shared_elements: int = 2048
+    """The largest result that is worth a copy in each block's shared memory."""
+
+
+@dataclass(frozen=True)
+class Device:
+    """A GPU without vector accesses or atomics."""
+
+    limits: Limits = Limits()
+
+    vector_bytes: ClassVar[int] = 0
+    has_atomics: ClassVar[bool] = False
+    """Whether `peek`, `compare_and_swap` and `fetch_max` exist."""
+
+    def check(self, operation: Operation) -> None:
+        """Raise if the device's language cannot express `operation`."""
+
+    def element(self, dtype: str) -> Element:
+        return Element(dtype)
+
+    def multiply(self, left: Expr, right: Expr) -> Expr:
+        return tirx.Mul(left, right)
+
+    def finish(self, kernel: tirx.Stmt, dtype: str) -> tirx.Stmt:
+        """The body of a launch on elements of `dtype`, with the declarations that it needs."""
+        return kernel
+
+    def native_lanes(self, reduction: Reduction, dtype: str) -> int:
+        """How many elements `reduce` takes at once, or zero if there is no such instruction."""
+        return 0
+
+    def reduce(
+        self, reduction: Reduction, dtype: str, address: Expr, values: Sequence[Expr]
+    ) -> Expr:
+        """Combine each of `values` atomically into its element, the first being at `address`."""
+        raise NotImplementedError
+
+    def peek(self, address: Expr, dtype: str) -> Expr:
+        """An unsigned word that other threads are changing."""
+        zero = tirx.const(0, dtype)
+        return self.compare_and_swap(address, zero, zero)
+
+    def compare_and_swap(self, address: Expr, expected: Expr, desired: Expr) -> Expr:
+        """On an unsigned word of 32 or 64 bits. Returns what it held."""
+        raise NotImplementedError
+
+    def fetch_max(self, address: Expr, value: Expr) -> Expr:
+        """On a uint32. Returns what it held."""
+        raise NotImplementedError
+
+
+class WebGpu(Device):
+    def check(self, operation: Operation) -> None:
+        for tensor in operation.tensors:
+            if tensor.dtype not in ("float32", "int32", "uint32"):
+                raise ValueError(
+                    f"regraft's WebGPU kernels take only 32-bit types, not {tensor.dtype}; "
+                    "cast the tensor in the model"
+                )
+        if operation.symbols:
+            raise ValueError(
+                "regraft's WebGPU kernels need static shapes: WebGPU has no 64-bit integers"
+            )

@@ -1,0 +1,176 @@
+"""A scatter into a new tensor, turned inside out: each element of the result fetches its value.
+
+The result is then written once and in order, instead of being copied and partly overwritten.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tvm import tirx
+
+from regraft.indexing.access import Access, extents, flatten, loops_over
+from regraft.indexing.algebra import Index, Loop, linear_form, loops_in, product
+from regraft.indexing.axes import axes_of
+from regraft.kernels.addressing import Scope, all_of
+from regraft.kernels.code import Buffer, Expr
+from regraft.kernels.gpu.collisions import Collisions
+from regraft.kernels.gpu.electing import ballot_of, cleared
+from regraft.kernels.gpu.program import Program, address, count_of, load
+from regraft.kernels.gpu.vectors import Vectors, by_alignment, row_sizes
+
+
+@dataclass(frozen=True)
+class _Window:
+    """The scatter writes position `start + step * loop` of `axis`."""
+
+    axis: Loop
+    loop: Loop
+    start: Index
+    step: int
+
+    def solve(self, scope: Scope) -> tuple[Expr, Expr]:
+        """Whether the current position on the axis is written, and by which count of the loop."""
+        distance = scope.value((self.axis - self.start) * (1 if self.step > 0 else -1))
+        count = tirx.truncdiv(distance, abs(self.step))
+        is_on_step = tirx.truncmod(distance, abs(self.step)).equal(0)
+        return tirx.all(distance >= 0, is_on_step, count < scope.value(self.loop.extent)), count
+
+
+@dataclass(frozen=True)
+class Inverse:
+    """The target as axes of the result. A window is solved for; the others are looked up."""
+
+    collisions: Collisions
+    axes: tuple[Loop, ...]
+    windows: tuple[_Window, ...]
+    keyed: dict[Loop, Index]
+    """The remaining axes, and the position that a point writes on each."""
+
+    @staticmethod
+    def of(collisions: Collisions) -> "Inverse | None":
+        target = collisions.scatter.target
+        shape, positions = zip(*axes_of(target) or [(1, 0)], strict=True)
+        if flatten(positions, shape) != target.offset or product(shape) != product(
+            target.tensor.shape
+        ):
+            return None
+        axes, windows, keyed = loops_over(shape), [], {}
+        for axis, position in zip(axes, positions, strict=True):
+            strides, start = linear_form(position)
+            if not loops_in(position) & {*collisions.windows}:
+                keyed[axis] = position
+                continue
+            (loop, step), *others = strides.items()
+            if others or not isinstance(loop, Loop) or not isinstance(step, int):
+                return None
+            windows.append(_Window(axis, loop, start, step))
+        if sorted(window.loop.position for window in windows) != [
+            loop.position for loop in collisions.windows
+        ]:
+            return None
+        return Inverse(collisions, axes, tuple(windows), keyed)
+
+    @property
+    def cells(self) -> Index:
+        """How many rows the points can choose from."""
+        return count_of([*self.keyed])
+
+    def cell(self, positions: Sequence[Index]) -> Index:
+        return flatten(positions, extents(self.keyed))
+
+    @property
+    def row_sizes(self) -> list[Index]:
+        scatter, last = self.collisions.scatter, self.axes[-1]
+        for window in self.windows:
+            if window.axis == last and window.step == 1:
+                return [last.extent, window.start, *row_sizes(scatter, [window.loop])]
+        return [1]
+
+
+def elect_owners(program: Program, inverse: Inverse) -> Buffer:
+    """For each cell, the ballot of the last point that writes it."""
+    collisions, target = inverse.collisions, inverse.collisions.scatter.target
+    owners = cleared(program, "owners", inverse.cells)
+    with (
+        program.unless_empty(collisions.scatter.iterations),
+        program.each(collisions.points) as piece,
+    ):
+        scope = program.with_indices(piece.scope, target.indices)
+        with program.when(scope.is_valid(target)):
+            place = address(owners, scope.value(inverse.cell([*inverse.keyed.values()])))
+            program.run(program.device.fetch_max(place, ballot_of(piece.number)))
+    return owners
+
+
+def pull(program: Program, inverse: Inverse) -> str:
+    """For a set, or for a reduction without collisions."""
+    owners = elect_owners(program, inverse) if inverse.collisions.points else None
+
+    def launch(lanes: int) -> None:
+        grid = program.grid(inverse.axes, lanes)
+        with program.launch(grid) as thread:
+            pieces, vectors = program.pieces(grid, thread), Vectors(program, inverse.axes, lanes)
+            writers = [_writer(program, inverse, owners, piece.scope) for piece in pieces]
+            values = [
+                _fetch(vectors, inverse, piece.scope, *writer)
+                for piece, writer in zip(pieces, writers, strict=True)
+            ]
+            result = Access(inverse.collisions.scatter.target.tensor, _offset(inverse.axes))
+            for piece, value in zip(pieces, values, strict=True):
+                with program.when(piece.exists):
+                    vectors.store(piece.scope, result, value)
+
+    moved = by_alignment(program, inverse.row_sizes, launch)
+    return f"{'last writer elected, ' if owners is not None else ''}result written once, {moved}"
+
+
+def _offset(axes: Sequence[Loop]) -> Index:
+    return flatten(axes, extents(axes))
+
+
+def _writer(
+    program: Program, inverse: Inverse, owners: Buffer | None, place: Scope
+) -> tuple[Expr, Scope]:
+    """Whether an iteration writes the element at `place`, and if so the scope of that iteration."""
+    collisions, target = inverse.collisions, inverse.collisions.scatter.target
+    solved = {window.loop: window.solve(place) for window in inverse.windows}
+    hits = [is_hit for is_hit, _ in solved.values()]
+    scope = program.scope.given((loop, count) for loop, (_, count) in solved.items())
+    if owners is None:
+        # An empty nest may have no index to read.
+        is_ours = _is_only_point_at(inverse, scope, place)
+        is_ours = tirx.if_then_else(
+            program.at_most(1, collisions.scatter.iterations),
+            tirx.all(scope.is_valid(target), is_ours),
+            False,
+        )
+        return all_of([*hits, program.let("is_ours", is_ours)]), scope
+    ballot = program.let("ballot", load(owners, place.value(inverse.cell([*inverse.keyed]))))
+    point = ballot.astype(scope.width(collisions.point_count)) - 1
+    return all_of([*hits, point >= 0]), program.at(scope, collisions.points, point)
+
+
+def _is_only_point_at(inverse: Inverse, scope: Scope, place: Scope) -> Expr:
+    return all_of(
+        scope.value(position).equal(place.value(axis)) for axis, position in inverse.keyed.items()
+    )
+
+
+def _fetch(
+    on_axes: Vectors, inverse: Inverse, place: Scope, is_written: Expr, writer: Scope
+) -> Buffer:
+    program, scatter = on_axes.program, inverse.collisions.scatter
+    assert scatter.base is not None
+    base = Access(scatter.base, _offset(inverse.axes) if scatter.copies_base else 0)
+    on_loops = Vectors(program, [window.loop for window in inverse.windows], on_axes.lanes)
+    value = on_axes.new()
+    with program.when(is_written):
+        read = [index for access in scatter.accesses[1:] for index in access.indices]
+        writer = program.with_indices(writer, read)
+        update = on_loops.product(on_loops.read_operands(writer, scatter, tirx.const(True)))
+        if scatter.reduction != "update":
+            on_axes.load(place, base, value)
+        on_axes.combine(scatter.reduction, value, update)
+    with program.otherwise():
+        on_axes.load(place, base, value)
+    return value

@@ -1,0 +1,85 @@
+"""Set with few indices, in one launch: a block first looks for later writes to its own rows."""
+
+from collections.abc import Callable
+from functools import partial
+
+from tvm import tirx
+
+from regraft.indexing.access import extents, flatten
+from regraft.indexing.algebra import Index, Loop
+from regraft.indexing.arithmetic import divide, maximum, minimum
+from regraft.kernels.code import Expr
+from regraft.kernels.gpu.collisions import Collisions
+from regraft.kernels.gpu.program import Grid, Piece, Program, Thread, count_of, load
+from regraft.kernels.gpu.pushing import push
+from regraft.kernels.gpu.vectors import row_sizes, widest_lanes
+
+# So many comparisons hide behind the memory traffic of one piece.
+_FREE_COMPARISONS = 4
+
+
+def has_few_rivals(program: Program, collisions: Collisions) -> Expr:
+    """Whether comparing every pair of rivals is faster than the launches of an election."""
+    outer, row = _outer_and_row(collisions)
+    limits, rivals = program.limits, count_of(collisions.rivals)
+    lanes = widest_lanes(program, row_sizes(collisions.scatter, row))
+    rows, row_pieces = count_of(outer), maximum(divide(count_of(row), lanes)[0], 1)
+    in_block = minimum(rows, _rows_in_tile(limits.threads, row_pieces))
+    budget = limits.comparisons_per_launch + _FREE_COMPARISONS * rows * row_pieces
+    return tirx.all(
+        program.at_most(in_block * rivals, limits.serial_steps * limits.threads),
+        program.at_most(rows * rivals, budget),
+    )
+
+
+def scan(program: Program, collisions: Collisions) -> str:
+    outer, row = _outer_and_row(collisions)
+    keep = partial(_find_overwritten_rows, program, collisions)
+    moved = push(program, collisions.scatter, outer + row, keep)
+    return f"duplicates found in the same launch, {moved}"
+
+
+def _outer_and_row(collisions: Collisions) -> tuple[tuple[Loop, ...], tuple[Loop, ...]]:
+    """All windows go inside, to share one scan, unless that would spoil coalescing."""
+    loops = collisions.scatter.loops
+    return (
+        (collisions.points, collisions.windows) if loops[-1] in collisions.windows else (loops, ())
+    )
+
+
+def _rows_in_tile(tile: int, row_pieces: Index) -> Index:
+    """How many rows a block can touch."""
+    if isinstance(row_pieces, int) and (tile % row_pieces == 0 or row_pieces % tile == 0):
+        return max(tile // row_pieces, 1)
+    return minimum(divide(tile - 1, row_pieces)[0] + 2, tile)
+
+
+def _find_overwritten_rows(
+    program: Program, collisions: Collisions, grid: Grid, thread: Thread
+) -> Callable[[Piece], Expr]:
+    outer, row = _outer_and_row(collisions)
+    rivals, value = collisions.rivals, program.scope.value
+    row_pieces = maximum(grid.pieces_in(row), 1)
+    rows = minimum(_rows_in_tile(grid.tile, row_pieces), count_of(outer))
+    first_row = tirx.truncdiv(thread.block * grid.tile, value(row_pieces))
+
+    is_last = program.array(
+        "is_last", "int32", rows if isinstance(rows, int) else grid.tile, "shared"
+    )
+    with program.together("row", rows, thread) as place:
+        program.store(is_last, place, tirx.const(1, "int32"))
+    program.barrier()
+    pairs = (Loop(-1, rows), Loop(-2, count_of(rivals)))
+    with program.together("pair", count_of(pairs), thread) as pair:
+        place, rival = map(program.at(program.scope, pairs, pair).value, pairs)
+        ours = program.at(
+            program.scope, outer, tirx.min(first_row + place, value(count_of(outer) - 1))
+        )
+        keys = [collisions.key(program, scope) for scope in (ours, program.at(ours, rivals, rival))]
+        is_later = rival > ours.value(flatten(rivals, extents(rivals)))
+        with program.when(tirx.all(is_later, tirx.EQ(*keys))):
+            program.store(is_last, place, tirx.const(0, "int32"))
+    program.barrier()
+    return lambda piece: tirx.EQ(
+        load(is_last, tirx.truncdiv(piece.number, value(row_pieces)) - first_row), 1
+    )

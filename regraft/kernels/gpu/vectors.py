@@ -1,0 +1,131 @@
+"""Reading and writing up to 16 bytes of a row with one instruction."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from tvm import tirx
+
+from regraft.indexing.access import Access
+from regraft.indexing.algebra import Index, Loop, linear_form, stride_of
+from regraft.indexing.arithmetic import divide
+from regraft.indexing.dependence import index_loops
+from regraft.indexing.operations import Reduction, Scatter
+from regraft.kernels.addressing import Scope, all_of
+from regraft.kernels.code import Buffer, Expr
+from regraft.kernels.elements import splat
+from regraft.kernels.gpu.program import Program, load
+
+
+def row_sizes(scatter: Scatter, loops: Sequence[Loop]) -> list[Index]:
+    """What a number of lanes has to divide, for the last of `loops` to run in aligned vectors."""
+    if not loops or loops[-1] in index_loops(scatter):
+        return [1]
+    row = loops[-1]
+    steps = [stride_of(access.offset, row) for access in scatter.accesses]
+    if steps[0] != 1 or any(step not in (0, 1) for step in steps):
+        return [1]
+    sizes = [row.extent]
+    for access, step in zip(scatter.accesses, steps, strict=True):
+        if step == 1:
+            strides, start = linear_form(access.offset - row)
+            sizes += [start, *strides.values()]
+    return sizes
+
+
+def widest_lanes(program: Program, sizes: Iterable[Index], max_lanes: int = 16) -> int:
+    """The most lanes that `sizes` allow, if the symbolic ones turn out well."""
+    lanes = max(min(program.device.vector_bytes // program.element.size, max_lanes), 1)
+    for size in sizes:
+        while isinstance(left := divide(size, lanes)[1], int) and left:
+            lanes //= 2
+    return lanes
+
+
+def by_alignment(
+    program: Program, sizes: Sequence[Index], emit: Callable[[int], None], max_lanes: int = 16
+) -> str:
+    """Call `emit` with the widest lanes, and also with one lane if symbols may spoil those."""
+    widest = widest_lanes(program, sizes, max_lanes)
+    remainders = dict.fromkeys(divide(size, widest)[1] for size in sizes)
+    is_aligned = all_of(program.at_most(remainder, 0) for remainder in remainders)
+
+    def with_lanes(lanes: int) -> str:
+        emit(lanes)
+        return "elements" if lanes == 1 else f"{lanes * program.element.size}-byte vectors"
+
+    return program.choose(is_aligned, lambda: with_lanes(widest), lambda: with_lanes(1))
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """Moves `lanes` elements at a time, along the last of `loops`, between memory and registers."""
+
+    program: Program
+    loops: Sequence[Loop]
+    lanes: int
+
+    def new(self) -> Buffer:
+        return self.program.local("value", self.program.element.storage, self.lanes)
+
+    def elements(self, vector: Buffer) -> list[Expr]:
+        return [load(vector, _int32(lane)) for lane in range(self.lanes)]
+
+    def load(self, scope: Scope, access: Access, into: Buffer) -> None:
+        """Read `access`, whose guards must hold."""
+        is_row = self.lanes > 1 and stride_of(access.offset, self.loops[-1]) == 1
+        if is_row:
+            value = load(scope.buffers[access.tensor], self._span(scope.value(access.offset)))
+        else:
+            offset = self.program.keep("offset", scope.value(access.offset))
+            value = self.program.let("element", load(scope.buffers[access.tensor], offset))
+        self._set(into, value)
+
+    def read(self, scope: Scope, access: Access, is_wanted: Expr, into: Buffer) -> Buffer:
+        """Read `access`, or zeros if it is not wanted or a guard misses."""
+        with self.program.when(tirx.all(is_wanted, scope.is_valid(access))):
+            self.load(scope, access, into)
+        with self.program.otherwise():
+            self._set(into, tirx.const(0, self.program.element.storage))
+        return into
+
+    def read_operands(self, scope: Scope, scatter: Scatter, is_wanted: Expr) -> list[Buffer]:
+        """The source, then the scale if there is one."""
+        return [self.read(scope, access, is_wanted, self.new()) for access in scatter.accesses[1:]]
+
+    def product(self, operands: Sequence[Buffer]) -> Buffer:
+        """The first of `operands`, multiplied by the other."""
+        element, multiply = self.program.element, self.program.device.multiply
+        value, *scales = operands
+        for scale in scales:
+            self._zip(value, scale, lambda left, right: element.scaled(left, right, multiply))
+        return value
+
+    def combine(self, reduction: Reduction, old: Buffer, new: Buffer) -> None:
+        """Change `old`."""
+        if reduction == "update":
+            self._set(old, load(new, self._span(_int32(0))))
+        else:
+            self._zip(old, new, lambda *pair: self.program.element.combine(reduction, *pair))
+
+    def store(self, scope: Scope, access: Access, vector: Buffer) -> None:
+        place = self._span(scope.value(access.offset))
+        self.program.store(scope.buffers[access.tensor], place, load(vector, self._span(_int32(0))))
+
+    def _zip(self, left: Buffer, right: Buffer, function: Callable[[Expr, Expr], Expr]) -> None:
+        with self.program.steps("lane", _int32(self.lanes)) as lane:
+            self.program.store(left, lane, function(load(left, lane), load(right, lane)))
+
+    def _set(self, vector: Buffer, value: Expr) -> None:
+        self.program.store(vector, self._span(_int32(0)), splat(value, self.lanes))
+
+    def _span(self, offset: Expr) -> Expr:
+        offset = self.program.keep("offset", offset)
+        if self.lanes == 1:
+            return offset
+        # TVM emits a vector access only where it sees for itself that the offset is aligned.
+        aligned = (offset >> self.lanes.bit_length() - 1) * self.lanes
+        return tirx.Ramp(aligned, tirx.IntImm(offset.ty, 1), self.lanes)
+
+
+def _int32(number: int) -> Expr:
+    return tirx.IntImm("int32", number)

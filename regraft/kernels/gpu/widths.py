@@ -1,0 +1,47 @@
+"""32-bit arithmetic for every index that is proved to fit. A GPU emulates 64-bit integers."""
+
+import math
+from functools import lru_cache
+
+from tvm import DataType
+
+from regraft.indexing.access import Load
+from regraft.indexing.algebra import Atom, Index, terms
+from regraft.indexing.arithmetic import Binary
+from regraft.kernels.addressing import Scope
+
+_UNBOUNDED = 2**63
+
+
+class NarrowScope(Scope):
+    """An offset counts its coordinates as in range, so it means nothing unless its guards hold.
+
+    The guards themselves look at an index at its full width.
+    """
+
+    def width(self, index: Index) -> str:
+        return width(index)
+
+
+def width(index: Index) -> str:
+    is_int32 = isinstance(index, Load) and index.tensor.dtype == "int32"
+    return "int32" if is_int32 or _reach(index) < 2**31 else "int64"
+
+
+def _reach(index: Index) -> int:
+    """How far from zero `index`, or any partial result on the way to it, can be."""
+    return sum(
+        abs(number) * math.prod(max(_atom_reach(atom), 1) for atom in monomial)
+        for monomial, number in terms(index)
+    )
+
+
+@lru_cache(maxsize=4096)
+def _atom_reach(atom: Atom) -> int:
+    if isinstance(atom, Load):
+        bits = int(DataType(atom.tensor.dtype).bits)
+        return int(2 ** (bits if atom.tensor.dtype.startswith("u") else bits - 1))
+    below = min(map(_reach, atom.lower_bounds()), default=_UNBOUNDED)
+    above = min(map(_reach, atom.upper_bounds()), default=_UNBOUNDED)
+    by_parts = max(map(_reach, atom.parts)) if isinstance(atom, Binary) else _UNBOUNDED
+    return min(max(below, above), by_parts)

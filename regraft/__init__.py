@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from regraft import ops, testing
     from regraft.formats import ModelError, from_onnx, from_torch, initial_state, load, save
+    from regraft.kernels.ascend.runtime import npu
     from regraft.matcher import find, rule
     from regraft.rewrites import Lower, Rewrite, Simplify, UseInPlace, compile, pipeline
 
@@ -26,6 +27,7 @@ __all__ = [
     "from_torch",
     "initial_state",
     "load",
+    "npu",
     "ops",
     "pipeline",
     "rule",
@@ -36,6 +38,7 @@ __all__ = [
 _SUBMODULES = ("ops", "testing")
 _HOMES = {
     "formats": ("ModelError", "from_onnx", "from_torch", "initial_state", "load", "save"),
+    "kernels.ascend.runtime": ("npu",),
     "matcher": ("find", "rule"),
     "rewrites": ("Lower", "Rewrite", "Simplify", "UseInPlace", "compile", "pipeline"),
 }

@@ -7,15 +7,10 @@ import regraft
 from regraft.indexing.serial import to_json
 from regraft.kernels import Settings
 from regraft.kernels.addressing import Scope
-from regraft.kernels.ascend.table import choose
 from regraft.kernels.targets import resolve_target
 from regraft.rewrites.calls import Kernels, Recipe
 from tests.kernels.cases import Case, assert_same_bits
 from tests.support import machine
-
-
-def operators(case: Case, chip: str = "a2", **settings) -> str:
-    return str(choose(case.operation, Settings(**settings), chip))
 
 
 def as_module(case: Case, settings: Settings) -> tvm.IRModule:

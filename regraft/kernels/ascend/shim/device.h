@@ -169,7 +169,7 @@ class Npu final : public tvm::runtime::DeviceAPI {
     return copy;
   }
 
-  // Uploaded once, and kept for as long as the executable that owns `constant`.
+  // Uploaded once, and kept until `constant` is gone or the memory is asked back.
   Tensor Constant(const Tensor& constant) {
     Lock lock = Enter();
     auto owner = tvm::ffi::details::ObjectUnsafe::ObjectPtrFromObjectRef<Object>(constant);
@@ -188,11 +188,11 @@ class Npu final : public tvm::runtime::DeviceAPI {
     cann_->Check(cann_->aclrtCtxSetSysParamOpt(kOptionDeterministic, 1), "aclrtCtxSetSysParamOpt");
   }
 
-  // Hands every block that no tensor uses back to CANN.
+  // Hands back to CANN every block that no caller's tensor uses.
   void ReleaseMemory() {
     Lock lock = Enter();
     Wait();
-    ForgetDeadConstants();
+    constants_.clear();
     workspace_ = Tensor();
     while (!idle_.empty()) {
       cann_->Check(cann_->aclrtFree(idle_.begin()->second), "aclrtFree");

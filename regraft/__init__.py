@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from regraft import ops, testing
     from regraft.formats import ModelError, from_onnx, from_torch, initial_state, load, save
     from regraft.kernels.ascend.runtime import npu
+    from regraft.inspection import Report, explain
     from regraft.matcher import find, rule
     from regraft.rewrites import Lower, Rewrite, Simplify, UseInPlace, compile, pipeline
 
@@ -18,10 +19,12 @@ __version__ = "0.1.0"
 __all__ = [
     "Lower",
     "ModelError",
+    "Report",
     "Rewrite",
     "Simplify",
     "UseInPlace",
     "compile",
+    "explain",
     "find",
     "from_onnx",
     "from_torch",
@@ -39,6 +42,7 @@ _SUBMODULES = ("ops", "testing")
 _HOMES = {
     "formats": ("ModelError", "from_onnx", "from_torch", "initial_state", "load", "save"),
     "kernels.ascend.runtime": ("npu",),
+    "inspection": ("Report", "explain"),
     "matcher": ("find", "rule"),
     "rewrites": ("Lower", "Rewrite", "Simplify", "UseInPlace", "compile", "pipeline"),
 }

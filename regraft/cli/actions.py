@@ -1,0 +1,157 @@
+"""What each subcommand does."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from regraft.cli.options import Request
+from regraft.cli.preparing import loaded, rewritten
+from regraft.cli.terminal import Exit, Outcome, Progress
+from regraft.cli.user_code import parse_pattern, rules_in
+from regraft.formats import save
+from regraft.inspection.catalogue import catalogue
+from regraft.inspection.checking import Comparison, comparisons
+from regraft.inspection.drawing import WRITERS
+from regraft.inspection.explaining import report_of
+from regraft.inspection.picture import picture
+from regraft.inspection.report import donation_hints
+from regraft.inspection.running import device_for
+from regraft.inspection.sources import source_of
+from regraft.inspection.text import counted, format_seconds, printable, rounded
+from regraft.inspection.timing import measure
+from regraft.inspection.trial import Trial, make_trial
+from regraft.matcher import Match, Rule, Value, find, why_not
+from regraft.matcher.state import show
+
+_COLOURS = {"same": "green", "different": "red", "skipped": "yellow"}
+_MOST_NAMES = 6
+
+
+def rewrite(request: Request, progress: Progress, output: Path) -> Outcome:
+    rewriting = rewritten(request, progress)
+    report, options = report_of(rewriting), rewriting.options
+    if output.suffix.lower() == ".so":
+        progress("Compiling")
+        save(rewriting.after, output, target=options.target, donate=options.donate)
+    else:
+        progress("Saving")
+        save(rewriting.after, output)
+    form = "" if request.target else ", in plain Relax; --target adds the kernels"
+    return Outcome(
+        report.to_dict(), f"{report.summary()}\n{printable(f'Wrote     {output}{form}')}"
+    )
+
+
+def explain(request: Request, progress: Progress) -> Outcome:
+    report = report_of(rewritten(request, progress))
+    return Outcome(report.to_dict(), str(report))
+
+
+def check(
+    request: Request, progress: Progress, inputs: Path | None, seed: int, tolerance: float | None
+) -> Outcome:
+    rewriting = rewritten(request, progress)
+    device_for(rewriting.options.target)
+    progress("Running the model as it was")
+    trial = make_trial(rewriting, inputs, seed)
+    progress("Running the rewritten model")
+    source = source_of(request.model, request.allow_code)
+    results = list(comparisons(rewriting, trial, source, tolerance))
+    passed = all(each.status != "different" for each in results)
+    facts = {"passed": passed, **_input_facts(trial), "comparisons": list(map(asdict, results))}
+    lines = [_input_line(trial), *map(_comparison_line, results)]
+    return Outcome(facts, "\n".join(lines), Exit.OK if passed else Exit.NO)
+
+
+def _comparison_line(comparison: Comparison) -> str:
+    status = click.style(f"{comparison.status.capitalize():<10}", fg=_COLOURS[comparison.status])
+    detail = comparison.difference or comparison.reason
+    return status + printable(comparison.subject + (f": {detail}" if detail else ""))
+
+
+def _input_facts(trial: Trial) -> dict[str, Any]:
+    return {"input_shapes": trial.shapes(), "generated_inputs": trial.generated}
+
+
+def _input_line(trial: Trial) -> str:
+    shapes = [f"{name} {tuple(shape)}" for name, shape in trial.shapes().items()]
+    listed = ", ".join(shapes[:_MOST_NAMES]) + (", ..." if len(shapes) > _MOST_NAMES else "")
+    return printable(f"Inputs    {listed}; {len(trial.generated)} of {len(shapes)} generated")
+
+
+def bench(
+    request: Request, progress: Progress, inputs: Path | None, seed: int, seconds: float
+) -> Outcome:
+    rewriting = rewritten(request, progress)
+    device_for(rewriting.options.target)
+    progress("Making inputs")
+    trial = make_trial(rewriting, inputs, seed)
+    progress("Compiling and timing")
+    timing = measure(rewriting, trial.inputs, seconds)
+    report = report_of(rewriting)
+    lines = [
+        _input_line(trial),
+        f"Before    {format_seconds(timing.seconds_before)} a call, with stock TVM",
+        f"After     {format_seconds(timing.seconds_after)} a call",
+        f"Speed-up  {rounded(timing.speedup)}x",
+        *map(printable, donation_hints(report.suggested_donations)),
+    ]
+    facts = {**asdict(timing), "speedup": timing.speedup, **_input_facts(trial)}
+    return Outcome(facts | {"suggested_donations": report.suggested_donations}, "\n".join(lines))
+
+
+def draw(request: Request, progress: Progress, output: Path, whole: bool) -> Outcome:
+    drawn = picture(rewritten(request, progress), whole)
+    progress("Drawing")
+    output.write_text(WRITERS[output.suffix.lower()](drawn), encoding="utf-8")
+    text = f"Wrote     {output}, with {counted(len(drawn), 'node')}"
+    return Outcome({"output": str(output), "nodes": len(drawn)}, printable(text))
+
+
+def match(request: Request, progress: Progress, pattern: str) -> Outcome:
+    sought = parse_pattern(pattern, request.rule_files)
+    mod = loaded(request, progress)
+    progress("Matching")
+    if reason := why_not(sought, mod):
+        return Outcome(
+            {"matches": [], "why_not": reason}, printable(f"No match: {reason}"), Exit.NO
+        )
+    found = list(
+        map(_match_facts, find(sought.pattern if isinstance(sought, Rule) else sought, mod))
+    )
+    lines = [printable(_match_line(**each)) for each in found]
+    return Outcome({"matches": found, "why_not": None}, "\n".join(lines))
+
+
+def _match_facts(found: Match) -> dict[str, Any]:
+    captures = {name: _captured(item) for name, item in found.captures.items()}
+    root = found.root
+    return {"function": found.function, "name": root.name, "op": root.op, "captures": captures}
+
+
+def _captured(item: object) -> Any:
+    if isinstance(item, list | tuple):
+        return list(map(_captured, item))
+    if isinstance(item, Value):
+        return item.name
+    return item if item is None or isinstance(item, int | str) else show(item)
+
+
+def _match_line(function: str, name: str, op: str, captures: dict[str, Any]) -> str:
+    bound = "".join(f"  {key}={item}" for key, item in captures.items())
+    return f"{function}.{name}: {op}{bound}"
+
+
+def rules(files: tuple[Path, ...]) -> Outcome:
+    stages = catalogue(rules_in(files))
+    entries = [entry for listed in stages.values() for entry in listed]
+    width = max(len(entry.name) for entry in entries) + 2
+    lines = []
+    for purpose, listed in stages.items():
+        lines += ["", click.style(purpose, bold=True)]
+        for entry in listed:
+            state = "" if entry.enabled else " (off by default)"
+            lines.append(printable(f"  {entry.name:<{width}}{entry.summary}{state}"))
+    return Outcome({"rules": list(map(asdict, entries))}, "\n".join(lines[1:]))

@@ -1,0 +1,199 @@
+"""The subcommands and their help. What each does is in `actions`."""
+
+import sys
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from regraft import __version__
+from regraft._versions import require_supported_tvm
+from regraft.cli import options, terminal
+from regraft.cli.options import Request
+
+_NEED_A_TARGET = ("donate", "bounds", "distinct", "deterministic")
+
+
+class _InOrder(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(
+    cls=_InOrder,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Exit codes: 0 done, 1 a mismatch or no match, 2 bad input, 3 a failure, 130 Ctrl-C.",
+)
+@click.version_option(__version__, prog_name="regraft", message="%(prog)s %(version)s")
+def main() -> None:
+    """Turn a model's indexed reads and writes into fast, in-place kernels.
+
+    IN is an ONNX file, a torch.export archive (.pt2), Relax JSON or TVMScript.
+
+    \b
+      regraft explain model.onnx
+      regraft check model.onnx --donate cache
+      regraft rewrite model.onnx --donate cache -o model.so
+    """
+
+
+@main.command()
+@click.option(
+    "--output",
+    "-o",
+    type=options.NEW_FILE,
+    required=True,
+    metavar="OUT",
+    help="Relax JSON (.json), TVMScript (.py) or a compiled library (.so).",
+)
+@options.rewriting(default_target=None)
+@options.printing
+def rewrite(output: Path, as_json: bool, verbose: bool, **request: Any) -> None:
+    """Rewrite a model and save it.
+
+    With --target, OUT holds the kernels. Without it, OUT is plain Relax, except that a library
+    is built for this CPU.
+    """
+    _require_output(output, (".json", ".py", ".so"))
+    if output.suffix.lower() == ".so":
+        request["target"] = request["target"] or "cpu"
+    for name in _NEED_A_TARGET:
+        if request[name] and not request["target"]:
+            raise click.UsageError(f"--{name} applies to kernels; add --target cpu, gpu or npu")
+    _run("rewrite", as_json, verbose, Request(**request), output=output)
+
+
+@main.command()
+@options.rewriting(default_target="cpu")
+@options.printing
+def explain(as_json: bool, verbose: bool, **request: Any) -> None:
+    """Say what happens to each indexed read and write, and why."""
+    _run("explain", as_json, verbose, Request(**request))
+
+
+@main.command()
+@options.running
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(min=0),
+    metavar="T",
+    help="The relative error allowed.  [default: by dtype, 1e-4 for float32]",
+)
+@options.rewriting(default_target="cpu")
+@options.printing
+def check(
+    inputs: Path | None,
+    seed: int,
+    tolerance: float | None,
+    as_json: bool,
+    verbose: bool,
+    **request: Any,
+) -> None:
+    """Run a model before and after, and compare the results.
+
+    Before, NumPy evaluates the indexed operators. ONNX Runtime or PyTorch also runs the file, if
+    it is installed.
+    """
+    own = {"inputs": inputs, "seed": seed, "tolerance": tolerance}
+    _run("check", as_json, verbose, Request(**request), **own)
+
+
+@main.command()
+@options.running
+@click.option(
+    "--seconds",
+    type=click.FloatRange(min=0),
+    default=2.0,
+    show_default=True,
+    metavar="S",
+    help="How long to measure.",
+)
+@options.rewriting(default_target="cpu")
+@options.printing
+def bench(
+    inputs: Path | None, seed: int, seconds: float, as_json: bool, verbose: bool, **request: Any
+) -> None:
+    """Time a model with stock TVM and with regraft."""
+    _run("bench", as_json, verbose, Request(**request), inputs=inputs, seed=seed, seconds=seconds)
+
+
+@main.command()
+@click.option(
+    "--output",
+    "-o",
+    type=options.NEW_FILE,
+    required=True,
+    metavar="OUT",
+    help="A picture (.svg), or its graph (.dot, .graphml).",
+)
+@click.option("--whole", is_flag=True, help="Draw all of a large graph, not only what changes.")
+@options.rewriting(default_target="cpu")
+@options.printing
+def draw(output: Path, whole: bool, as_json: bool, verbose: bool, **request: Any) -> None:
+    """Draw a model before and after, side by side."""
+    _require_output(output, (".svg", ".dot", ".graphml"))
+    _run("draw", as_json, verbose, Request(**request), output=output, whole=whole)
+
+
+@main.command()
+@options.reading
+@click.argument("pattern")
+@options.printing
+def match(pattern: str, as_json: bool, verbose: bool, **request: Any) -> None:
+    """List where a pattern matches, or say why it does not.
+
+    PATTERN is a Python expression in the pattern language, in which any new name is a capture.
+    It can also name a pattern or a rule from a --rules file.
+
+    \b
+      regraft match model.onnx "op.scatter_nd(op.permute_dims(x), i, v)"
+    """
+    _run("match", as_json, verbose, Request(**request), pattern=pattern)
+
+
+@main.command()
+@options.rule_files
+@options.printing
+def rules(rule_files: tuple[Path, ...], as_json: bool, verbose: bool) -> None:
+    """List the rules, in the order in which they run."""
+    _run("rules", as_json, verbose, None, files=rule_files)
+
+
+def _require_output(output: Path, suffixes: tuple[str, ...]) -> None:
+    """Before the work, which may be long."""
+    if output.suffix.lower() not in suffixes:
+        endings = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}"
+        raise click.BadParameter(f"the name must end in {endings}", param_hint="--output")
+    if not output.parent.is_dir():
+        raise click.BadParameter(f"there is no folder {output.parent}", param_hint="--output")
+
+
+def _run(name: str, as_json: bool, verbose: bool, request: Request | None, **own: Any) -> NoReturn:
+    def work(progress: terminal.Progress) -> terminal.Outcome:
+        _import_tvm(with_torch=request is not None and _is_archive(request.model))
+        from regraft.cli import actions
+
+        action: Any = getattr(actions, name)
+        outcome: terminal.Outcome = action(request, progress, **own) if request else action(**own)
+        return outcome
+
+    terminal.run(work, as_json, verbose)
+
+
+def _is_archive(path: Path) -> bool:
+    import zipfile
+
+    return path.is_file() and zipfile.is_zipfile(path)
+
+
+def _import_tvm(with_torch: bool) -> None:
+    """TVM imports torch if it can, which takes longer than most subcommands do."""
+    require_supported_tvm()
+    is_hidden = not with_torch and "torch" not in sys.modules
+    if is_hidden:
+        sys.modules["torch"] = None  # type: ignore[assignment]
+    try:
+        import tvm.relax  # noqa: F401
+    finally:
+        if is_hidden:
+            del sys.modules["torch"]

@@ -1,0 +1,48 @@
+"""From the options on the command line to a rewritten module."""
+
+import tvm
+
+from regraft.cli.options import Request
+from regraft.cli.terminal import Progress
+from regraft.cli.user_code import rules_in
+from regraft.formats import load
+from regraft.graph.operators import unknown_name
+from regraft.inspection.rewriting import Options, Rewriting, rewrite
+from regraft.kernels.targets import resolve_target
+from regraft.rewrites.donation import entry_points
+from regraft.rewrites.rules import NEED_FINITE_VALUES, RULES
+
+
+def loaded(request: Request, progress: Progress) -> tvm.IRModule:
+    progress("Reading the model")
+    return load(request.model, sizes=dict(request.sizes), allow_code=request.allow_code)
+
+
+def rewritten(request: Request, progress: Progress) -> Rewriting:
+    target = None if request.target is None else resolve_target(request.target)
+    own = rules_in(request.rule_files)
+    known = [*RULES, *(rule.name for rule in own)]
+    for name in (*request.enable, *request.skip):
+        if name not in known:
+            raise ValueError(unknown_name("rule", name, known))
+    enabled = NEED_FINITE_VALUES & (set(RULES if request.assume_finite else request.enable))
+    left_off = NEED_FINITE_VALUES - enabled if enabled else ()
+    mod = loaded(request, progress)
+    options = Options(
+        target=target,
+        donate=[_parameter(mod, text) for text in request.donate],
+        bounds=request.bounds,
+        distinct=request.distinct,
+        deterministic=request.deterministic,
+        assume_finite=bool(enabled),
+        skip=[name for name in (*request.skip, *left_off) if name in RULES],
+        rules=[rule for rule in own if rule.name not in request.skip],
+    )
+    progress("Rewriting")
+    return rewrite(mod, options)
+
+
+def _parameter(mod: tvm.IRModule, text: str) -> str | int:
+    """A number is a position, unless it is a name: old ONNX exporters number their inputs."""
+    names = {str(each.name) for function in entry_points(mod).values() for each in function.params}
+    return int(text) if text.isdecimal() and text not in names else text

@@ -1,0 +1,248 @@
+"""A gather or a scatter as a line of NumPy, such as `cache[:, :, pos] = k`.
+
+A description counts with loops, and NumPy with axes. So each piece of text carries the loop that
+runs along each of its axes, and is transposed or given new axes where its neighbours need that.
+"""
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from regraft.indexing.access import Access, Coordinate, Load, Tensor
+from regraft.indexing.algebra import (
+    Atom,
+    Index,
+    Loop,
+    Polynomial,
+    Shape,
+    atoms,
+    format_terms,
+    linear_form,
+    loops_in,
+    terms,
+)
+from regraft.indexing.arithmetic import Binary, Maximum, Minimum, Quotient, Remainder
+from regraft.indexing.axes import along_axes, axes_of
+from regraft.indexing.describe import format_shape
+from regraft.indexing.operations import Operation, Scatter
+
+Axes = tuple[Loop | None, ...]
+"""The loop along each axis of an array; None for an axis of length one."""
+
+_UFUNCS = {"add": "add", "mul": "multiply", "min": "minimum", "max": "maximum"}
+_BINARY: dict[type[Binary], str] = {
+    Quotient: "({} // {})",
+    Remainder: "({} % {})",
+    Minimum: "np.minimum({}, {})",
+    Maximum: "np.maximum({}, {})",
+}
+
+
+class Array(NamedTuple):
+    text: str
+    axes: Axes
+
+
+class Subscript(NamedTuple):
+    """`tensor[key]`, whose result has `axes`."""
+
+    tensor: str
+    key: tuple[str, ...]
+    axes: Axes
+
+    @property
+    def array(self) -> Array:
+        return Array(self.tensor + _brackets(self.key), self.axes)
+
+
+def notation(operation: Operation, result: str, name: Callable[[Tensor], str]) -> str:
+    """A statement that computes `result`, or that writes into the base where there is one.
+
+    The result may differ by axes of length one. What is out of range is left to NumPy's rules.
+    """
+    operation, writer = along_axes(operation), _Writer(name)
+    if isinstance(operation, Scatter):
+        return writer.scatter(operation, result)
+    return f"{result} = {writer.gather(operation)}"
+
+
+class _Writer:
+    def __init__(self, name: Callable[[Tensor], str]) -> None:
+        self._name = name
+
+    def gather(self, operation: Operation) -> str:
+        read = self._read(operation.source)
+        lengths = [loop.extent for loop in operation.loops]
+        if set(operation.loops) <= set(read.axes):
+            text = _in_order(read, operation.loops).text
+        else:
+            repeated = _aligned(read, operation.loops)
+            text = f"np.broadcast_to({repeated}, {format_shape(tuple(lengths))})"
+        has_shape = lengths == [size for size in operation.shape if size != 1]
+        return text if has_shape else f"{text}.reshape{format_shape(operation.shape)}"
+
+    def scatter(self, operation: Scatter, result: str) -> str:
+        base = operation.base
+        written = self._name(base) if base is not None and operation.copies_base else result
+        target = self._subscript(operation.target, written, operation.loops)
+        values = " * ".join(self._read_as(each, target.axes) for each in operation.accesses[1:])
+        if operation.reduction == "update":
+            write = f"{target.tensor}{_brackets(target.key) or '[...]'} = {values}"
+        else:
+            ufunc = _UFUNCS[operation.reduction]
+            write = f"np.{ufunc}.at({target.tensor}, {_key_object(target.key)}, {values})"
+        if operation.copies_base:
+            return write
+        shape = format_shape(operation.shape)
+        start = f"np.empty({shape})" if base is None else f"np.full({shape}, {self._name(base)})"
+        return f"{result} = {start}; {write}"
+
+    def _read(self, access: Access) -> Array:
+        return self._subscript(access, self._name(access.tensor)).array
+
+    def _read_as(self, access: Access, wanted: Axes) -> str:
+        """A whole tensor that has to be reshaped anyway takes the wanted shape in that step."""
+        name = self._name(access.tensor)
+        read = self._subscript(access, name)
+        is_whole = not _trimmed(read.key) and _in_order(read.array, wanted) == read.array
+        if not is_whole or read.tensor == name:
+            return _aligned(read.array, wanted)
+        lengths = tuple(_length(axis if axis in read.axes else None) for axis in wanted)
+        return name + _reshape(access.tensor.shape, lengths)
+
+    def _subscript(self, access: Access, tensor: str, needed: Sequence[Loop] = ()) -> Subscript:
+        """The result has an axis for each loop that moves `access`, and for each `needed` one."""
+        axes = axes_of(access)
+        tensor += _reshape(access.tensor.shape, tuple(size for size, _ in axes))
+        idle = [loop for loop in needed if loop not in loops_in(access.offset)]
+        if idle:  # Only an array of indices can name one element several times.
+            axes, tensor = [(1, 0), *axes], f"{tensor}[None]"
+        uses = Counter(loop for _, position in axes for loop in loops_in(position))
+        slices = [_as_slice(size, position, uses) for size, position in axes]
+        slices = [None, *slices[1:]] if idle else slices
+        picks = [position for (_, position), cut in zip(axes, slices, strict=True) if not cut]
+        shared = self._shared_axes(picks, idle)
+        key = [
+            cut.text if cut else self._index(position, shared)
+            for (_, position), cut in zip(axes, slices, strict=True)
+        ]
+        if idle:
+            key[0] = f"np.zeros({format_shape(tuple(map(_length, shared)))}, int)"
+        return Subscript(tensor, tuple(key), _result_axes(slices, shared))
+
+    def _shared_axes(self, picks: Sequence[Index], idle: Sequence[Loop]) -> Axes:
+        """The axes to which the index arrays broadcast: those of one of them, if it has all."""
+        loops = loops_in(*picks) | set(idle)
+        outermost = (at for pick in picks for at in _loads(pick))
+        candidates = [self._load(load).axes for load in outermost]
+        whole = [axes for axes in candidates if loops <= set(axes)]
+        by_position: Axes = tuple(sorted(loops, key=lambda loop: loop.position))
+        return max(whole, key=len, default=by_position)
+
+    def _load(self, load: Load) -> Array:
+        return self._read(Access(load.tensor, load.offset))
+
+    def _index(self, index: Index, axes: Axes) -> str:
+        return format_terms(terms(index), functools.partial(self._atom, axes=axes))
+
+    def _atom(self, atom: Atom, axes: Axes) -> str:
+        if isinstance(atom, Load):
+            return self._read_as(Access(atom.tensor, atom.offset), axes)
+        if isinstance(atom, Loop):
+            return _aligned(Array(f"np.arange({atom.extent})", (atom,)), axes)
+        if isinstance(atom, Coordinate):
+            return self._operand(atom.index, axes)
+        if isinstance(atom, Binary):
+            return _BINARY[type(atom)].format(*(self._operand(part, axes) for part in atom.parts))
+        return str(atom)
+
+    def _operand(self, index: Index, axes: Axes) -> str:
+        text = self._index(index, axes)
+        return f"({text})" if isinstance(index, Polynomial) else text
+
+
+def _loads(index: Index) -> list[Load]:
+    """The loads that `index` computes with, without those that only say where to load."""
+    found = [atom for atom in atoms(index) if isinstance(atom, Load)]
+    inner = set(atoms(*(load.offset for load in found)))
+    return [load for load in found if load not in inner]
+
+
+def _as_slice(size: Index, position: Index, uses: Counter[Loop]) -> Array | None:
+    """The slice that visits `position`, if a loop of its own steps through it."""
+    if (size, position) == (1, 0):
+        return Array(":", (None,))
+    strides, start = linear_form(position.index if isinstance(position, Coordinate) else position)
+    if len(strides) != 1:
+        return None
+    [(loop, step)] = strides.items()
+    if not isinstance(loop, Loop) or uses[loop] > 1 or not isinstance(step, int):
+        return None
+    stop = start + step * (loop.extent - 1) + (1 if step > 0 else -1)
+    first, last = (0, size) if step > 0 else (size - 1, -1)
+    text = f"{'' if start == first else start}:{'' if stop == last else stop}"
+    return Array(text if step == 1 else f"{text}:{step}", (loop,))
+
+
+def _result_axes(slices: Sequence[Array | None], shared: Axes) -> Axes:
+    """NumPy puts the axes of the index arrays in their place if they are adjacent, else first."""
+    sliced = tuple(cut.axes[0] for cut in slices if cut)
+    places = [at for at, cut in enumerate(slices) if not cut]
+    is_adjacent = places and places[-1] - places[0] == len(places) - 1
+    at = places[0] if is_adjacent else 0
+    return (*sliced[:at], *shared, *sliced[at:])
+
+
+def _in_order(array: Array, wanted: Sequence[Loop | None]) -> Array:
+    """`array`, transposed to have its loops in the order of `wanted`."""
+    places = [at for at, loop in enumerate(array.axes) if loop]
+    ordered = iter(sorted(places, key=lambda at: wanted.index(array.axes[at])))
+    order = [next(ordered) if loop else at for at, loop in enumerate(array.axes)]
+    if order == sorted(order):
+        return array
+    transposed = "T" if order == [1, 0] else f"transpose{tuple(order)}"
+    return Array(f"{array.text}.{transposed}", tuple(array.axes[at] for at in order))
+
+
+def _aligned(array: Array, wanted: Axes) -> str:
+    """`array` in a form that broadcasts to the axes `wanted`."""
+    array = _in_order(array, wanted)
+    pending, key = list(array.axes), []
+    for axis in reversed(wanted):
+        while axis and axis in pending and not pending[-1]:
+            key.append("0")
+            pending.pop()
+        if pending and pending[-1] in (axis, None):
+            key.append(":")
+            pending.pop()
+        elif pending:
+            key.append("None")
+    key += ["0"] * len(pending)
+    return array.text + _brackets(key[::-1])
+
+
+def _length(axis: Loop | None) -> Index:
+    return axis.extent if axis else 1
+
+
+def _reshape(shape: Shape, seen_as: Shape) -> str:
+    return "" if seen_as == shape else f".reshape{format_shape(seen_as)}"
+
+
+def _trimmed(key: Sequence[str]) -> list[str]:
+    kept = list(key)
+    while kept and kept[-1] == ":":
+        kept.pop()
+    return kept
+
+
+def _brackets(key: Sequence[str]) -> str:
+    return f"[{', '.join(kept)}]" if (kept := _trimmed(key)) else ""
+
+
+def _key_object(key: Sequence[str]) -> str:
+    kept = _trimmed(key)
+    return (
+        kept[0] if len(kept) == 1 and ":" not in kept[0] else f"np.s_{_brackets(kept) or '[...]'}"
+    )

@@ -1,0 +1,125 @@
+"""The facts about one rewrite, as data and as text. Field names are the keys of `--json`."""
+
+import shlex
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from regraft.inspection.text import counted, format_bytes, printable
+
+Bytes = int | str
+"""A number, or a formula in the symbolic sizes."""
+
+_MOST_KERNELS = 6
+
+
+@dataclass(frozen=True)
+class IndexedOperation:
+    function: str
+    name: str
+    """Of the variable that holds the result."""
+    kind: Literal["read", "write"]
+    notation: str
+    rules: list[str]
+    kernel: str | None
+    """How its kernel works; None if it stays in plain Relax."""
+    in_place: bool | None
+    """None if the question does not arise: it is a read, has no kernel, or has no base to copy."""
+    copy_reason: str | None
+    bytes_copied: Bytes
+
+
+@dataclass(frozen=True)
+class NearMiss:
+    function: str | None
+    name: str | None
+    rule: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Report:
+    """What regraft does to a module. Print it, or read its fields."""
+
+    operations: list[IndexedOperation]
+    near_misses: list[NearMiss]
+    rules_fired: Mapping[str, int]
+    bytes_before: Bytes
+    bytes_after: Bytes
+    suggested_donations: list[str]
+    """The parameters whose donation would remove a copy."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `regraft explain --json` prints."""
+        return asdict(self)
+
+    def summary(self) -> str:
+        """The few lines that `regraft rewrite` prints."""
+        return "\n".join(map(printable, self._summary()))
+
+    def __str__(self) -> str:
+        operations = (line for each in self.operations for line in _describe(each))
+        return "\n".join(map(printable, [*operations, *self._misses(), *self._summary()]))
+
+    def _misses(self) -> Iterator[str]:
+        for miss in self.near_misses:
+            place = f" at {miss.function}.{miss.name}" if miss.name else ""
+            yield f"Near miss{place}: {miss.rule}: {miss.reason}"
+        if self.near_misses:
+            yield ""
+
+    def _summary(self) -> Iterator[str]:
+        kinds = Counter(each.kind for each in self.operations)
+        yield _row("Found", f"{counted(kinds['read'], 'read')}, {counted(kinds['write'], 'write')}")
+        fired = ", ".join(_times(*each) for each in self.rules_fired.items())
+        for at, line in enumerate(_wrapped(fired) or ["none"]):
+            yield _row("" if at else "Rules", line)
+        for at, line in enumerate(self._kernels()):
+            yield _row("" if at else "Kernels", line)
+        if placed := [each.in_place for each in self.operations if each.in_place is not None]:
+            yield _row("In place", f"{sum(placed)} of {counted(len(placed), 'write')}")
+        before, after = format_bytes(self.bytes_before), format_bytes(self.bytes_after)
+        yield _row("Moved", f"{before} a call before, {after} after")
+        yield from donation_hints(self.suggested_donations)
+
+    def _kernels(self) -> Iterator[str]:
+        kernels = Counter(f"{each.kind}: {each.kernel}" for each in self.operations if each.kernel)
+        yield from (_times(*each) for each in kernels.most_common(_MOST_KERNELS))
+        if len(kernels) > _MOST_KERNELS:
+            yield f"and {len(kernels) - _MOST_KERNELS} more"
+
+
+def _describe(operation: IndexedOperation) -> Iterator[str]:
+    yield f"{operation.function}.{operation.name}:  {operation.notation}"
+    for at, line in enumerate(_wrapped(", ".join(operation.rules))):
+        yield "  " + _row("" if at else "rules", line)
+    yield "  " + _row("kernel", operation.kernel or "none; it stays in plain Relax")
+    if operation.in_place:
+        yield "  " + _row("in place", "yes")
+    elif operation.copy_reason:
+        cost = f"which copies {format_bytes(operation.bytes_copied)}"
+        yield "  " + _row("in place", f"no, {cost}: {operation.copy_reason}")
+    yield ""
+
+
+def donation_hints(names: list[str]) -> Iterator[str]:
+    flags = " ".join(f"--donate {shlex.quote(name)}" for name in names)
+    saving = "a copy, if the old value is" if len(names) == 1 else "copies, if the old values are"
+    if names:
+        yield _row("Hint", f"{flags} would remove {saving} not needed")
+
+
+def _row(label: str, text: str) -> str:
+    return f"{label:<10}{text}"
+
+
+def _times(text: str, count: int) -> str:
+    return text if count == 1 else f"{text} (x{count})"
+
+
+def _wrapped(text: str) -> list[str]:
+    """Lines that break only after a comma."""
+    lines = textwrap.wrap(text.replace(" (", "\0("), 88, break_long_words=False)
+    return [line.replace("\0", " ") for line in lines]

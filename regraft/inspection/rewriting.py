@@ -1,0 +1,60 @@
+"""One run of the passes over a module, with their journal."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import tvm
+from tvm import relax
+from tvm.target import Target
+
+from regraft.indexing.reference import Bounds
+from regraft.matcher import Rule
+from regraft.rewrites import Lower, Rewrite, Simplify, UseInPlace, compile
+from regraft.rewrites.donation import Donation
+from regraft.rewrites.report import Journal, recording
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options of the passes. Without a target, the result is plain Relax."""
+
+    target: Target | None
+    donate: Donation = ()
+    bounds: Bounds | None = None
+    distinct: bool = False
+    deterministic: bool = False
+    assume_finite: bool = False
+    skip: Collection[str] = ()
+    rules: Sequence[Rule] = ()
+    """The user's own, which run first."""
+
+
+@dataclass(frozen=True)
+class Rewriting:
+    options: Options
+    before: tvm.IRModule
+    lowered: tvm.IRModule
+    """The stage before any write is made in place. The journal's variables are bound here."""
+    after: tvm.IRModule
+    journal: Journal
+
+    def compiled(self) -> relax.VMExecutable:
+        return compile(self.after, self.options.target, donate=self.options.donate)
+
+
+def rewrite(mod: tvm.IRModule, options: Options) -> Rewriting:
+    with recording() as journal:
+        prepared = Rewrite(options.rules)(mod) if options.rules else mod
+        if options.target is None:
+            plain = Simplify(assume_finite=options.assume_finite, skip=options.skip)(prepared)
+            return Rewriting(options, mod, plain, plain, journal)
+        lower = Lower(
+            options.target,
+            bounds=options.bounds,
+            distinct=options.distinct,
+            deterministic=options.deterministic,
+            assume_finite=options.assume_finite,
+            skip=options.skip,
+        )
+        lowered = lower(prepared)
+        return Rewriting(options, mod, lowered, UseInPlace(options.donate)(lowered), journal)

@@ -1,0 +1,33 @@
+"""Names and amounts, as people read them."""
+
+_BYTES = (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10))
+_SECONDS = (("s", 1.0), ("ms", 1e-3), ("us", 1e-6))
+_LONGEST_FORMULA = 60
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with escapes for all that a terminal or XML would act on or reject."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def format_bytes(amount: int | str) -> str:
+    """A number of bytes, or a formula for one."""
+    if isinstance(amount, str):
+        is_short = len(amount) <= _LONGEST_FORMULA
+        return f"{amount if is_short else amount[:_LONGEST_FORMULA].rsplit(' ', 1)[0] + ' ...'} B"
+    unit, size = next((each for each in _BYTES if amount >= each[1]), ("B", 1))
+    return f"{rounded(amount / size)} {unit}"
+
+
+def format_seconds(seconds: float) -> str:
+    unit, size = next((each for each in _SECONDS if seconds >= each[1]), _SECONDS[-1])
+    return f"{rounded(seconds / size)} {unit}"
+
+
+def rounded(number: float) -> str:
+    """Three digits or more, and no exponent."""
+    return f"{number:.0f}" if number >= 100 else f"{number:.3g}"

@@ -239,6 +239,9 @@ _VALID: dict[str, Recipe] = {
     "gather_elements": lambda new: describe.elements(
         new.values(6, 15), new.indices(5, 22, below=15), 1
     ).read(),
+    "gather_elements_symbolic": lambda new: describe.elements(
+        new.values(4, new.size(40)), new.indices(3, 37, below=4), 0
+    ).read(),
     "gather_reversed": lambda new: read(
         new.values(8, 33), new.indices(12, below=8), slice(None, None, -2)
     ),
@@ -287,6 +290,9 @@ _FAULTY: dict[str, Recipe] = {
     "take_below_start": lambda new: read(new.values(3, 6), ALL, new.given([-6, -7, 5])),
     "take_extremes": lambda new: read(new.values(6), new.given([0, 2**63 - 1, -(2**63), 2**32])),
     "take_from_empty": lambda new: read(new.values(new.size(0), 4), new.given([0])),
+    "gather_more_than_there_is": lambda new: describe.elements(
+        new.values(4, new.size(30)), new.indices(3, 37, below=4), 0
+    ).read(),
     "gather_second_axis": lambda new: read(
         new.values(4, 5), new.given([0, 1, 3]), new.given([4, 5, 0])
     ),

@@ -6,6 +6,7 @@ sizes are symbolic the kernel holds both, and chooses when it is called.
 
 from tvm.target import Target
 
+from regraft.indexing.dependence import colliding_loops
 from regraft.indexing.operations import Operation
 from regraft.kernels.addressing import Signature
 from regraft.kernels.cpu import checks
@@ -25,12 +26,14 @@ def build(
     scatter, scope = as_scatter(operation), signature.scope
     guards = checks.strict_guards(scatter) if settings.bounds == "error" else []
     checked = checks.once_checked(scatter) if guards else scatter
-    job = Job(checked, scope, machine or Machine.of(target), settings.in_place)
+    job = Job(
+        checked, colliding_loops(scatter), scope, machine or Machine.of(target), settings.in_place
+    )
     one_pass = _one_pass_strategy(job)
 
     # A new result is thrown away after an error, so its indices can be checked along the way.
     watch = None
-    if guards and (job.in_place or one_pass):
+    if guards and (job.in_place or one_pass or checks.window_guards(scatter)):
         checks.check_first(code, scope, scatter, job.machine)
     elif guards:
         watch = Watch(guards, checks.Alarm.new(code))

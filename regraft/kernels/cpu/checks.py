@@ -4,18 +4,18 @@ Threads only sound an alarm. One thread then looks for the first bad index, so t
 is the same on every run, and so that the error cannot be lost in the thread pool.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tvm import tirx
 
 from regraft.indexing.access import Access, Coordinate, Outside
-from regraft.indexing.algebra import Loop, loops_in
+from regraft.indexing.algebra import Atom, Index, Loop, linear_form, loops_in, substitute
 from regraft.indexing.axes import axis_of
 from regraft.indexing.operations import Scatter
 from regraft.indexing.reference import OUT_OF_RANGE
 from regraft.kernels.addressing import Scope
 from regraft.kernels.code import Buffer, Code, Expr
-from regraft.kernels.cpu.loops import count_of, nest, runs, workers
+from regraft.kernels.cpu.loops import Worker, count_of, nest, runs, workers
 from regraft.kernels.cpu.machine import Machine, raise_error
 
 _BYTES_PER_INDEX = 8
@@ -47,56 +47,78 @@ def strict_guards(scatter: Scatter) -> list[Coordinate]:
     return [guard for guard in scatter.guards if guard.outside is not Outside.SKIP]
 
 
+def window_guards(scatter: Scatter) -> list[Coordinate]:
+    """The guards that follow the innermost loop in a straight line, as in `x[start + i]`."""
+    return [
+        guard
+        for guard in scatter.guards
+        if guard.outside is Outside.FAULT and set(scatter.loops[-1:]) & _linear_loops(guard)
+    ]
+
+
 def once_checked(scatter: Scatter) -> Scatter:
-    """`scatter` without the guards that hold whenever no error is raised."""
+    """`scatter` as it is when no error is raised. Its windows become rows again."""
+    windows = window_guards(scatter)
+
+    def unguarded(atom: Atom) -> Index | None:
+        return atom.index if isinstance(atom, Coordinate) and atom in windows else None
 
     def relaxed(access: Access) -> Access:
         kept = (guard for guard in access.guards if guard.outside is not Outside.FAULT)
-        return replace(access, guards=tuple(kept))
+        return Access(access.tensor, substitute(access.offset, unguarded), tuple(kept))
 
     return scatter.map_accesses(relaxed)
 
 
 def check_first(code: Code, scope: Scope, scatter: Scatter, machine: Machine) -> None:
     """Raise for the first bad index, if there is one, before anything is written."""
-    guards = [guard for guard in strict_guards(scatter) if _loops_of(guard, scatter)]
-    count = sum(count_of(scope, _loops_of(guard, scatter)) for guard in guards)
-    alarm = Alarm.new(code)
-    is_many = count * _BYTES_PER_INDEX >= machine.worth_threads if guards else tirx.const(False)
+    guards, alarm = strict_guards(scatter), Alarm.new(code)
+    count = sum(count_of(scope, [*_probes(guard).values()]) for guard in guards)
     for _ in code.provided(scope.value(scatter.iterations) > 0):
-        for scans in code.either(is_many):
-            if scans:
-                _scan(code, scope, scatter, alarm)
-            else:
-                alarm.sound(code)
+        for is_many in code.either(count * _BYTES_PER_INDEX >= machine.worth_threads):
+            with workers(code, is_many) as worker:
+                own = Alarm.new(code)
+                for guard in guards:
+                    _scan(code, scope, guard, worker, own)
+                with code.when(own.has_sounded):
+                    alarm.sound(code)
     report(code, scope, scatter, alarm)
 
 
 def report(code: Code, scope: Scope, scatter: Scatter, alarm: Alarm) -> None:
     """Raise for the first bad index. The alarm never sounds in an empty nest."""
-    strict = strict_guards(scatter)
     blamed = {guard: access for access in reversed(scatter.accesses) for guard in access.guards}
     with code.when(alarm.has_sounded):
-        for guard in strict:
+        for guard in strict_guards(scatter):
             axis = axis_of(guard, blamed[guard])
             form = OUT_OF_RANGE.format(index="%lld", axis=axis, size="%lld")
-            with nest(code, scope, _loops_of(guard, scatter)) as at, code.when(at.is_fault(guard)):
+            with nest(code, scope, _loops_of(guard)) as at, code.when(at.is_fault(guard)):
                 raise_error(code, "IndexError", form, at.value(guard.index), at.value(guard.size))
 
 
-def _scan(code: Code, scope: Scope, scatter: Scatter, alarm: Alarm) -> None:
-    """Without an early exit, these loops become vector code."""
-    with workers(code) as worker:
-        own = Alarm.new(code)
-        for guard in strict_guards(scatter):
-            loops = _loops_of(guard, scatter) or [Loop(len(scatter.loops), 1)]
-            share = worker.share(count_of(scope, loops)).named(code, "share")
-            with runs(code, scope, loops, share) as (outer, steps), steps.each(code, "i") as step:
-                own.sound(code, outer.given({loops[-1]: step}).is_fault(guard))
-        with code.when(own.has_sounded):
-            alarm.sound(code)
+def _scan(code: Code, scope: Scope, guard: Coordinate, worker: Worker, alarm: Alarm) -> None:
+    """Without an early exit, this loop becomes vector code."""
+    probes = _probes(guard)
+    loops = [*probes.values()] or [Loop(0, 1)]
+    share = worker.share(count_of(scope, loops)).named(code, "share")
+    with runs(code, scope, loops, share) as (outer, steps), steps.each(code, "probe") as step:
+        at = outer.given({loops[-1]: step})
+        ends = {loop: end * (loop.extent - 1) for loop, end in probes.items() if end != loop}
+        at = at.given({loop: at.value(counter) for loop, counter in ends.items()})
+        alarm.sound(code, at.is_fault(guard))
 
 
-def _loops_of(guard: Coordinate, scatter: Scatter) -> list[Loop]:
-    used = loops_in(guard)
-    return [loop for loop in scatter.loops if loop in used]
+def _probes(guard: Coordinate) -> dict[Loop, Loop]:
+    """The loop to run for each that `guard` depends on. A straight line is tried at its ends."""
+    linear = _linear_loops(guard)
+    return {loop: Loop(loop.position, 2) if loop in linear else loop for loop in _loops_of(guard)}
+
+
+def _linear_loops(guard: Coordinate) -> set[Loop]:
+    parts = linear_form(guard.index)[0]
+    others = loops_in(*(part for part in parts if not isinstance(part, Loop)))
+    return set() if guard.wraps else loops_in(guard) - others
+
+
+def _loops_of(guard: Coordinate) -> list[Loop]:
+    return sorted(loops_in(guard), key=lambda loop: loop.position)

@@ -7,7 +7,7 @@ from tvm import tirx
 
 from regraft.indexing.access import Access, Result, extents, flatten
 from regraft.indexing.algebra import Index, Loop, product, stride_of
-from regraft.indexing.dependence import colliding_loops, index_loops, is_bijective
+from regraft.indexing.dependence import index_loops, is_bijective
 from regraft.indexing.operations import Operation, Scatter
 from regraft.kernels.addressing import Scope
 from regraft.kernels.code import Code, Expr, int64
@@ -33,6 +33,8 @@ class Job:
     """What a kernel has to do once its checks are made. `scope` knows only buffers and symbols."""
 
     scatter: Scatter
+    colliding: tuple[Loop, ...]
+    """Found while the guards still said how far each index can reach."""
     scope: Scope
     machine: Machine
     in_place: bool
@@ -42,14 +44,10 @@ class Job:
         return Element(self.scatter.dtype)
 
     @cached_property
-    def colliding(self) -> tuple[Loop, ...]:
-        return colliding_loops(self.scatter)
-
-    @cached_property
     def windows(self) -> list[Loop]:
-        """The loops that only step each address by a stride, and never write an element twice."""
-        others = {*index_loops(self.scatter), *self.colliding}
-        return [loop for loop in self.scatter.loops if loop not in others]
+        """The loops that only step each address by a stride."""
+        indexed = index_loops(self.scatter)
+        return [loop for loop in self.scatter.loops if loop not in indexed]
 
     @cached_property
     def row(self) -> Loop:

@@ -106,5 +106,9 @@ def stream(code: Code, address: Expr, line: Expr) -> None:
 
 def raise_error(code: Code, kind: str, form: str, first: Expr, second: Expr) -> None:
     """`form` is a line of text with two `%lld`. TVM may lose an error raised by a worker thread."""
-    code.run(tirx.call_extern("void", "regraft_set_error", kind, form, first, second))
+    # TVM may narrow a counter to 32 bits, even as an argument, but not an element of an array.
+    numbers = code.local("numbers", "int64", 2)
+    code.store(numbers, 0, first)
+    code.store(numbers, 1, second)
+    code.run(tirx.call_extern("void", "regraft_set_error", kind, form, numbers[0], numbers[1]))
     code.run(tirx.tvm_throw_last_error())

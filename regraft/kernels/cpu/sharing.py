@@ -11,6 +11,7 @@ from enum import Enum
 
 from tvm import tirx
 
+from regraft.indexing.nests import estimate
 from regraft.kernels.addressing import Scope
 from regraft.kernels.code import Buffer, Code, Expr, int64
 from regraft.kernels.cpu.job import Job
@@ -33,11 +34,12 @@ class Sharing(Enum):
 def sharing_for(job: Job) -> Sharing:
     if not job.colliding:
         return Sharing.RANGES
-    # Every owner reads every index, which costs more than moving a short row.
-    length = job.row.extent
-    if not isinstance(length, int) or length * job.element.size >= LINE:
+    # Every owner reads every index, which costs more than moving a short row. And rows that
+    # may overlap in part have no one owner.
+    is_long = estimate(job.row.extent) * job.element.size >= LINE
+    if is_long and job.row not in job.colliding:
         return Sharing.OWNERS
-    return Sharing.NONE if job.steps[0] in job.colliding else Sharing.RANGES
+    return Sharing.NONE if job.scatter.loops[0] in job.colliding else Sharing.RANGES
 
 
 @dataclass(frozen=True)
@@ -55,12 +57,13 @@ def share_of(code: Code, job: Job, sharing: Sharing, worker: Worker) -> Share:
     if sharing is Sharing.NONE:
         return Share(Span.below(length))
     pages = job.bytes(job.row.extent) // job.machine.page
-    has_long_rows = tirx.all(pages >= 2 * _PLENTY, pages >= worker.count * _PLENTY)
+    can_cut = tirx.const(job.row not in job.colliding)
+    has_long_rows = tirx.all(can_cut, pages >= 2 * _PLENTY, pages >= worker.count * _PLENTY)
     by_columns, worker = worker.split(code, has_long_rows)
     columns = by_columns.share(length, LINE).named(code, "columns")
 
     # The steps from the first loop that may collide have to stay together.
-    cut = job.steps.index(job.colliding[0]) if job.colliding else len(job.steps)
+    cut = min([len(job.steps), *(loop.position for loop in job.colliding)])
     parts, together = count_of(scope, job.steps[:cut]), count_of(scope, job.steps[cut:])
     owner = None
     if sharing is Sharing.OWNERS:

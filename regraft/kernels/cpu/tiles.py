@@ -51,7 +51,8 @@ class Tiles:
         scatter = job.scatter
         if scatter.scale or scatter.source.guards or job.stride(scatter.target) == 1:
             return None
-        return next(filter(None, (Tiles._along(job, plane) for plane in job.windows)), None)
+        planes = [loop for loop in job.windows if loop not in job.colliding]
+        return next(filter(None, (Tiles._along(job, plane) for plane in planes)), None)
 
     @staticmethod
     def _along(job: Job, plane: Loop) -> "Tiles | None":

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint bench
+.PHONY: demo docs wheel test lint bench
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -23,3 +23,10 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.cpu
+
+docs: $(READY)
+	$(BIN)/python scripts/rules_page.py
+	$(BIN)/regraft draw examples/decode.onnx --donate cache -o docs/decode.svg
+
+wheel: $(READY)
+	$(BIN)/python scripts/check_wheel.py

@@ -1,0 +1,132 @@
+"""The ways from a module to an executable, and the check of one program against the oracle."""
+
+import difflib
+import functools
+import warnings
+from contextlib import contextmanager
+
+import numpy as np
+import tvm
+import tvm_ffi
+from tvm import relax
+from tvm.target import Target
+
+import regraft
+from regraft.kernels.targets import resolve_target
+from regraft.rewrites.donation import UnusedDonationWarning
+from regraft.rewrites.report import recording
+from tests.fuzz import oracle
+from tests.fuzz.translation import NOTED, to_relax
+from tests.kernels.ascend import support as ascend
+from tests.kernels.gpu import pocl
+from tests.support import machine, to_numpy
+
+
+class Mismatch(AssertionError):
+    """The first line says what kind, and the rest gives the values."""
+
+
+@functools.cache
+def _target(name, optimise):
+    target = resolve_target(name)
+    return target if optimise else Target({**target.export(), "opt-level": 0})
+
+
+def _options(settings):
+    return {"bounds": "drop" if settings.drop else None, "assume_finite": settings.finite}
+
+
+@contextmanager
+def _simplified(mod, settings):
+    simplify = regraft.Simplify(assume_finite=settings.finite)
+    once = _well_formed(simplify(mod))
+    yield tvm.compile(once, _target("cpu", settings.optimise))
+    with recording():
+        twice = simplify(once)
+    if not tvm_ffi.structural_equal(once, twice):
+        changes = difflib.unified_diff(*(str(each).splitlines() for each in (once, twice)), n=1)
+        raise Mismatch("\n".join(["a second Simplify changes the module", *changes]))
+
+
+def _well_formed(mod):
+    if not relax.analysis.check_well_formed(mod):
+        raise Mismatch(f"the module is not well formed\n{mod}")
+    return mod
+
+
+@contextmanager
+def _through_pipeline(mod, settings):
+    target = _target("cpu", settings.optimise)
+    yield regraft.compile(mod, target, donate=settings.donate, **_options(settings))
+
+
+@contextmanager
+def _saved(fuses, mod, settings):
+    target = _target("cpu", settings.optimise)
+    mod = regraft.UseInPlace(settings.donate)(regraft.Lower(target, **_options(settings))(mod))
+    mod = _well_formed(tvm.ir.load_json(tvm.ir.save_json(mod)))
+    if settings.cse:
+        mod = relax.transform.EliminateCommonSubexpr()(mod)
+    pipeline = relax.get_default_pipeline(target) if fuses else "default"
+    yield tvm.compile(mod, target, relax_pipeline=pipeline)
+
+
+@contextmanager
+def _on_opencl(mod, settings):
+    yield pocl.compile(mod, donate=settings.donate, **_options(settings))
+
+
+@contextmanager
+def _on_npu(mod, settings):
+    target = _target("npu", settings.optimise)
+    with ascend.audited():
+        yield regraft.compile(mod, target, donate=settings.donate, **_options(settings))
+
+
+PATHS = {
+    "simplify": _simplified,
+    "pipeline": _through_pipeline,
+    "saved": functools.partial(_saved, False),
+    "saved_fused": functools.partial(_saved, True),
+    "opencl": _on_opencl,
+    "npu": _on_npu,
+}
+"""Each gives an executable, and may check more once its results have been found right."""
+
+
+def _compare(what, got, expected, settings):
+    if isinstance(expected, list | tuple):
+        if len(got) != len(expected):
+            raise Mismatch(f"{what}\ngot {len(got)} tensors, expected {len(expected)}")
+        for pair in zip(got, expected, strict=True):
+            _compare(what, *pair, settings)
+    elif not oracle.has_same_bits(got, np.asarray(expected), signed_zeros=not settings.finite):
+        raise Mismatch(f"{what}\ngot\n{got!r}\nexpected\n{expected!r}")
+
+
+def _run(main, program):
+    """Results are read only after the last call, which must not have touched them."""
+    settings, calls, results = program.settings, oracle.evaluate(program), []
+    for call in [*calls, calls[0]]:
+        arrays = {name: np.array(call.names[name]) for name in program.parameter_names}
+        tensors = {name: tvm.runtime.tensor(array) for name, array in arrays.items()}
+        NOTED.clear()
+        results.append((call, main(*tensors.values())))
+        _compare("an impure call sees a wrong value", NOTED, call.noted, settings)
+        for name in arrays.keys() - settings.donate:
+            what = f"an input that was not donated has changed\n{name}"
+            _compare(what, tensors[name].numpy(), arrays[name], settings)
+    for number, (call, result) in enumerate(results):
+        what = f"wrong result\nin call {number}"
+        _compare(what, to_numpy(result), call.names["result"], settings)
+
+
+def check(program):
+    """Raise unless `program`, compiled as its settings say, does what it does in NumPy."""
+    settings = program.settings
+    with (
+        warnings.catch_warnings(action="ignore", category=UnusedDonationWarning),
+        PATHS[settings.path](to_relax(program), settings) as executable,
+    ):
+        # Given the executable itself, the VM would link a shared library, which doubles the cost.
+        _run(machine(executable.mod), program)

@@ -1,0 +1,34 @@
+from pathlib import Path
+
+import pytest
+
+from tests.fuzz.generator import SHARES, for_each_program
+from tests.fuzz.program import Program
+from tests.fuzz.soak import described
+from tests.fuzz.worker import Worker
+
+CASES = sorted(Path(__file__).with_name("cases").glob("*.txt"))
+
+
+@pytest.fixture(scope="module")
+def worker():
+    with Worker() as worker:
+        yield worker
+
+
+@pytest.mark.parametrize("path", SHARES)
+def test_random_programs_agree_with_numpy(worker, path):
+    if path == "opencl":
+        pytest.importorskip("pyopencl")
+    programs = []
+    for_each_program(programs.append, SHARES[path] + 1, seed=path, paths=[path])
+    outcomes = [(program, worker.check(program)) for program in programs]
+    failures = [described(program, outcome) for program, outcome in outcomes if outcome.fault]
+    assert not failures, "\n".join(failures)
+
+
+@pytest.mark.parametrize("file", CASES, ids=lambda file: file.stem)
+def test_saved_program_agrees_with_numpy(worker, file):
+    program = Program.parse(file.read_text())
+    outcome = worker.check(program)
+    assert outcome.fault is None, described(program, outcome)

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from regraft.indexing.access import Access, Coordinate, Load, Tensor
+from regraft.indexing.access import Access, Coordinate, Load, Tensor, extents
 from regraft.indexing.algebra import (
     Atom,
     Index,
@@ -73,14 +73,14 @@ class _Writer:
 
     def gather(self, operation: Operation) -> str:
         read = self._read(operation.source)
-        lengths = [loop.extent for loop in operation.loops]
+        lengths = extents(operation.loops)
         if set(operation.loops) <= set(read.axes):
             text = _in_order(read, operation.loops).text
         else:
             repeated = _aligned(read, operation.loops)
-            text = f"np.broadcast_to({repeated}, {format_shape(tuple(lengths))})"
-        has_shape = lengths == [size for size in operation.shape if size != 1]
-        return text if has_shape else f"{text}.reshape{format_shape(operation.shape)}"
+            text = f"np.broadcast_to({repeated}, {format_shape(lengths)})"
+        has_shape = lengths == tuple(size for size in operation.shape if size != 1)
+        return text if has_shape else text + _reshape(lengths, operation.shape)
 
     def scatter(self, operation: Scatter, result: str) -> str:
         base = operation.base
@@ -124,7 +124,7 @@ class _Writer:
         picks = [position for (_, position), cut in zip(axes, slices, strict=True) if not cut]
         shared = self._shared_axes(picks, idle)
         key = [
-            cut.text if cut else self._index(position, shared)
+            cut.text if cut else self._index(_unchecked(position), shared)
             for (_, position), cut in zip(axes, slices, strict=True)
         ]
         if idle:
@@ -162,6 +162,10 @@ class _Writer:
         return f"({text})" if isinstance(index, Polynomial) else text
 
 
+def _unchecked(position: Index) -> Index:
+    return position.index if isinstance(position, Coordinate) else position
+
+
 def _loads(index: Index) -> list[Load]:
     """The loads that `index` computes with, without those that only say where to load."""
     found = [atom for atom in atoms(index) if isinstance(atom, Load)]
@@ -173,7 +177,7 @@ def _as_slice(size: Index, position: Index, uses: Counter[Loop]) -> Array | None
     """The slice that visits `position`, if a loop of its own steps through it."""
     if (size, position) == (1, 0):
         return Array(":", (None,))
-    strides, start = linear_form(position.index if isinstance(position, Coordinate) else position)
+    strides, start = linear_form(_unchecked(position))
     if len(strides) != 1:
         return None
     [(loop, step)] = strides.items()
@@ -227,7 +231,7 @@ def _length(axis: Loop | None) -> Index:
 
 
 def _reshape(shape: Shape, seen_as: Shape) -> str:
-    return "" if seen_as == shape else f".reshape{format_shape(seen_as)}"
+    return "" if seen_as == shape else f".reshape({', '.join(map(str, seen_as)) or '()'})"
 
 
 def _trimmed(key: Sequence[str]) -> list[str]:

@@ -1,0 +1,87 @@
+"""Installs regraft as a user would, outside the checkout and without torch, and tries it.
+
+python scripts/check_wheel.py          # from a wheel built here
+python scripts/check_wheel.py --git    # from this repository's last commit
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+DESCRIBE_INSTALLATION = """
+import importlib.util, json, regraft
+print(json.dumps([regraft.__path__[0], importlib.util.find_spec("torch") is not None]))
+"""
+CALL_LIBRARY = """
+import numpy as np, tvm
+main = tvm.relax.VirtualMachine(tvm.runtime.load_module("./decode.so"), tvm.cpu())["main"]
+cache, k = np.zeros((1, 8, 4096, 128), "float32"), np.ones((1, 8, 1, 128), "float32")
+held = tvm.runtime.tensor(cache)
+main(held, tvm.runtime.tensor(np.array([5])), tvm.runtime.tensor(k))
+cache[:, :, [5]] = k
+assert np.array_equal(held.numpy(), cache), "the library did not write into the caller's cache"
+"""
+COMMANDS = (
+    "--version",
+    "explain decode.onnx",
+    "check decode.onnx --donate cache",
+    "bench decode.onnx --donate cache --seconds 0",
+    "draw decode.onnx -o graph.svg",
+    "rewrite decode.onnx --donate cache -o decode.so",
+    "rewrite decode.onnx --donate cache --target npu -o decode.json",
+)
+
+
+def run(*command: object, folder: Path) -> str:
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    words = list(map(str, command))
+    done = subprocess.run(words, cwd=folder, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"failed: {' '.join(words)}\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def build_wheel(folder: Path) -> Path:
+    """By way of a source archive, so that nothing left in build/ gets in."""
+    run(sys.executable, "-m", "build", "--outdir", folder, ROOT, folder=folder)
+    return next(folder.glob("*.whl"))
+
+
+def missing_files(installed: Path) -> list[Path]:
+    tracked = run("git", "ls-files", folder=ROOT / "regraft").splitlines()
+    shim = (ROOT / "regraft/kernels/ascend/shim").iterdir()
+    wanted = {"py.typed", *tracked, *(each.relative_to(ROOT / "regraft") for each in shim)}
+    return [installed / name for name in wanted if not (installed / name).is_file()]
+
+
+def check(folder: Path, from_git: bool) -> None:
+    source = f"git+{ROOT.as_uri()}" if from_git else build_wheel(folder)
+    venv.create(folder / "venv", with_pip=True)
+    python, regraft = folder / "venv/bin/python", folder / "venv/bin/regraft"
+    run(python, "-m", "pip", "install", "--no-compile", source, folder=folder)
+    installed, has_torch = json.loads(run(python, "-c", DESCRIBE_INSTALLATION, folder=folder))
+    if has_torch or not Path(installed).is_relative_to(folder):
+        sys.exit(f"the installation is not a plain one: it is in {installed}, and {has_torch=}")
+    if missing := missing_files(Path(installed)):
+        sys.exit(f"not installed: {', '.join(map(str, missing))}")
+    shutil.copy(ROOT / "examples/decode.onnx", folder)
+    for command in COMMANDS:
+        print(f"$ regraft {command}\n{run(regraft, *command.split(), folder=folder)}", flush=True)
+    run(python, "-c", CALL_LIBRARY, folder=folder)
+    print("The installation works.")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--git", action="store_true", help="install from the repository's URL")
+    from_git = parser.parse_args().git
+    with tempfile.TemporaryDirectory(prefix="regraft-wheel-") as temporary:
+        check(Path(temporary).resolve(), from_git)

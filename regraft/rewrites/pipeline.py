@@ -13,6 +13,7 @@ from regraft.rewrites.donation import Donation, as_list
 from regraft.rewrites.modules import module_pass
 from regraft.rewrites.offload import Offload, load_runtime_for
 from regraft.rewrites.passes import Lower, UseInPlace
+from regraft.rewrites.producers import ThreadProducers
 
 
 def pipeline(
@@ -44,6 +45,7 @@ def pipeline(
                 *stock.legalize_passes(chosen),
                 relax.transform.RewriteDataflowReshape(),
                 UseInPlace(donated),
+                ThreadProducers(chosen),
                 Offload(chosen, donated),
                 relax.transform.ToNonDataflow(),
                 relax.transform.RemovePurityChecking(),

@@ -1,0 +1,115 @@
+"""Threads for the elementwise operators that feed a CPU kernel.
+
+TVM runs its own CPU operators on one thread, so in `y = x * s; y[..., :2] = v` the product would
+take far longer than the write. Their loops are only shared out, never merged: that could drop a
+rounding between two operators.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+import tvm
+from tvm import relax, s_tir, tirx
+from tvm.target import Target
+
+from regraft.kernels.cpu.machine import Machine
+from regraft.rewrites.calls import Recipe
+from regraft.rewrites.modules import module_pass
+
+_CALLS = ("relax.call_tir", "relax.call_tir_inplace")
+# Enough for the threads of a large machine to get nearly equal shares.
+_PARTS = 256
+# An element is read and written, and is seldom narrower than four bytes.
+_BYTES_PER_ELEMENT = 8
+
+
+def ThreadProducers(target: Target) -> tvm.transform.Pass:
+    """Runs after fusion, on the functions whose results a kernel of ours reads."""
+
+    def run(mod: tvm.IRModule) -> tvm.IRModule:
+        names = _producers(mod) if target.kind.name == "llvm" else []
+        changed = mod.clone() if names else mod
+        for name in names:
+            changed[name] = _threaded(mod[name], Machine.of(target))
+        return changed
+
+    return module_pass("regraft.ThreadProducers", run)
+
+
+def _producers(mod: tvm.IRModule) -> list[relax.GlobalVar]:
+    functions = dict(mod.functions_items())
+    kernels = {name for name, function in functions.items() if Recipe.of(function)}
+    calls = {
+        binding.var: binding.value
+        for function in functions.values()
+        if kernels and isinstance(function, relax.Function)
+        for block in function.body.blocks
+        for binding in block.bindings
+        if _is_tir_call(binding.value)
+    }
+    feeding = (
+        calls[argument].args[0]
+        for call in calls.values()
+        if call.args[0] in kernels
+        for argument in call.args[1].fields
+        if argument in calls
+    )
+    return [name for name in dict.fromkeys(feeding) if _is_unscheduled(functions[name])]
+
+
+def _is_tir_call(value: Any) -> bool:
+    is_call = isinstance(value, relax.Call) and getattr(value.op, "name", None) in _CALLS
+    return is_call and isinstance(value.args[1], relax.Tuple)
+
+
+def _is_unscheduled(function: Any) -> bool:
+    has_blocks = isinstance(getattr(function, "body", None), s_tir.SBlockRealize)
+    return has_blocks and not function.attrs.get("tirx.is_scheduled", False)
+
+
+def _threaded(function: tirx.PrimFunc, machine: Machine) -> tirx.PrimFunc:
+    """`function` on all threads if it is large, which may be known only when it is called."""
+    schedule = s_tir.Schedule(function)
+    blocks = schedule.get_child_blocks(schedule.get_sblock("root"))
+    nests = [schedule.get_loops(block) for block in blocks if _is_elementwise(schedule.get(block))]
+    largest = tirx.IntImm("int64", 0)
+    for loops in filter(None, nests):
+        extents = [schedule.get(loop).extent.astype("int64") for loop in loops]
+        size = _product(extents) * _BYTES_PER_ELEMENT
+        if not isinstance(size, tirx.IntImm) or size.value >= machine.worth_threads:
+            largest = tirx.max(largest, size)
+            # TVM refuses a loop whose iterations it cannot prove to be independent.
+            with suppress(s_tir.ScheduleError):
+                schedule.parallel(schedule.fuse(*loops[: _outer_count(extents)]))
+    return _either(largest >= machine.worth_threads, schedule.mod["main"], function)
+
+
+def _is_elementwise(block: s_tir.SBlock) -> bool:
+    kinds = {variable.iter_type for variable in block.iter_vars}
+    return kinds == {tirx.IterVar.DataPar}
+
+
+def _product(extents: list[tirx.Expr]) -> tirx.Expr:
+    return extents[0] * _product(extents[1:]) if extents else tirx.IntImm("int64", 1)
+
+
+def _outer_count(extents: list[tirx.Expr]) -> int:
+    """How many loops to share out. The innermost is left for LLVM to turn into vector code."""
+    for count in range(1, len(extents)):
+        parts = _product(extents[:count])
+        if isinstance(parts, tirx.IntImm) and parts.value >= _PARTS:
+            return count
+    alone = _product(extents[:-1])
+    return len(extents) - (not isinstance(alone, tirx.IntImm) or alone.value > 1)
+
+
+def _either(condition: tirx.Expr, then: tirx.PrimFunc, otherwise: tirx.PrimFunc) -> tirx.PrimFunc:
+    """One function out of two that have the same parameters and buffers."""
+    if isinstance(condition, tirx.IntImm):
+        return then.with_attr("tirx.is_scheduled", True) if condition.value else otherwise
+    root = otherwise.body.block
+    body = tirx.IfThenElse(condition, then.body.block.body, root.body)
+    block = s_tir.SBlock([], [], [], "root", body, alloc_buffers=root.alloc_buffers)
+    both = otherwise.with_body(s_tir.SBlockRealize([], True, block))
+    both = both.with_attr("tirx.is_scheduled", True)
+    return tirx.transform.ConvertSSA()(tvm.IRModule({"main": both}))["main"]

@@ -55,8 +55,8 @@ class Libraries {
     Open("libnnopbase.so");
     // The whole library and the split pair must not meet in one process, and another
     // framework may already have loaded the whole one.
-    bool is_split = Has(directory_, "libopapi_nn.so") && Has(directory_, "libopapi_math.so");
-    if (is_split && !dlopen("libopapi.so", RTLD_LAZY | RTLD_NOLOAD)) {
+    bool has_whole = dlopen("libopapi.so", RTLD_LAZY | RTLD_NOLOAD);
+    if (!has_whole && Has(directory_, "libopapi_math.so") && Has(directory_, "libopapi_nn.so")) {
       Open("libopapi_math.so");
       Open("libopapi_nn.so");
     } else {
@@ -99,17 +99,19 @@ class Libraries {
       if (Has(directory, "libascendcl.so")) return directory;
       searched += (searched.empty() ? "" : ", ") + Describe(directory);
     }
+    std::string reason = dlerror();
     TVM_FFI_THROW(RuntimeError)
         << "running on an NPU needs Huawei's CANN, and libascendcl.so was not found in: "
-        << searched << ". Install CANN 8.5 or later and set ASCEND_HOME_PATH to its root";
+        << searched << " (" << reason
+        << "). Install CANN 8.5 or later and set ASCEND_HOME_PATH to its root";
     TVM_FFI_UNREACHABLE();
   }
 
   void Open(const char* library) {
     void* handle = dlopen((directory_ + library).c_str(), RTLD_LAZY | RTLD_LOCAL);
+    std::string reason = handle ? "" : dlerror();
     TVM_FFI_CHECK(handle, RuntimeError)
-        << "cannot load CANN's " << library << " from " << Describe(directory_) << ": "
-        << dlerror();
+        << "cannot load CANN's " << library << " from " << Describe(directory_) << ": " << reason;
     handles_.push_back(handle);
   }
 

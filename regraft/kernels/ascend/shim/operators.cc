@@ -12,7 +12,7 @@ namespace {
 constexpr int kMostAxes = 8;
 constexpr int64_t kMostPutIndices = 40861696;
 
-Dims Slice(const Dims& dims, size_t start, size_t end = kMostAxes) {
+Dims Slice(const Dims& dims, size_t start, size_t end = SIZE_MAX) {
   return {dims.begin() + start, dims.begin() + std::min(end, dims.size())};
 }
 
@@ -134,9 +134,10 @@ struct Writes {
 // again, and then both give the same `out`.
 void ScatterNd(Tensor data, Tensor indices, Tensor updates, bool distinct, Tensor out) {
   const char* name = "aclnnScatterNd";
-  int type = CannType(data.dtype());
-  TVM_FFI_CHECK(type == 0 || type == 1 || type == 12 || type == 27, TypeError)
-      << name << " takes float16, float32, bfloat16 or bool, not " << data.dtype();
+  std::string type = tvm::ffi::DLDataTypeToString(data.dtype());
+  TVM_FFI_CHECK(type == "float16" || type == "float32" || type == "bfloat16" || type == "bool",
+                TypeError)
+      << name << " takes float16, float32, bfloat16 or bool, not " << type;
   CheckOperand(name, "out", out, DimsOf(data), data);
   Writes writes(name, data, indices, updates, !distinct);
   if (writes.count == 0) return Copy(out, data);

@@ -81,7 +81,7 @@ def _swap_until_settled(
             part = program.variable("part", tirx.reinterpret(element.storage, bits.get()))
             part.set(element.combine(reduction, part.get(), value))
             change = tirx.reinterpret(element.bits, part.get()) ^ bits.get()
-            new = program.let("new", new ^ (change.astype(dtype) << shift))
+            new = program.let("changed", new ^ (change.astype(dtype) << shift))
         # Most steps of a minimum or a maximum change nothing, and need no swap.
         with program.when(tirx.NE(new, old)):
             seen.set(device.compare_and_swap(place, old, new))

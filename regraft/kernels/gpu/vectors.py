@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from tvm import tirx
 
@@ -12,7 +13,6 @@ from regraft.indexing.dependence import index_loops
 from regraft.indexing.operations import Reduction, Scatter
 from regraft.kernels.addressing import Scope, all_of
 from regraft.kernels.code import Buffer, Expr
-from regraft.kernels.elements import splat
 from regraft.kernels.gpu.program import Program, load
 
 
@@ -72,54 +72,55 @@ class Vectors:
 
     def load(self, scope: Scope, access: Access, into: Buffer) -> None:
         """Read `access`, whose guards must hold."""
-        is_row = self.lanes > 1 and stride_of(access.offset, self.loops[-1]) == 1
-        if is_row:
-            value = load(scope.buffers[access.tensor], self._span(scope.value(access.offset)))
+        buffer = scope.buffers[access.tensor]
+        offset = self.program.keep("offset", scope.value(access.offset))
+        if self.lanes == 1 or stride_of(access.offset, self.loops[-1]) == 1:
+            self.program.store(into, self._whole, load(buffer, self._span(offset)))
         else:
-            offset = self.program.keep("offset", scope.value(access.offset))
-            value = self.program.let("element", load(scope.buffers[access.tensor], offset))
-        self._set(into, value)
+            self._set(into, [self.program.let("element", load(buffer, offset))] * self.lanes)
 
-    def read(self, scope: Scope, access: Access, is_wanted: Expr, into: Buffer) -> Buffer:
+    def read(self, scope: Scope, access: Access, is_wanted: Expr) -> Buffer:
         """Read `access`, or zeros if it is not wanted or a guard misses."""
+        vector = self.new()
+        self._set(vector, [tirx.const(0, self.program.element.storage)] * self.lanes)
         with self.program.when(tirx.all(is_wanted, scope.is_valid(access))):
-            self.load(scope, access, into)
-        with self.program.otherwise():
-            self._set(into, tirx.const(0, self.program.element.storage))
-        return into
+            self.load(scope, access, vector)
+        return vector
 
     def read_operands(self, scope: Scope, scatter: Scatter, is_wanted: Expr) -> list[Buffer]:
         """The source, then the scale if there is one."""
-        return [self.read(scope, access, is_wanted, self.new()) for access in scatter.accesses[1:]]
+        return [self.read(scope, access, is_wanted) for access in scatter.accesses[1:]]
 
     def product(self, operands: Sequence[Buffer]) -> Buffer:
         """The first of `operands`, multiplied by the other."""
-        element, multiply = self.program.element, self.program.device.multiply
+        scaled = partial(self.program.element.scaled, multiply=self.program.device.multiply)
         value, *scales = operands
         for scale in scales:
-            self._zip(value, scale, lambda left, right: element.scaled(left, right, multiply))
+            self._set(value, map(scaled, self.elements(value), self.elements(scale)))
         return value
 
     def combine(self, reduction: Reduction, old: Buffer, new: Buffer) -> None:
         """Change `old`."""
         if reduction == "update":
-            self._set(old, load(new, self._span(_int32(0))))
+            self.program.store(old, self._whole, load(new, self._whole))
         else:
-            self._zip(old, new, lambda *pair: self.program.element.combine(reduction, *pair))
+            combined = partial(self.program.element.combine, reduction)
+            self._set(old, map(combined, self.elements(old), self.elements(new)))
 
     def store(self, scope: Scope, access: Access, vector: Buffer) -> None:
-        place = self._span(scope.value(access.offset))
-        self.program.store(scope.buffers[access.tensor], place, load(vector, self._span(_int32(0))))
+        place = self._span(self.program.keep("offset", scope.value(access.offset)))
+        self.program.store(scope.buffers[access.tensor], place, load(vector, self._whole))
 
-    def _zip(self, left: Buffer, right: Buffer, function: Callable[[Expr, Expr], Expr]) -> None:
-        with self.program.steps("lane", _int32(self.lanes)) as lane:
-            self.program.store(left, lane, function(load(left, lane), load(right, lane)))
+    def _set(self, vector: Buffer, elements: Iterable[Expr]) -> None:
+        """Lane by lane: TVM's CUDA for arithmetic on vectors of narrow types does not compile."""
+        for lane, element in enumerate(elements):
+            self.program.store(vector, _int32(lane), element)
 
-    def _set(self, vector: Buffer, value: Expr) -> None:
-        self.program.store(vector, self._span(_int32(0)), splat(value, self.lanes))
+    @property
+    def _whole(self) -> Expr:
+        return self._span(_int32(0))
 
     def _span(self, offset: Expr) -> Expr:
-        offset = self.program.keep("offset", offset)
         if self.lanes == 1:
             return offset
         # TVM emits a vector access only where it sees for itself that the offset is aligned.

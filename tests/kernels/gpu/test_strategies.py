@@ -1,0 +1,63 @@
+"""Every strategy gives NumPy's result: as OpenCL, as emulated CUDA, and on a GPU if there is one."""
+
+import re
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+import pytest
+
+from tests.kernels.cases import make
+from tests.kernels.gpu import hosted, pocl, trials
+from tests.kernels.gpu.harness import Batch, cuda_target
+from tests.kernels.gpu.trials import STRATEGIES, TRIALS
+
+RUNNERS = ["opencl", "emulated", "cuda"]
+
+
+@cache
+def batch(runner: str) -> Batch:
+    return Batch(runner, TRIALS)
+
+
+@pytest.mark.parametrize("name", STRATEGIES)
+def test_takes_the_strategy_that_it_is_named_for(name):
+    words, trial = STRATEGIES[name]
+    for target in (pocl.TARGET, cuda_target(90)):
+        assert re.search(words, trial.kernel(target).strategy)
+
+
+@pytest.mark.parametrize("name", TRIALS)
+@pytest.mark.parametrize("runner", RUNNERS)
+def test_agrees_with_numpy(runner, name):
+    batch(runner).check(name)
+
+
+@pytest.mark.parametrize(("count", "width"), [(0, 8), (5, 0), (1, 1), (200, 7), (33, 64)])
+@pytest.mark.parametrize("runner", RUNNERS)
+def test_one_symbolic_kernel_serves_all_sizes(runner, count, width):
+    case = make(partial(trials.symbolic, count=count, width=width))
+    actual = batch(runner).run("hash_symbolic", case)
+    np.testing.assert_array_equal(actual, case.expected("drop"))
+
+
+@pytest.mark.parametrize("name", ["push_one_position", "push_distinct", "scan_cache"])
+def test_a_cache_write_is_one_launch(name):
+    batch("emulated").check(name)
+    assert len(batch("emulated").launches) == 1
+
+
+def test_an_election_costs_the_same_in_a_larger_tensor():
+    def cost(height):
+        case = make(partial(trials.symbolic, count=90))
+        base = np.zeros((height, 8), "float32")
+        sizes = tuple(height if size == 12 else size for size in case.sizes)
+        batch("emulated").run(
+            "hash_symbolic", replace(case, arrays=(base, *case.arrays[1:]), sizes=sizes)
+        )
+        launches = batch("emulated").launches
+        used = [each for launch in launches for each in launch.arguments]
+        memory = {each for each in used if isinstance(each, hosted.Memory)}
+        return [launch.blocks for launch in launches], sum(m.size for m in memory) - base.nbytes
+
+    assert cost(20) == cost(200_000)

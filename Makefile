@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo docs wheel test lint bench
+.PHONY: demo docs wheel test soak lint bench
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -14,6 +14,9 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -n auto -ra
+
+soak: $(READY)
+	$(BIN)/python -m tests.fuzz.soak --count $(or $(N),1000) --seed $(or $(SEED),0)
 
 lint: $(READY)
 	$(BIN)/ruff check

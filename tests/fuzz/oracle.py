@@ -50,6 +50,13 @@ def _sample(shape, dtype, seed, special, inexact):
     return np.asarray(array > 0) if dtype == "bool" else array.astype(dtype)
 
 
+def _const(values, dtype, shape=None):
+    array = np.array(values, dtype)
+    if array.size == 0:
+        raise Undefined("TVM cannot load an empty constant that it has saved")
+    return array if shape is None else array.reshape(shape)
+
+
 def _strided_slice(x, axes, begin, end, strides, assume_inbound=False):
     key = [slice(None)] * x.ndim
     for axis, start, stop, step in zip(axes, begin, end, strides, strict=True):
@@ -93,9 +100,7 @@ class Call:
             "given": lambda shape, dtype, *calls: np.reshape(
                 np.array(calls[self.number], dtype), shape
             ),
-            "const": lambda values, dtype, shape=None: np.array(values, dtype).reshape(
-                np.shape(values) if shape is None else shape
-            ),
+            "const": _const,
             "size": np.int64,
             "scalar": lambda value, dtype: np.array(value, dtype),
             "add": lambda x, y: self._sum(np.add, x, y),

@@ -1,5 +1,6 @@
 """The ways from a module to an executable, and the check of one program against the oracle."""
 
+import ast
 import difflib
 import functools
 import warnings
@@ -121,12 +122,18 @@ def _run(main, program):
         _compare(what, to_numpy(result), call.names["result"], settings)
 
 
+def _pass_context(program):
+    """TVM's memory planner reuses, after an `if`, storage that only one arm has allocated."""
+    has_branch = any(isinstance(statement, ast.If) for statement in program.body)
+    return tvm.transform.PassContext(disabled_pass=["StaticPlanBlockMemory"] if has_branch else [])
+
+
 def check(program):
     """Raise unless `program`, compiled as its settings say, does what it does in NumPy."""
     settings = program.settings
     with (
         warnings.catch_warnings(action="ignore", category=UnusedDonationWarning),
+        _pass_context(program),
         PATHS[settings.path](to_relax(program), settings) as executable,
     ):
-        # Given the executable itself, the VM would link a shared library, which doubles the cost.
-        _run(machine(executable.mod), program)
+        _run(machine(executable), program)

@@ -17,6 +17,8 @@ from tests.fuzz.program import Program
 from tests.fuzz.shrinking import shrink
 from tests.fuzz.worker import Worker
 
+_SLOW_SECONDS = 3
+
 
 def described(program, outcome):
     """The program, and then what went wrong as comments."""
@@ -44,16 +46,22 @@ class Soak:
         self.writes += outcome.writes
         if outcome.fault:
             self._save(program, outcome)
+        elif outcome.seconds > _SLOW_SECONDS:
+            print(f"slow, at {outcome.seconds:.1f} CPU seconds: {self._write(program, outcome)}")
         if self.programs.total() % 500 == 0:
             print(f"{self.programs.total()} programs, {self._failed()} failed", flush=True)
 
     def _failed(self):
         return sum(map(len, self.failures.values()))
 
-    def _save(self, program, outcome):
+    def _write(self, program, outcome):
         file = self.options.out / f"{self.options.seed}-{self.programs.total()}.txt"
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(described(program, outcome))
+        return file
+
+    def _save(self, program, outcome):
+        file = self._write(program, outcome)
         self.failures[outcome.fault].append(file)
         if len(self.failures[outcome.fault]) <= self.options.shrink and outcome.fault != "hang":
             # The whole program stays, in case that the smaller one no longer fails.

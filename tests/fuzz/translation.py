@@ -47,6 +47,7 @@ def _ends_block(statement):
 class _Translator:
     def __init__(self, uses_dataflow):
         self.builder, self.uses_dataflow = relax.BlockBuilder(), uses_dataflow
+        self.parameters = []
         special = {
             "const": _const,
             "size": _size,
@@ -68,14 +69,14 @@ class _Translator:
             return relax.Tuple([self.evaluate(each) for each in node.elts])
         return eval(compile(ast.Expression(node), "<program>", "eval"), self.names)
 
-    def parameter(self, statement):
+    def declare(self, statement):
         name = assigned(statement)
         self.names[name] = relax.Var(name, self.evaluate(statement.value))
-        return self.names[name]
+        self.parameters.append(self.names[name])
 
-    def sequence(self, statements, parameters=None):
+    def sequence(self, statements):
         """The value of the last of `statements`."""
-        self.builder.begin_scope(parameters)
+        self.builder.begin_scope(self.parameters)
         result, blocks, later = assigned(statements[-1]), [], statements
         for is_outside, group in itertools.groupby(statements, _ends_block):
             group = list(group)
@@ -105,8 +106,9 @@ class _Translator:
 
 def to_relax(program):
     translator = _Translator(program.settings.dataflow)
-    parameters = [translator.parameter(each) for each in program.parameters]
-    body = translator.sequence(program.body, parameters)
+    for statement in program.parameters:
+        translator.declare(statement)
+    parameters, body = translator.parameters, translator.sequence(program.body)
     is_pure = names_read(*program.body).isdisjoint(_EFFECTS)
     main = relax.Function(parameters, body, is_pure=is_pure).with_attr("global_symbol", "main")
     return tvm.IRModule({"main": main})

@@ -62,6 +62,8 @@ def _outcome(text):
 def _serve(connection):
     importlib.import_module("tests.fuzz.paths")
     connection.send("ready")
+    # TVM's own handler takes many seconds to write a backtrace.
+    signal.signal(signal.SIGSEGV, signal.SIG_DFL)
     # TVM warns of each `index_put` that broadcasts.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     while True:

@@ -12,6 +12,7 @@ import pytest
 import tvm
 import tvm_ffi
 
+from regraft.indexing.operations import Operation
 from regraft.kernels import Settings, cpu
 from regraft.kernels.cpu.machine import Machine
 from regraft.kernels.targets import resolve_target
@@ -104,8 +105,15 @@ class Compiled:
         return result
 
 
-def compiled(case: Case, machine: Machine | None = None, target="cpu", **settings) -> Compiled:
-    target, settings = resolve_target(target), Settings(**settings)
-    kernel = cpu.build(case.operation, target, settings, machine)
+def built(
+    operation: Operation, machine: Machine | None = None, target="cpu", **settings
+) -> tuple[str, tvm_ffi.Function]:
+    """The kernel's strategy, and the kernel."""
+    target = resolve_target(target)
+    kernel = cpu.build(operation, target, Settings(**settings), machine)
     module = tvm.tirx.build(kernel.function.with_attr("global_symbol", "kernel"), target)
-    return Compiled(case, settings, kernel.strategy, module["kernel"])
+    return kernel.strategy, module["kernel"]
+
+
+def compiled(case: Case, machine: Machine | None = None, target="cpu", **settings) -> Compiled:
+    return Compiled(case, Settings(**settings), *built(case.operation, machine, target, **settings))

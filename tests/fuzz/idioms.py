@@ -177,8 +177,8 @@ def read(d, x):
 
 
 def take_with_mode(d, x):
-    axis = None if d.one_in(4) else any_axis(d, x)
-    size = d.size(f"{x}.size") if axis is None else x.shape[axis]
+    axis = None if x.rank == 1 and d.one_in(2) else any_axis(d, x)
+    size = x.shape[axis or 0]
     mode = d.pick("fast", "clip", "wrap", "nan" if "float" in d.dtype else "clip")
     if mode == "fast":
         i = index(d, d.shape(0, 2), size, any_dtype=True)

@@ -21,7 +21,8 @@ def _filled(d, shape):
     spell = d.pick(
         lambda: f"zeros({shape}, {d.dtype!r})",
         lambda: f"ones({shape}, {d.dtype!r})",
-        lambda: f"full({shape}, {element(d)})",
+        # TVM cannot compile `full` of a constant that is not finite.
+        lambda: f"full({shape}, const(7, {d.dtype!r}))",
         lambda: f"full({shape}, {parameter(d, ())})",
         lambda: f"broadcast_to({element(d)}, {shape})",
         lambda: f"zeros_like({parameter(d, shape)})",

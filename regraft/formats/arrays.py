@@ -196,6 +196,8 @@ def tile(b: Builder, x: Expr, repeats: Sequence[Size]) -> Expr:
     tiled = [b.simplify(count * size) for count, size in pairs]
     if all(is_one(count) or is_one(size) for count, size in pairs):
         return broadcast_to(b, x, tiled)
+    if all(isinstance(count, int) and count > 0 for count in repeats):
+        return b.emit(relax.op.tile(x, list(repeats)))
     spaced = reshape(b, x, [n for size in shape for n in (1, size)])
     return reshape(b, broadcast_to(b, spaced, [n for pair in pairs for n in pair]), tiled)
 

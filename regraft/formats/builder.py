@@ -61,6 +61,14 @@ def constant(value: Any, dtype: str) -> Expr:
     return relax.const(tvm.runtime.tensor(np.asarray(value).astype(dtype, order="C", copy=False)))
 
 
+def _symbols_in(size: Size) -> list[PrimExpr]:
+    """Each as often as it occurs."""
+    symbols: list[PrimExpr] = []
+    if not isinstance(size, int):
+        tvm_ffi.structural_walk(size, (tvm.ir.Var, symbols.append))
+    return symbols
+
+
 class Builder:
     """Emits the bindings of `main`. Whatever the result does not need is dropped at the end."""
 
@@ -178,16 +186,13 @@ class Builder:
 
     def tamed(self, size: Size) -> Size:
         """The size, named if it is so intricate that proofs about it would take minutes."""
-        symbols: list[PrimExpr] = []
-        if not isinstance(size, int):
-            tvm_ffi.structural_walk(size, (tvm.ir.Var, symbols.append))
-        return self.named(size) if len(symbols) > _MOST_SYMBOLS else size
+        return self.named(size) if len(_symbols_in(size)) > _MOST_SYMBOLS else size
 
     def named(self, size: Size) -> Size:
         """One symbol for a size that is not negative, which every later shape would repeat."""
         if isinstance(size, int | tvm.ir.Var):
             return size
-        named: Size = self.once(("named", str(size)), lambda: self._name(size))
+        named: Size = self.once((str(size), *_symbols_in(size)), lambda: self._name(size))
         return named
 
     def _name(self, size: Size) -> Size:

@@ -1,6 +1,7 @@
 """Reads Relax JSON. TVM's reader trusts its input and crashes on damage, so it is checked first.
 
 The file is a list of nodes that refer to each other by position, children before parents.
+The checks name the known kinds of damage, and a rehearsal catches the rest.
 """
 
 import base64
@@ -17,6 +18,7 @@ from tvm import IRModule, relax
 
 from regraft.formats import limits
 from regraft.formats.errors import ModelError, blaming
+from regraft.formats.rehearsal import rehearse
 from regraft.formats.sniffing import RELAY_ADVICE
 
 Node = dict[str, Any]
@@ -36,10 +38,7 @@ _MAX_RANK = 64
 
 
 def parse_module(text: str) -> IRModule:
-    mod = parse_object(text, root_type="ir.IRModule")
-    with blaming("the module is not well formed"):
-        relax.analysis.well_formed(mod)
-    return mod
+    return parse_object(text, root_type="ir.IRModule")
 
 
 def parse_object(text: str, root_type: str) -> Any:
@@ -52,7 +51,15 @@ def parse_object(text: str, root_type: str) -> Any:
     if found != root_type:
         raise ModelError(f"the JSON holds {found}, not a module ({root_type})")
     with blaming("the JSON is damaged"):
-        return tvm_ffi.serialization.from_json_graph_str(text)
+        rehearse(lambda: _read(text))
+        return _read(text)
+
+
+def _read(text: str) -> Any:
+    root = tvm_ffi.serialization.from_json_graph_str(text)
+    if isinstance(root, IRModule):
+        relax.analysis.well_formed(root)
+    return root
 
 
 def _decode(text: str) -> Any:

@@ -67,7 +67,8 @@ def _source(b: Builder, value: Expr) -> Expr:
 
 def _is_constant(b: Builder, value: Expr) -> bool:
     """Whether TVM may fold `value`, and return the same tensor from every call."""
-    pending, seen = [value], set()
+    pending = [value]
+    seen: set[relax.Var] = set()
     while pending:
         for var in set(relax.analysis.free_vars(pending.pop())) - seen:
             if (bound := b.bb.lookup_binding(var)) is None:

@@ -63,11 +63,11 @@ def fold(node: Node, inputs: Sequence[Value | None]) -> list[Value] | None:
     elements = [None if value is None else value.elements for value in inputs]
     if all(value.constant is not None for value in given):
         results = _on_numbers(node, elements)
-        return results and [Value(str(result.dtype), result) for result in results]
+        return [Value(str(result.dtype), result) for result in results] if results else None
     if node.op in _MOVES:
         return _moved(node, elements, given[_MOVES[node.op]][0].dtype)
     result = _on_sizes(node, [x.astype(object) for x in elements if x is not None], given[0].dtype)
-    return result and [result]
+    return [result] if result else None
 
 
 def sizes(node: Node, position: int) -> list[Size]:
@@ -154,8 +154,8 @@ def _moved(node: Node, elements: list[Any], dtype: str) -> list[Value] | None:
     if any(x is not None and x.dtype == object for x in elements):
         return None
     items = np.fromiter(pool, object)
-    results = _on_numbers(node, elements)
-    return results and [Value.known(items[at.ravel()].reshape(at.shape), dtype) for at in results]
+    results = _on_numbers(node, elements) or []
+    return [Value.known(items[at.ravel()].reshape(at.shape), dtype) for at in results] or None
 
 
 def _on_sizes(node: Node, operands: list[Array], dtype: str) -> Value | None:

@@ -14,7 +14,7 @@ def read_model(path: Path) -> onnx.ModelProto:
     limits.check_size("the file", path.stat().st_size, limits.ONNX_BYTES)
     content = path.read_bytes()
     try:
-        model = onnx.ModelProto.FromString(content)
+        model: onnx.ModelProto = onnx.ModelProto.FromString(content)
     except Exception as error:
         raise ModelError("the ONNX file is truncated, damaged or nested too deeply") from error
     for tensor in _tensors(model):

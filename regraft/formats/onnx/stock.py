@@ -1,10 +1,12 @@
 """Calls TVM's own converters, one node at a time, where they are known to be right."""
 
+import dataclasses
 import functools
 import warnings
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import onnx
 from tvm import relax
 from tvm.relax.frontend.onnx import onnx_frontend
@@ -13,7 +15,7 @@ from regraft.formats import arrays
 from regraft.formats.arithmetic import accumulator
 from regraft.formats.builder import Builder, Expr, constant
 from regraft.formats.errors import ModelError
-from regraft.formats.onnx.values import Node, Value
+from regraft.formats.onnx.values import Node, Value, converts
 
 # TVM looks converters up by name alone, but these were written for ONNX Runtime's own operators.
 _MICROSOFT = {
@@ -46,10 +48,6 @@ _FAULTS: dict[str, tuple[Callable[[Node], Any], str]] = {
         "training_mode",
     ),
     "LayerNormalization": (_has_more_outputs, "its statistics as outputs"),
-    "NonMaxSuppression": (
-        lambda node: any(x is not None and x.constant is None for x in node.inputs[2:]),
-        "limits that are not constant",
-    ),
     "RoiAlign": (lambda node: node.attrs.get("mode") == "max", "the mode 'max'"),
     "SkipLayerNormalization": (_has_more_outputs, "its further outputs"),
 }
@@ -101,6 +99,27 @@ def convert(b: Builder, node: Node) -> list[Expr]:
     if wide == dtype:
         return items
     return [arrays.cast(b, x, dtype) if Value.of(x).dtype == wide else x for x in items]
+
+
+@converts("NonMaxSuppression")
+def suppress(b: Builder, node: Node) -> list[Expr]:
+    """TVM has other defaults than ONNX, and also drops a box that is exactly at the threshold."""
+
+    def limit(position: int, default: float) -> Any:
+        if not node.has(position):
+            return default
+        if (value := node.value(position).constant) is None:
+            raise ModelError("its limits are known only when the model runs")
+        return value.item()
+
+    boxes = node.value(0).shape[1]
+    count = min(limit(2, 0), boxes if isinstance(boxes, int) else 2**31 - 1)
+    if count <= 0:
+        return [arrays.full(b, [0, 3], 0, "int64")]
+    overlap = np.nextafter(np.float32(limit(3, 0)), np.float32(2))
+    limits = np.int64(count), overlap, np.float32(limit(4, float(np.finfo("float32").min)))
+    inputs = [*node.inputs[:2], *(Value.known(n, str(n.dtype)) for n in limits)]
+    return convert(b, dataclasses.replace(node, inputs=inputs))
 
 
 def _operand(b: Builder, value: Value, dtype: str) -> Expr:

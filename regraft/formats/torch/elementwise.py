@@ -74,7 +74,7 @@ def _promoting(name: str, b: Builder, node: Node, *operands: Any) -> Expr:
 
 
 def _comparing(name: str, b: Builder, node: Node, *operands: Any) -> Expr:
-    examples = (_example(x.meta["val"]) if isinstance(x, Node) else x for x in node.args)
+    examples = (_example(x.meta["val"]) if isinstance(x, torch.fx.Node) else x for x in node.args)
     dtype = dtype_named(torch.result_type(*examples))
     if not is_float(dtype) and not all(map(arrays.is_tensor, operands)):
         dtype = dtype if dtype == "bool" else "int64"  # The number may not fit a narrower type.

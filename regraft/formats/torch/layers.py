@@ -6,6 +6,7 @@ numbers, and gives zeros for the indices of a pooling.
 
 from typing import Any
 
+import torch
 from tvm import relax
 from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
 
@@ -19,7 +20,7 @@ def layer(b: Builder, node: Node, *arguments: Any) -> Expr:
     importer = ExportedProgramImporter()
     importer.block_builder = b.bb
     pairs = zip(node.args, arguments, strict=False)
-    importer.env = {given: value for given, value in pairs if isinstance(given, Node)}
+    importer.env = {given: value for given, value in pairs if isinstance(given, torch.fx.Node)}
     result = b.emit(importer.convert_map[node.target.__name__](node))
     return b.emit(result[0]) if isinstance(result.ty, relax.TupleType) else result
 

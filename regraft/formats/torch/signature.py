@@ -64,7 +64,9 @@ def _mutate_in_place(
     with graph.inserting_before(output):
         call, aten = graph.call_function, torch.ops.aten
         writes = [(spec, x) for spec, x in pairs if spec.kind in _MUTATIONS]
-        copies = {x: call(aten.clone.default, (x,)) for _, x in pairs if isinstance(x, Node)}
+        copies = {
+            x: call(aten.clone.default, (x,)) for _, x in pairs if isinstance(x, torch.fx.Node)
+        }
         written = {x: call(aten.copy_.default, (targets[s.target], copies[x])) for s, x in writes}
     results = [x for spec, x in pairs if spec.kind is OutputKind.USER_OUTPUT]
     renamed = copies | written if writes else {}

@@ -1,0 +1,130 @@
+"""The torch.export importer against eager PyTorch."""
+
+import importlib.util
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+import regraft
+from tests.formats.programs import check, exported
+from tests.support import floats, ints
+
+X, ROWS, AT = floats(4, 3), floats(5, 3), ints(3, 0, 3, 1, 0)
+EACH = ints(*[3, 0, 1] * 2, *[0, 0, 2] * 3).reshape(5, 3)
+
+
+def test_reads():
+    def reads(x, at, each):
+        return (
+            x[:, -1],
+            x[at - 4, None, 1:],
+            x.view(2, 2, 3)[:, at // 2, at % 3],
+            x.index_select(0, at),
+            x.gather(0, each),
+            torch.take_along_dim(x, each[:, :1], 0),
+            (at - 2) // 3 + (at - 2) % -3,
+        )
+
+    check(reads, (X, AT, EACH))
+
+
+def test_writes():
+    def writes(x, at, rows, each):
+        return (
+            x.index_put((at,), rows, accumulate=True),
+            x.index_copy(0, at[:2], rows[:2]),
+            x.index_add(0, at, rows, alpha=2),
+            x.index_fill(1, at[3:], -1.5),
+            x.scatter(0, each[:1], rows),
+            x.scatter(0, each, 2.0),
+            x.scatter_add(0, each, rows),
+            x.select_scatter(rows[0], 0, -1),
+            x.slice_scatter(rows[:2], 0, -4, None, 2),
+        )
+
+    check(writes, (X, AT, ROWS, EACH))
+
+
+@pytest.mark.parametrize("reduction", ["sum", "prod", "mean", "amax", "amin"])
+def test_scatter_reduce(reduction):
+    def both(x, each, rows):
+        return [x.scatter_reduce(0, each, rows, reduction, include_self=i) for i in (True, False)]
+
+    check(both, (X, EACH, ROWS))
+
+
+def test_writes_under_a_mask_have_static_shapes():
+    def writes(x, limit, source):
+        filled, rows = x.clone(), x.clone()
+        filled[x > limit] = 0.5
+        rows[x[:, 0] > limit] = source[0]
+        return filled, rows, x.masked_scatter(x > limit, source)
+
+    mod = check(writes, *((X, np.float32(limit)[...], ROWS) for limit in (0, -9, 9)))
+    assert "match_cast" not in mod.script()
+
+
+def test_shapes_that_depend_on_the_data():
+    check(lambda x: (x.clamp(min=0).nonzero(), x[x[:, 0] > 0]), (X,), (-abs(X),))
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_embedding_bag(mode):
+    def bags(table, at, offsets):
+        return functional.embedding_bag(at, table, offsets, mode=mode, padding_idx=1)
+
+    check(bags, (X, AT, ints(0, 2, 2)))
+
+
+def test_symbolic_sizes():
+    def function(x, at):
+        return torch.cat([x[at, 1:], x[-1:, :-1]]) * x.shape[0]
+
+    check(function, (X, AT), (floats(7, 5), ints(6, -7)), dynamic=True)
+
+
+def test_fixed_sizes():
+    mod = regraft.from_torch(exported(lambda x: x.t(), X, dynamic=True), sizes={"inputs_0": (5, 2)})
+    assert [int(size) for size in mod["main"].ret_ty.shape] == [2, 5]
+
+
+def test_a_slice_at_a_position_read_from_a_tensor():
+    def function(x, start):
+        at = start.item()
+        torch._check(at >= 0)
+        torch._check(at <= 2)
+        return x.narrow(0, at, 2)
+
+    check(function, (X, ints(1)), (X, ints(2)))
+
+
+def test_branches():
+    check(lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), (abs(X),), (-abs(X),))
+
+
+def test_extremes_of_values_that_are_not_finite():
+    x = np.array([[-np.inf] * 3, [1, np.nan, np.inf], [np.inf] * 3, [2, 7, 7]], "float32")
+    check(lambda x: (*x.max(1), *x.min(1), (x > 9).int().argmax(1)), (x,))
+
+
+def test_layers():
+    def layers(x, weight, mean):
+        y = functional.batch_norm(functional.conv2d(x, weight), mean, mean.abs())
+        y = functional.instance_norm(functional.interpolate(y, scale_factor=1.5))
+        return functional.max_pool2d(y, 2)
+
+    check(layers, (floats(1, 2, 5, 5), floats(3, 2, 2, 2), floats(3)))
+
+
+def test_unsupported_operators_are_named_together():
+    program = exported(lambda x: torch.fft.fft(x).real + torch.lgamma(x), X)
+    with pytest.raises(regraft.ModelError, match=r"operators: aten._fft_r2c.*aten.lgamma"):
+        regraft.from_torch(program)
+
+
+def test_without_pytorch(monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(regraft.ModelError, match=r'pip install "regraft\[torch\]"'):
+        regraft.from_torch(None)

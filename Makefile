@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo docs wheel test soak lint bench
+.PHONY: demo docs wheel test soak lint bench bench-matcher
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -33,3 +33,6 @@ docs: $(READY)
 
 wheel: $(READY)
 	$(BIN)/python scripts/check_wheel.py
+
+bench-matcher: $(READY)
+	$(BIN)/python -m benchmarks.matcher

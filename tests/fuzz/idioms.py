@@ -197,6 +197,15 @@ def gather_batches(d, x):
     return d.let(f"{d.pick('', 'ops.')}gather_nd({x}, {i}, batch_dims={batch})")
 
 
+def update_constant_rows(d, x):
+    """Rows that form no ramp, so that only their values show whether one occurs twice."""
+    x = operands.fresh(d, (6, *x.shape[1:2]))
+    rows = d.let(f"const({d.shuffled([0, 1, 4, d.pick(5, -3, 2, -2, 1)])}, 'int64', (4, 1))")
+    old = d.let(f"gather_nd({x}, {rows})")
+    new = d.let(f"{operands.operator(d)}({old}, {operands.values(d, old.shape)})")
+    return d.let(f"scatter_nd({x}, {rows}, {new}, 'update')")
+
+
 def view_of_write(d, x):
     x = d.share(d.let(f"zeros({x.shape}, {d.dtype!r})")) if d.one_in(2) else x
     written = d.share(reduce(d, x))
@@ -249,5 +258,5 @@ WRITES = (
 STEPS = (
     *WRITES,
     *(reduce, read, read, read, take_with_mode, gather_batches, view_of_write, combine),
-    *(old_and_new, equal_producers, through_tuple, branch),
+    *(old_and_new, equal_producers, through_tuple, branch, update_constant_rows),
 )

@@ -200,7 +200,7 @@ def gather_batches(d, x):
 def update_constant_rows(d, x):
     """Rows that form no ramp, so that only their values show whether one occurs twice."""
     x = operands.fresh(d, (6, *x.shape[1:2]))
-    rows = d.let(f"const({d.shuffled([0, 1, 4, d.pick(5, -3, 2, -2, 1)])}, 'int64', (4, 1))")
+    rows = d.let(f"const({d.shuffled([0, 1, 5, d.pick(3, 2, -3, 2, -1)])}, 'int64', (4, 1))")
     old = d.let(f"gather_nd({x}, {rows})")
     new = d.let(f"{operands.operator(d)}({old}, {operands.values(d, old.shape)})")
     return d.let(f"scatter_nd({x}, {rows}, {new}, 'update')")

@@ -11,7 +11,7 @@ import numpy as np
 
 from regraft.graph.attributes import normalised
 from regraft.graph.scope import is_integer
-from regraft.graph.value import TUPLE, Value
+from regraft.graph.value import INPUT, TUPLE, Value
 from regraft.indexing.access import Access, Load, flatten, unflatten
 from regraft.indexing.algebra import Atom, Index, atoms, is_fixed, substitute
 from regraft.indexing.arithmetic import divide, if_negative, maximum, minimum
@@ -30,6 +30,7 @@ MOST_ATOMS = 96
 """An index that is more involved than this is better computed once, into a tensor."""
 
 _MOST_STEPS = 32
+_READ_ONLY_A_SHAPE = ("shape_to_tensor", "zeros_like", "ones_like")
 
 
 def is_index_dtype(dtype: str) -> bool:
@@ -147,8 +148,18 @@ def _clipped(load: Load, x: Value, *bounds: Value) -> Index | None:
 
 def _known_or_loaded(load: Load, operand: Value) -> Index | None:
     element = operand_element(load, operand)
-    known = None if element is None else expanded(element)
+    known = expanded(element) if element is not None and _is_made_of_sizes(operand) else None
     return known if known is not None and is_fixed(known) else element
+
+
+def _is_made_of_sizes(value: Value) -> bool:
+    """Whether a few operators make `value` from constants and shapes. Every path counts."""
+    reached = [value]
+    for each in reached:
+        if (each.op == INPUT and not is_integer(each.leaf)) or len(reached) > _MOST_STEPS:
+            return False
+        reached += [] if each.op in _READ_ONLY_A_SHAPE else each.operands
+    return True
 
 
 _i, _n, _zero = capture("i"), capture("n"), capture("zero")

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 
-from regraft.graph.value import Value
-from regraft.indexing.access import Access
+import tvm_ffi
+
+from regraft.graph.value import CONSTANT, Value
+from regraft.indexing.access import Access, Load
+from regraft.indexing.algebra import Atom, Index
 from regraft.indexing.operations import Scatter
 from regraft.patterns.indexed import as_value, described
-from regraft.patterns.views import is_reshape, viewed
+from regraft.patterns.views import is_reshape, trace, traced, viewed
 
 Write = tuple[Value, Scatter]
 
@@ -44,3 +47,25 @@ def old_element(write: Scatter) -> Access:
     """The element of the base that each iteration overwrites."""
     assert write.base is not None and write.copies_base
     return Access(write.base, write.target.offset, write.target.guards)
+
+
+def holds_old_element(access: Access, write: Scatter) -> bool:
+    """Whether `access` reads, in each iteration, the element that `write` overwrites."""
+    old = traced(old_element(write))
+    reads = (each for each in trace(access, into_gathers=True) if each.tensor is old.tensor)
+    for read in reads:
+        one, other = _with_equal_constants_shared(read, old)
+        if one.offset == other.offset and {*one.guards} <= {*other.guards}:
+            return True
+    return False
+
+
+def _with_equal_constants_shared(*accesses: Access) -> list[Access]:
+    first: dict[tvm_ffi.StructuralKey, Value] = {}
+
+    def shared(atom: Atom) -> Index | None:
+        if not isinstance(atom, Load) or (table := as_value(atom.tensor)).op != CONSTANT:
+            return None
+        return Load(first.setdefault(tvm_ffi.StructuralKey(table.leaf), table), atom.offset)
+
+    return [access.substituted(shared) for access in accesses]

@@ -48,14 +48,23 @@ class Memory:
 
     def __init__(self, graph: Graph) -> None:
         self.buffers: dict[Value, frozenset[Buffer]] = {}
-        self.holders: dict[Buffer, list[Value]] = defaultdict(list)
+        self._holders: dict[Buffer, list[Value]] = defaultdict(list)
         self._first_of_kind: dict[Hashable, Value] = {}
         self._twins: dict[Value, Value] = {}
         for value in graph.values:
             self._twins[value] = self._twin_of(value)
             self.buffers[value] = self._buffers_of(value)
             for buffer in self.buffers[value]:
-                self.holders[buffer].append(value)
+                self._holders[buffer].append(value)
+
+    def holders(self, buffer: Buffer, besides: Value) -> list[Value]:
+        """The values that may refer to `buffer`, but not those that get it only from `besides`."""
+        found: dict[Value, None] = {}
+        for holder in self._holders[buffer]:
+            sources = [each for each in holder.inputs if buffer in self.buffers[each]]
+            if holder is not besides and (not sources or any(each in found for each in sources)):
+                found[holder] = None
+        return list(found)
 
     def _twin_of(self, value: Value) -> Value:
         """The first value that common-subexpression elimination would make one with `value`."""

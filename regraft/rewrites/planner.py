@@ -5,9 +5,8 @@ reads the old contents can run first. It is then bound outside any dataflow bloc
 passes neither fuse reads past it nor turn its base into a view of something else.
 """
 
-from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 import ml_dtypes  # noqa: F401  (teaches NumPy the sizes of bfloat16 and its kin)
 import networkx as nx
@@ -38,6 +37,8 @@ class Context:
     donated: frozenset[relax.Var]
     weights: frozenset[relax.Var]
     """Inputs that are the same in every call, so that TVM may keep what it computes from them."""
+    withheld: Mapping[relax.Var, str] = field(default_factory=dict)
+    """Why a branch may not overwrite what it captures."""
 
 
 class Planner:
@@ -77,7 +78,7 @@ class Planner:
         except MustCopy as reason:
             obstacle, lacking = str(reason), ()
         if lacking:
-            obstacle = f"`{lacking[0]}` is a parameter that is not donated"
+            obstacle = _not_donated(lacking)
         elif obstacle is None:
             recipe = recipe.in_place()
             self._take(base, write, readers)
@@ -97,13 +98,23 @@ class Planner:
     def _plan_nested(self, nested: Value) -> None:
         """A branch may overwrite what it captures on the same terms as a write here could."""
         claims: dict[relax.Var, tuple[Value, list[Value]]] = {}
-        for each in nested.inputs if isinstance(nested.expr, relax.If) else ():
-            others = [other for other in nested.inputs if other is not each]
-            if self._memory.buffers[each] and not self._undonated(each):
-                with suppress(MustCopy):
-                    claims[each.leaf] = each, self._claim(each, nested, others)
+        withheld: dict[relax.Var, str] = {}
+        for each in nested.inputs:
+            try:
+                if not isinstance(nested.expr, relax.If):
+                    raise MustCopy("a local function may be called again with what it captures")
+                others = [other for other in nested.inputs if other is not each]
+                readers = self._claim(each, nested, others)
+                if not (lacking := self._undonated(each)):
+                    claims[each.leaf] = each, readers
+                elif lacking != (each.name,):
+                    raise MustCopy(_not_donated(lacking))
+            except MustCopy as reason:
+                withheld[each.leaf] = str(reason)
         weights = frozenset(each.leaf for each in nested.inputs if each in self._constants)
-        inner = replace(self._context, donated=frozenset(claims), weights=weights)
+        inner = replace(
+            self._context, donated=frozenset(claims), weights=weights, withheld=withheld
+        )
         overwritten: set[relax.Var] = set()
         edit_nested(self._graph, nested, lambda graph: overwritten.update(plan(graph, inner)))
         for variable in overwritten & claims.keys():
@@ -122,7 +133,7 @@ class Planner:
         for other in also_read:
             if buffers & self._memory.buffers[other]:
                 raise MustCopy(f"the write also reads `{other.name}`, which may share its memory")
-        holders = {holder: None for buffer in buffers for holder in self._memory.holders[buffer]}
+        holders = [each for buffer in buffers for each in self._memory.holders(buffer, writer)]
         readers = {reader: None for holder in holders for reader in holder.readers}
         if self._graph.result in readers:
             raise MustCopy(f"the old value of `{base.name}` is returned too")
@@ -135,6 +146,8 @@ class Planner:
         maker = buffer.maker
         if maker in self._constants:
             raise MustCopy("its base is computed from constants alone, so TVM may keep it")
+        if maker.op == INPUT and maker.var in self._context.withheld:
+            raise MustCopy(self._context.withheld[maker.var])
         if maker.op != INPUT and not is_allocated(maker):
             raise MustCopy(f"nothing is known of the memory that {maker} returns")
 
@@ -170,6 +183,10 @@ def plan(graph: Graph, context: Context) -> set[relax.Var]:
     planner = Planner(graph, context)
     planner.plan()
     return planner.overwritten
+
+
+def _not_donated(names: tuple[str, ...]) -> str:
+    return f"`{names[0]}` is a parameter that is not donated"
 
 
 def _copies_base(recipe: Recipe) -> bool:

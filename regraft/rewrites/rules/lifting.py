@@ -123,7 +123,7 @@ def take_with_nan(root: Value, data: Value, indices: Value, axis: int | None) ->
     size = product(data.shape) if axis is None else data.shape[axis]
     require("float" in data.dtype, f"{data.dtype} has no NaN")
     if size == 0:
-        return build.full(root.shape, build.const(np.nan, data.dtype))
+        return build.broadcast_to(build.const(np.nan, data.dtype), root.shape)
     picks = _tensor_or_number(indices)
     picks = cast(picks, "int64") if isinstance(picks, Value) else index_tensor(picks, [])
     is_inside = build.logical_and(

@@ -20,9 +20,8 @@ from regraft.patterns.indexed import (
 )
 from regraft.patterns.uniform import FILLED, only_element
 from regraft.patterns.views import ANY_VIEW, VIEW, origin, view_of, viewed
-from regraft.patterns.writes import is_used_once, is_written, writes_behind
+from regraft.patterns.writes import holds_old_element, is_used_once, is_written, writes_behind
 from regraft.rewrites.rules.common import call, no_slower
-from regraft.rewrites.rules.updates import holds_old_element
 
 _WRITTEN = "is written too, and reading it in the same kernel would force a copy"
 _REDUCTIONS: dict[str, Reduction] = {"add": "add", "multiply": "mul"}

@@ -16,8 +16,8 @@ from regraft.indexing.tables import is_countable, offsets_touched
 from regraft.matcher import require, rule
 from regraft.ops.spelling import starting_value
 from regraft.patterns.indexed import Indexed, as_value, scatter, tensor_of
-from regraft.patterns.views import origin, trace, traced
-from regraft.patterns.writes import Write, is_used_once, old_element, writes_behind
+from regraft.patterns.views import origin, trace
+from regraft.patterns.writes import Write, holds_old_element, is_used_once, writes_behind
 from regraft.rewrites.rules.common import call, no_slower
 
 _FURTHEST_OVERWRITTEN = 8
@@ -25,15 +25,6 @@ _FURTHEST_OVERWRITTEN = 8
 
 def _is_plain_assignment(write: Scatter) -> bool:
     return write.reduction == "update" and write.scale is None and write.copies_base
-
-
-def holds_old_element(access: Access, write: Scatter) -> bool:
-    """Whether `access` reads, in each iteration, the element that `write` overwrites."""
-    old = traced(old_element(write))
-    return any(
-        (each.tensor, each.offset) == (old.tensor, old.offset) and {*each.guards} <= {*old.guards}
-        for each in trace(access, into_gathers=True)
-    )
 
 
 @rule(scatter("write"))

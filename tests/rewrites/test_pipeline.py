@@ -1,0 +1,184 @@
+"""Whole programs through `regraft.compile`, among them those that stock TVM gets wrong."""
+
+import numpy as np
+import pytest
+import tvm
+from tvm import relax
+from tvm.relax import op as R
+
+import regraft
+from regraft import ops
+from regraft.rewrites.calls import Recipe
+from tests.rewrites.checks import Case, call_twice, operators, written
+from tests.support import assert_same, const, floats, ints, module, run
+
+
+def f32(data):
+    return np.array(data, "float32")
+
+
+def zeros(*shape):
+    return np.zeros(shape, "float32")
+
+
+def counting(*shape):
+    return np.arange(np.prod(shape), dtype="float32").reshape(shape)
+
+
+def put(x, i, v, accumulate=False):
+    return R.index_put(x, (i,), v, accumulate)
+
+
+NAN, NOWHERE = np.nan, np.zeros((0, 1), "int64")
+PROGRAMS = {
+    "index_put into zeros": (
+        lambda i, j, v: R.index_put(R.zeros((3, 3), "float32"), (i, j), v),
+        [ints(0, 1, 2, 2), ints(0, 1, 1, 2), f32([2, 4, 7, 9])],
+        [[2, 0, 0], [0, 4, 0], [0, 7, 9]],
+    ),
+    "strided_set": (
+        lambda x, v: ops.strided_set(x, v, [1], [2]),
+        [f32([1, 2, 3]), f32([4])],
+        [1, 4, 3],
+    ),
+    "scatter_nd at int32": (
+        R.scatter_nd,
+        [counting(8) + 1, ints([4], [3], [1], [7], dtype="int32"), f32([9, 10, 11, 12])],
+        [1, 11, 3, 10, 9, 6, 7, 12],
+    ),
+    "one row of a large slice_scatter": (
+        lambda x, v: R.slice_scatter(x, v, 5, 6, 1),
+        [zeros(1024, 1024), zeros(1, 1024) + 1],
+        written(zeros(1024, 1024), 5, 1),
+    ),
+    "negative bounds of slice_scatter": (
+        lambda x, v: R.slice_scatter(x, v, -3, -1, 1),
+        [zeros(6), f32([1, 2])],
+        [0, 0, 0, 1, 2, 0],
+    ),
+    "scatter_elements with fewer indices": (
+        R.scatter_elements,
+        [zeros(1, 2, 2), ints([[0], [0]]), f32([[[7], [8]]])],
+        [[[7, 0], [8, 0]]],
+    ),
+    "mean": (
+        lambda x, i, v: R.scatter_elements(x, i, v, reduction="mean"),
+        [f32([1]), ints(0, 0), f32([3, 6])],
+        [np.float32(10) / 3],
+    ),
+    "many additions to one cell": (
+        lambda x, i, v: put(x, i, v, accumulate=True),
+        [zeros(1), np.zeros(200_000, "int64"), zeros(200_000) + 1],
+        [200_000],
+    ),
+    "broadcast values": (put, [zeros(4), ints(0, 1, 3), f32([5])], [5, 5, 0, 5]),
+    "negative gather_nd": (R.gather_nd, [counting(3, 4), ints([1, -1])], [7]),
+    "negative index_tensor": (
+        lambda x, i, j: R.index_tensor(x, [i, j]),
+        [counting(3, 4), ints(1), ints(-1)],
+        [7],
+    ),
+    "negative scatter_nd": (
+        R.scatter_nd,
+        [zeros(2, 3), ints([1, -1]), f32([9])],
+        [[0, 0, 0], [0, 0, 9]],
+    ),
+    "NaN in max": (
+        lambda x, i, v: R.scatter_nd(x, i, v, "max"),
+        [f32([NAN, 1]), ints([0], [1]), f32([1, NAN])],
+        [NAN, NAN],
+    ),
+    "NaN in min": (
+        lambda x, i, v: R.scatter_nd(x, i, v, "min"),
+        [f32([NAN, 1]), ints([0], [1]), f32([1, NAN])],
+        [NAN, NAN],
+    ),
+    "scatter_nd of nothing": (R.scatter_nd, [f32([1, 2]), NOWHERE, zeros(0)], [1, 2]),
+    "index_put of nothing": (put, [f32([1, 2]), NOWHERE[:, 0], zeros(0)], [1, 2]),
+    "gather_elements of nothing": (R.gather_elements, [f32([1, 2]), NOWHERE[:, 0]], []),
+    "backward slice": (lambda x: R.strided_slice(x, [0], [4], [2]), [counting(6)], []),
+    "what follows a backward slice": (
+        lambda x: R.concat([R.strided_slice(x, [0], [4], [2]), x]),
+        [counting(6)],
+        counting(6),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_known_answers(name):
+    body, arrays, expected = PROGRAMS[name]
+    case = Case(body, lambda *_: f32(expected), {f"in{at}": a for at, a in enumerate(arrays)})
+    case.compiled()
+    case.check_simplified()
+
+
+OUT_OF_RANGE = {"x": zeros(2, 3), "i": ints([0, 1], [0, 3]), "v": f32([8, 9])}
+
+
+def test_an_index_out_of_range_is_an_error_before_anything_is_written():
+    executable = regraft.compile(module(R.scatter_nd, **OUT_OF_RANGE), donate=["x"])
+    x, i, v = map(tvm.runtime.tensor, OUT_OF_RANGE.values())
+    with pytest.raises(IndexError, match="index 3 is out of bounds for axis 1 with size 3"):
+        relax.VirtualMachine(executable, tvm.cpu())["main"](x, i, v)
+    assert not x.numpy().any()
+
+
+def test_an_index_out_of_range_can_be_dropped():
+    result = run(module(R.scatter_nd, **OUT_OF_RANGE), *OUT_OF_RANGE.values(), bounds="drop")
+    assert_same(result, f32([[0, 8, 0], [0, 0, 0]]))
+
+
+@pytest.mark.parametrize(("reduction", "is_distinct"), [("update", True), ("add", False)])
+def test_distinct_is_a_promise_about_assignments(reduction, is_distinct):
+    mod = module(lambda x, i, v: R.scatter_nd(x, i, v, reduction), **OUT_OF_RANGE)
+    kernel = regraft.Lower("llvm", distinct=True)(mod)["regraft_scatter"]
+    assert Recipe.of(kernel).operation.distinct == is_distinct
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"bounds": "clip"}, "bounds must be 'error' or 'drop'"),
+        ({"skip": ["absorb_warp"]}, "did you mean 'absorb_wrap'"),
+        ({"target": "tpu"}, "unknown target 'tpu'"),
+    ],
+)
+def test_bad_options_are_refused_at_once(options, message):
+    with pytest.raises(ValueError, match=message):
+        regraft.pipeline(**options)
+
+
+def test_a_rule_can_be_skipped():
+    mod = module(lambda x, i: R.take(x, R.astype(i, "int64"), 0), x=(4,), i=((2,), "int32"))
+    assert operators(regraft.Lower("llvm", skip=["absorb_index_cast"])(mod)) == [
+        "astype",
+        "call_tir",
+    ]
+
+
+def test_equal_operations_share_a_kernel():
+    mod = module(lambda x, y, i: R.take(x, i, 0) + R.take(y, i, 0), x=(4,), y=(4,), i=ints(0))
+    assert len(regraft.Lower("llvm")(mod).functions) == 2
+
+
+def test_the_passes_leave_their_input_and_an_idle_module_alone():
+    busy = module(R.scatter_nd, **OUT_OF_RANGE)
+    before = busy.script()
+    idle = module(lambda x: R.reshape(R.exp(x), (6,)), x=(2, 3))
+    for stage in (regraft.Simplify(), regraft.Lower("llvm"), regraft.UseInPlace()):
+        stage(busy)
+        assert stage(idle)["main"].same_as(idle["main"])
+    assert busy.script() == before
+
+
+def test_the_pipeline_takes_the_current_target():
+    with tvm.target.Target({"kind": "llvm", "opt-level": 1}) as target:
+        lowered = regraft.Lower()(module(R.scatter_nd, **OUT_OF_RANGE))
+    assert lowered["regraft_scatter"].attrs["regraft.target"] == str(target)
+
+
+def test_a_kernel_between_operators_survives_fusion():
+    x, i = floats(5, 3), ints(4, -1)
+    mod = module(lambda x, i: R.reshape(-R.take(-x, i, 0), (6,)) + const(0, "float32"), x=x, i=i)
+    call_twice(regraft.compile(mod), [x, i], x[i].reshape(6))

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo docs wheel test soak lint bench bench-matcher
+.PHONY: demo docs wheel test soak mutants lint bench bench-matcher
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -17,6 +17,9 @@ test: $(READY)
 
 soak: $(READY)
 	$(BIN)/python -m tests.fuzz.soak --count $(or $(N),1000) --seed $(or $(SEED),0)
+
+mutants: $(READY)
+	$(BIN)/python scripts/mutants.py
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -27,7 +27,7 @@ class Machine:
     """In a run this long, the partial cache lines at its ends do not matter."""
     page: int = 4 << 10
     """The hardware's own prefetching stops here, so threads share out memory in such blocks."""
-    look_ahead: int = 4 << 10
+    look_ahead: int = 8 << 10
     """How much to have on its way from memory, to hide the latency."""
     batch: int = 16 << 10
     """The size of a thread's scratch arrays, which must stay in the first-level cache."""
@@ -43,10 +43,10 @@ class Machine:
 
 
 def prefetch(code: Code, address: Expr) -> None:
-    """Never faults, whatever the address."""
-    for_reading, keep_close, is_data = (tirx.const(flag, "int32") for flag in (0, 3, 1))
+    """Into the second-level cache, which can wait for more lines at once. Never faults."""
+    for_reading, level_two, is_data = (tirx.const(flag, "int32") for flag in (0, 2, 1))
     code.run(
-        tirx.call_llvm_intrin("void", "llvm.prefetch", address, for_reading, keep_close, is_data)
+        tirx.call_llvm_intrin("void", "llvm.prefetch", address, for_reading, level_two, is_data)
     )
 
 

@@ -35,7 +35,7 @@ def module_for(target, names):
     ("triple", "cpu_name", "instructions"),
     [
         ("aarch64-linux-gnu", "neoverse-n1", ["stnp", "prfm"]),
-        ("x86_64-linux-gnu", "haswell", ["vmovnt", "prefetcht0", "ymm"]),
+        ("x86_64-linux-gnu", "haswell", ["vmovnt", "prefetcht1", "ymm"]),
     ],
 )
 def test_other_cpus_get_their_own_instructions(triple, cpu_name, instructions):

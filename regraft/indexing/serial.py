@@ -4,6 +4,7 @@ Saved graphs hold this text. Class and field names are therefore part of format 
 """
 
 import dataclasses
+import functools
 import json
 from typing import Any
 
@@ -40,6 +41,7 @@ def to_json(operation: Operation) -> str:
     return json.dumps(document, default=encode, separators=(",", ":"))
 
 
+@functools.lru_cache(maxsize=1024)
 def from_json(text: str) -> Operation:
     document = json.loads(text)
     if document["format"] != FORMAT:

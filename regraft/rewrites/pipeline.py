@@ -14,6 +14,7 @@ from regraft.rewrites.modules import module_pass
 from regraft.rewrites.offload import Offload, load_runtime_for
 from regraft.rewrites.passes import Lower, UseInPlace
 from regraft.rewrites.producers import ThreadProducers
+from regraft.rewrites.storage import sparing_branches
 
 
 def pipeline(
@@ -50,7 +51,7 @@ def pipeline(
                 relax.transform.ToNonDataflow(),
                 relax.transform.RemovePurityChecking(),
                 relax.transform.CallTIRRewrite(),
-                *stock.finalize_passes(chosen),
+                *map(sparing_branches, stock.finalize_passes(chosen)),
             ]
             return load_runtime_for(tvm.transform.Sequential(stages)(mod))
 

@@ -123,9 +123,11 @@ def _run(main, program):
 
 
 def _pass_context(program):
-    """TVM's memory planner reuses, after an `if`, storage that only one arm has allocated."""
+    """Under TVM's own pipelines, storage that one arm of an `if` allocates is reused after it."""
     has_branch = any(isinstance(statement, ast.If) for statement in program.body)
-    return tvm.transform.PassContext(disabled_pass=["StaticPlanBlockMemory"] if has_branch else [])
+    is_stock = program.settings.path in ("simplify", "saved", "saved_fused")
+    disabled = ["StaticPlanBlockMemory"] if has_branch and is_stock else []
+    return tvm.transform.PassContext(disabled_pass=disabled)
 
 
 def check(program):

@@ -21,6 +21,7 @@ import regraft
 
 def export_decode_step(model, cache_length):
     """One token and its position in, logits out. The caches are buffers that the step mutates."""
+    model.generation_config.use_cache = True
     model.generation_config.cache_implementation = "static"
     step = TorchExportableModuleWithStaticCache(model, batch_size=1, max_cache_len=cache_length)
     example = {"input_ids": torch.tensor([[0]]), "cache_position": torch.tensor([0])}

@@ -10,6 +10,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import tvm
 from tvm import relax, tirx
 
@@ -75,6 +76,8 @@ def from_sizes(b: Builder, sizes: Sequence[Size]) -> Expr:
 def full(b: Builder, shape: Sequence[Size], value: Any, dtype: str) -> Expr:
     fill = cast(b, value, dtype)
     if not shape or not isinstance(fill, tvm.ir.GenericConst):
+        return broadcast_to(b, fill, shape)
+    if not np.isfinite(fill.value.numpy()):  # TVM cannot compile a `full` of these.
         return broadcast_to(b, fill, shape)
     if not any(fill.value.numpy().tobytes()):
         return b.emit(relax.op.zeros(shape_expr(shape), dtype))

@@ -79,7 +79,7 @@ class Builder:
         self._assumptions = contextlib.ExitStack()
         self._memo: dict[Hashable, Any] = {}
         self._names: set[str] = set()
-        self._checks: set[relax.Var] = set()
+        self._checks: dict[relax.Var, list[PrimExpr]] = {}
         self._symbols_defined_by: dict[relax.Var, list[PrimExpr]] = {}
 
     def symbol(self, name: str) -> PrimExpr:
@@ -150,18 +150,22 @@ class Builder:
             return self.simplify(a)
         return self.simplify(b if self.proves(b >= a) else tirx.max(prim(a), prim(b)))
 
-    def require(self, condition: bool | PrimExpr) -> None:
-        """Check a condition on sizes when the function runs, and rely on it from here on."""
+    def require(self, condition: bool | PrimExpr, always: bool = False) -> None:
+        """Check a condition on sizes when the function runs, and rely on it from here on.
+
+        Unless it is to hold `always`, the check goes if the result needs none of its symbols.
+        """
         if self.refutes(condition):
             raise ModelError("the model's own check on its sizes fails")
         if not self.proves(condition):
-            self.check(condition)
+            self.check(condition, always)
             self._assumptions.enter_context(self._prover.constraint_scope(condition))
 
-    def check(self, condition: PrimExpr) -> None:
+    def check(self, condition: PrimExpr, always: bool = False) -> None:
         """A failed match raises from C++, so unlike `assert_op` it works in a saved library."""
         verdict = self.bb.emit(shape_expr([tirx.Select(condition, prim(1), prim(0))]))
-        self._checks.add(self.bb.match_cast(verdict, relax.ShapeType([prim(1)]), "required"))
+        checked = self.bb.match_cast(verdict, relax.ShapeType([prim(1)]), "required")
+        self._checks[checked] = [] if always else _symbols_in(condition)
 
     def conform(self, x: Expr, shape: Sequence[Size]) -> Expr:
         """`x`, with a shape that is checked when the function runs unless it is evident now."""
@@ -271,15 +275,24 @@ class Builder:
 
     def _pruned(self, function: relax.Function) -> relax.Function:
         """Without the bindings that nothing uses. TVM's own pass keeps every `match_cast`."""
-        live = {function.body.body, *self._checks}
-        kept = []
-        for binding in reversed([b for block in function.body.blocks for b in block.bindings]):
-            if binding.var in live or live.intersection(
-                self._symbols_defined_by.get(binding.var, ())
-            ):
-                kept.append(binding)
-                tvm_ffi.structural_walk([binding.value, binding.var.ty], (tvm.ir.Var, live.add))
-        body = relax.SeqExpr([relax.BindingBlock(kept[::-1])], function.body.body)
+        bindings = [binding for block in function.body.blocks for binding in block.bindings]
+        live = {function.body.body}
+        tvm_ffi.structural_walk([param.ty for param in self.params], (tvm.ir.Var, live.add))
+        kept = self._needed(bindings, live)
+        checks = {var for var, on in self._checks.items() if not on or live.intersection(on)}
+        if checks:
+            kept = self._needed(bindings, live | checks)
+        body = relax.SeqExpr([relax.BindingBlock(kept)], function.body.body)
         return relax.Function(
             function.params, self.bb.normalize(body), function.ret_ty, attrs=function.attrs
         )
+
+    def _needed(self, bindings: list[relax.Binding], live: set[Expr]) -> list[relax.Binding]:
+        """The bindings that `live` depends on. It grows by all the variables that they use."""
+        kept = []
+        for binding in reversed(bindings):
+            defined = self._symbols_defined_by.get(binding.var, ())
+            if binding.var in live or live.intersection(defined):
+                kept.append(binding)
+                tvm_ffi.structural_walk([binding.value, binding.var.ty], (tvm.ir.Var, live.add))
+        return kept[::-1]

@@ -77,6 +77,28 @@ def test_a_write_under_a_mask_has_static_shapes():
     assert "match_cast" not in text
 
 
+def test_the_count_of_a_mask_is_not_read_to_write_one_number():
+    graph = """(float[2, 3] x, bool[2, 3] mask) => (float[2, 3] y)
+        <int64[1] flat = {-1}, float half = {0.5}> {
+            columns = NonZero(mask)
+            rows = Transpose(columns)
+            line = Reshape(mask, flat)
+            ones = Cast<to = 7>(line)
+            count = ReduceSum(ones)
+            values = Expand(half, count)
+            y = ScatterND(x, rows, values)
+        }"""
+    assert "match_cast" not in check(graph, (floats(2, 3), floats(2, 3) > 0))
+
+
+def test_a_tensor_filled_with_infinity():
+    graph = """(float[n] x) => (float[n] y) {
+            shape = Shape(x)
+            y = ConstantOfShape<value = float[1] {-inf}>(shape)
+        }"""
+    check(graph, (floats(3),))
+
+
 def test_a_slice_of_an_arange_becomes_an_offset():
     graph = """(float[8, 2] x, int64[1] start, float[1, 2] row) => (float[8, 2] y)
         <int64[8] all = {0, 1, 2, 3, 4, 5, 6, 7}, int64[1] one = {1}> {

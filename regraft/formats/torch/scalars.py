@@ -124,12 +124,12 @@ def numel(b: Builder, node: Node, x: Expr) -> Size:
 
 @converts("_assert_scalar")
 def assert_scalar(b: Builder, node: Node, condition: Size, message: str) -> None:
-    b.require(condition)
+    b.require(condition, always=True)
 
 
 @converts("_assert_async")
 def assert_tensor(b: Builder, node: Node, condition: Expr, *message: str) -> None:
-    b.require(equal(b.read_sizes(arrays.cast(b, condition, "bool"), "holds")[0], 1))
+    b.require(equal(b.read_sizes(arrays.cast(b, condition, "bool"), "holds")[0], 1), always=True)
 
 
 @converts("sym_constrain_range", "sym_constrain_range_for_size")

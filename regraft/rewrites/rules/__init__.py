@@ -10,6 +10,7 @@ from regraft.rewrites.rules import (
     exporters,
     indices,
     lifting,
+    masks,
     operands,
     selects,
     updates,
@@ -25,7 +26,7 @@ class Stage:
 
 SPELLINGS = Stage(
     "Spellings that have to be seen before their parts are lifted",
-    (*exporters.RULES, lifting.take_with_nan, lifting.scatter_mean),
+    (*exporters.RULES, *masks.RULES, lifting.take_with_nan, lifting.scatter_mean),
 )
 LIFTS = Stage("Lifting the indexed operators", lifting.RULES)
 STRUCTURE = Stage(

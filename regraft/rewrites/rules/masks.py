@@ -15,7 +15,9 @@ _rows = op.permute_dims(_columns, axes=(1, 0))
 # No position is negative, so it does not matter what a wrap would make of one.
 _positions = _rows | op.where(op.less(_rows, 0), wildcard(), _rows)
 _prefix = op.strided_slice(capture("source"), axes=(0,), begin=(0,), strides=(1,))
-_repeated = op.broadcast_to(capture("row"), wildcard()) | op.full(wildcard(), capture("row"))
+_repeated = (
+    op.broadcast_to(capture("row"), wildcard()) | op.full(wildcard(), capture("row")).ignoring()
+)
 
 
 @rule(op.scatter_nd(_base, _positions, _prefix.ignoring().named("values"), reduction="update"))
@@ -32,11 +34,7 @@ def deal_under_mask(
     return _written(base, mask, source)
 
 
-@rule(
-    op.scatter_nd(
-        _base, _positions, _repeated.ignoring("dtype").named("values"), reduction="update"
-    )
-)
+@rule(op.scatter_nd(_base, _positions, _repeated.named("values"), reduction="update"))
 def fill_under_mask(base: Value, mask: Value, values: Value, row: Value) -> Value:
     """scatter_nd(x, nonzero(m).T, broadcast(row)) -> where(m, row, x)"""
     is_one_row = len(row.shape) < len(values.shape) or row.shape[0] == 1

@@ -91,7 +91,7 @@ def rewriting(default_target: str | None) -> Decorator:
             "-d",
             multiple=True,
             metavar="INPUT",
-            help="Let the model overwrite this input, given by name or position.",
+            help="Let the model overwrite this input: a position, a name, or a name with *.",
         ),
         click.option(
             "--bounds",

@@ -1,5 +1,7 @@
 """From the options on the command line to a rewritten module."""
 
+from collections.abc import Sequence
+
 import tvm
 
 from regraft.cli.options import Request
@@ -7,6 +9,7 @@ from regraft.cli.terminal import Progress
 from regraft.cli.user_code import rules_in
 from regraft.formats import load
 from regraft.graph.operators import unknown_name
+from regraft.inspection.names import parameters_matching
 from regraft.inspection.rewriting import Options, Rewriting, rewrite
 from regraft.kernels.targets import resolve_target
 from regraft.rewrites.donation import entry_points
@@ -25,12 +28,12 @@ def rewritten(request: Request, progress: Progress) -> Rewriting:
     for name in (*request.enable, *request.skip):
         if name not in known:
             raise ValueError(unknown_name("rule", name, known))
-    enabled = NEED_FINITE_VALUES & (set(RULES if request.assume_finite else request.enable))
+    enabled = NEED_FINITE_VALUES & set(RULES if request.assume_finite else request.enable)
     left_off = NEED_FINITE_VALUES - enabled if enabled else ()
     mod = loaded(request, progress)
     options = Options(
         target=target,
-        donate=[_parameter(mod, text) for text in request.donate],
+        donate=[each for text in request.donate for each in _parameters(mod, text)],
         bounds=request.bounds,
         distinct=request.distinct,
         deterministic=request.deterministic,
@@ -42,7 +45,7 @@ def rewritten(request: Request, progress: Progress) -> Rewriting:
     return rewrite(mod, options)
 
 
-def _parameter(mod: tvm.IRModule, text: str) -> str | int:
+def _parameters(mod: tvm.IRModule, text: str) -> Sequence[str | int]:
     """A number is a position, unless it is a name: old ONNX exporters number their inputs."""
-    names = {str(each.name) for function in entry_points(mod).values() for each in function.params}
-    return int(text) if text.isdecimal() and text not in names else text
+    names = [str(each.name) for function in entry_points(mod).values() for each in function.params]
+    return parameters_matching(text, names) or [int(text) if text.isdecimal() else text]

@@ -57,5 +57,5 @@ def parse_pattern(text: str, paths: Iterable[Path]) -> Pattern | Rule:
     except Exception as error:
         raise ValueError(f"the pattern is invalid: {type(error).__name__}: {error}") from error
     if not isinstance(sought, Pattern | Rule):
-        raise ValueError(f"the pattern is invalid: it gives a {type(sought).__name__}")
+        raise ValueError(f"the pattern is invalid: it is of type {type(sought).__name__}")
     return sought

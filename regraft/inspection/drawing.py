@@ -42,7 +42,8 @@ WRITERS: dict[str, Callable[[nx.DiGraph], str]] = {
 def _dot_lines(picture: nx.DiGraph) -> Iterator[str]:
     yield "digraph regraft {"
     yield f"  graph [{_FONT}, fontsize=11, ranksep=0.28, nodesep=0.22, label={_legend(picture)}]"
-    yield f'  node [{_FONT}, fontsize=11, shape=box, style="filled,rounded", height=0.3]'
+    yield f'  node [{_FONT}, fontsize=11, shape=box, style="filled,rounded"]'
+    yield '  node [height=0.3, margin="0.14,0.04"]'
     yield '  edge [color="#57606a", arrowsize=0.6]'
     for side in ("before", "after"):
         yield f"  subgraph cluster_{side} {{"
@@ -58,8 +59,10 @@ def _dot_lines(picture: nx.DiGraph) -> Iterator[str]:
 
 
 def _label(title: str, detail: str) -> str:
-    small = f'<br/><font point-size="9" color="#424a53">{_escaped(detail)}</font>' if detail else ""
-    return f"<<b>{_escaped(title) or ' '}</b>{small}>"
+    cells = [f"<b>{_escaped(title) or ' '}</b>"]
+    cells += [f'<font point-size="9" color="#424a53">{_escaped(detail)}</font>'] if detail else []
+    rows = "".join(f"<tr><td>{cell}</td></tr>" for cell in cells)
+    return f'<<table border="0" cellspacing="0" cellpadding="1">{rows}</table>>'
 
 
 def _escaped(text: str) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from tvm import relax
 
 from regraft.graph.graph import in_order
+from regraft.graph.operators import unknown_name
 from regraft.graph.scope import Scope
 from regraft.graph.value import INPUT, Value
 from regraft.indexing.access import Coordinate, Load
@@ -17,6 +18,7 @@ from regraft.indexing.algebra import Index, Shape, Symbol, atoms, loops_in
 from regraft.indexing.describe import format_shape
 from regraft.indexing.operations import Scatter
 from regraft.indexing.reference import Array, Nest
+from regraft.inspection.names import parameter_named
 from regraft.patterns.indexed import as_value
 from regraft.rewrites.report import Site
 
@@ -59,10 +61,12 @@ def read_inputs(path: Path, parameters: Sequence[Parameter], unnamed: int) -> di
     """The arrays of an `.npz` by name. If no name fits, the first `unnamed` are taken in order."""
     if not zipfile.is_zipfile(path):
         raise ValueError(f"{path}: this is not an .npz file; write one with numpy.savez")
+    names = [each.name for each in parameters]
     with np.load(path) as archive:
-        keys = {each.name: each.name for each in parameters if each.name in archive}
-        paired = zip(parameters[:unnamed], archive.files, strict=False)
-        keys = keys or {each.name: key for each, key in paired}
+        keys = {name: key for key in archive if (name := parameter_named(key, names))}
+        if keys and len(keys) < unnamed and (strays := set(archive) - set(keys.values())):
+            raise ValueError(f"{path}: {unknown_name('input', min(strays), names)}")
+        keys = keys or dict(zip(names[:unnamed], archive.files, strict=False))
         arrays = {name: archive[key] for name, key in keys.items()}
     return {
         each.name: _fitted(arrays[each.name], each, f"{path}: `{keys[each.name]}`")

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from regraft.indexing.access import Access, Coordinate, Load, Tensor, extents
+from regraft.indexing.access import Access, Coordinate, Load, Tensor, extents, flatten, unflatten
 from regraft.indexing.algebra import (
     Atom,
     Index,
@@ -23,8 +23,9 @@ from regraft.indexing.algebra import (
     terms,
 )
 from regraft.indexing.arithmetic import Binary, Maximum, Minimum, Quotient, Remainder
-from regraft.indexing.axes import along_axes, axes_of
+from regraft.indexing.axes import axes_of
 from regraft.indexing.describe import format_shape
+from regraft.indexing.nests import split_divided_loops
 from regraft.indexing.operations import Operation, Scatter
 
 Axes = tuple[Loop | None, ...]
@@ -61,10 +62,20 @@ def notation(operation: Operation, result: str, name: Callable[[Tensor], str]) -
 
     The result may differ by axes of length one. What is out of range is left to NumPy's rules.
     """
-    operation, writer = along_axes(operation), _Writer(name)
+    operation, writer = split_divided_loops(operation, _positions), _Writer(name)
     if isinstance(operation, Scatter):
         return writer.scatter(operation, result)
     return f"{result} = {writer.gather(operation)}"
+
+
+def _positions(operation: Operation) -> list[Index]:
+    """Where each tensor is touched, axis by axis. A loop that spans two axes is divided here."""
+    loads = [atom for atom in atoms(*operation.indices) if isinstance(atom, Load)]
+    places = [(each.offset, each.tensor.shape) for each in operation.accesses]
+    places += [(load.offset, load.tensor.shape) for load in loads]
+    if not isinstance(operation, Scatter):
+        places.append((flatten(operation.loops, extents(operation.loops)), operation.shape))
+    return [position for place in places for position in unflatten(*place)]
 
 
 class _Writer:
@@ -138,7 +149,10 @@ class _Writer:
         candidates = [self._load(load).axes for load in outermost]
         whole = [axes for axes in candidates if loops <= set(axes)]
         by_position: Axes = tuple(sorted(loops, key=lambda loop: loop.position))
-        return max(whole, key=len, default=by_position)
+        axes = max(whole, key=len, default=by_position)
+        while loops and not axes[-1]:  # As in `scatter_nd`, where that axis lists the coordinates.
+            axes = axes[:-1]
+        return axes
 
     def _load(self, load: Load) -> Array:
         return self._read(Access(load.tensor, load.offset))

@@ -95,6 +95,6 @@ def _columns(indices: Array) -> Key:
 
 
 def _along(indices: Array, axis: int) -> Key:
-    key = list(np.indices(indices.shape, sparse=True))
+    key: list[Array] = list(np.indices(indices.shape, sparse=True))
     key[axis] = indices
     return tuple(key)

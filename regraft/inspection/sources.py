@@ -9,6 +9,7 @@ import numpy as np
 
 from regraft.formats.sniffing import sniff
 from regraft.indexing.reference import Array
+from regraft.inspection.names import parameter_named
 
 
 class Source(NamedTuple):
@@ -50,9 +51,9 @@ def _run_torch(path: Path, allow_code: bool, inputs: Mapping[str, Array]) -> lis
     module, arguments = flattened(read_program(path, allow_code))
 
     def value(argument: Any) -> Any:
-        if argument.name not in inputs:
+        if (name := parameter_named(argument.name, inputs)) is None:
             return argument.example if argument.stored is None else argument.stored
-        array = np.array(inputs[argument.name])
+        array = np.array(inputs[name])
         if not isinstance(argument.example, torch.Tensor):
             return array.item()
         return torch.from_numpy(_widened(array)).to(argument.example.dtype)

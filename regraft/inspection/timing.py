@@ -50,12 +50,12 @@ def _stock(rewriting: Rewriting, inputs: Sequence[Array]) -> Program:
             f"stock TVM cannot compile this model, so it has no time: {cause}"
         ) from error
     program = Program(executable, entry_name(mod), device_for(target))
-    if program.device == tvm.cpu() and _crashes(functools.partial(program.run, inputs)):
+    if program.device == tvm.cpu() and crashes(functools.partial(program.run, inputs)):
         raise ValueError("stock TVM crashes on this model, so it has no time")
     return program
 
 
-def _crashes(call: Callable[[], object]) -> bool:
+def crashes(call: Callable[[], object]) -> bool:
     """Some of TVM's indexed operators read out of bounds on valid inputs."""
     if "fork" not in multiprocessing.get_all_start_methods():
         return False

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import tvm
 from tvm import relax
 
-from regraft.graph.value import Value
+from regraft.graph.value import FENCE, Value
 from regraft.indexing.algebra import Index, product, total
 from regraft.indexing.operations import Operation
 from regraft.matcher.search import graphs_of
@@ -19,7 +19,7 @@ def bytes_moved(mod: tvm.IRModule, in_place: Mapping[relax.Var, Operation]) -> I
     for _, graph in graphs_of(mod):
         folded = constants(graph, frozenset())
         for value in graph.values:
-            if value.var in in_place:
+            if value.var in in_place and value.op != FENCE:
                 amounts.append(bytes_written(in_place[value.var]))
             elif is_allocated(value) and value not in folded and not is_reshape(value):
                 amounts.append(_size(value, value.ty))

@@ -1,0 +1,107 @@
+import importlib.util
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from tvm.relax import op
+
+import regraft
+from regraft.inspection import timing
+from tests.support import CORPUS, floats, ints, module
+
+WRONG_RULE = """
+from regraft.matcher import build, capture, op, rule
+
+@rule(op.scatter_nd(capture("x"), capture("i"), capture("v")))
+def add_instead(x, i, v):
+    return build.scatter_nd(x, i, v, reduction="add")
+"""
+
+
+def statuses(facts):
+    return {each["subject"]: each["status"] for each in facts["comparisons"]}
+
+
+def test_a_right_rewrite_passes(cli):
+    facts = cli.json("check step.onnx --donate cache")
+    assert facts["passed"] and facts["generated_inputs"] == ["cache", "pos", "k"]
+    subjects = ["the graph before", "ONNX Runtime", "a second call", "the inputs not donated"]
+    assert statuses(facts) == dict.fromkeys(subjects, "same")
+
+
+def test_a_wrong_rule_is_caught_at_its_first_element(cli):
+    Path("wrong.py").write_text(WRONG_RULE)
+    np.savez("in.npz", cache=np.ones((2, 5, 4)), pos=ints(3), k=np.full((2, 1, 4), 7.0))
+    printed = cli("check step.onnx --rules wrong.py --inputs in.npz", code=1).stdout
+    for subject in ("the graph before", "ONNX Runtime"):
+        assert f"{subject}: output 0 at [0, 3, 0] is 8.0, expected 7.0 (8 elements" in printed
+
+
+def test_an_input_that_is_overwritten_unasked_is_caught(cli, monkeypatch):
+    def compiled(rewriting):
+        return regraft.compile(rewriting.before, donate=["cache"])
+
+    monkeypatch.setattr("regraft.inspection.rewriting.Rewriting.compiled", compiled)
+    assert statuses(cli.json("check step.onnx", code=1))["the inputs not donated"] == "different"
+
+
+def test_without_onnx_runtime_it_says_so(cli, monkeypatch):
+    find_spec = importlib.util.find_spec
+    monkeypatch.setattr(
+        importlib.util,
+        "find_spec",
+        lambda name, *rest: None if name == "onnxruntime" else find_spec(name, *rest),
+    )
+    assert "Skipped   ONNX Runtime: run: pip install onnxruntime" in cli("check step.onnx").stdout
+
+
+def test_where_stock_tvm_is_wrong_the_check_still_passes(cli):
+    regraft.save(module(op.gather_nd, x=(3, 4), i=((1, 2), "int64")), "read.json")
+    np.savez("in.npz", floats(3, 4), ints([1, -1]))
+    assert cli.json("check read.json --inputs in.npz")["passed"]
+
+
+@pytest.mark.slow
+def test_a_torch_program_with_a_buffer(cli):
+    import torch
+
+    class Step(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("cache", torch.ones(6, 4))
+
+        def forward(self, pos, k):
+            self.cache[pos] = k
+            return self.cache.sum(1)
+
+    torch.export.save(torch.export.export(Step(), (torch.tensor([1]), torch.ones(1, 4))), "a.pt2")
+    facts = cli.json("check a.pt2")
+    assert facts["generated_inputs"] == ["pos", "k"]
+    assert statuses(facts)["PyTorch"] == "same" and facts["passed"]
+
+
+@pytest.mark.corpus
+@pytest.mark.parametrize(
+    "name",
+    ["hf_llama_decode.onnx", "hf_gpt2_decode.pt2", "moe_expert_loop.onnx", "clip_pool_dyn.pt2"],
+)
+def test_exported_models_on_generated_inputs(cli, name):
+    assert set(statuses(cli.json("check", str(CORPUS / name))).values()) == {"same"}
+
+
+def test_bench_gives_the_ratio(cli):
+    facts = cli.json("bench step.onnx --size length=16 --seconds 0")
+    assert facts["speedup"] == facts["seconds_before"] / facts["seconds_after"] > 0
+    assert (facts["input_shapes"]["cache"], facts["suggested_donations"]) == ([2, 16, 4], ["cache"])
+
+
+def test_bench_says_when_there_is_no_before(cli):
+    empty = module(op.scatter_nd, x=(4,), i=((0, 1), "int64"), v=(0,))
+    regraft.save(empty, "empty.json")
+    assert "stock TVM cannot compile this model" in cli.error("bench empty.json")
+
+
+def test_a_call_that_ends_its_process_is_noticed():
+    assert timing.crashes(lambda: os._exit(139))
+    assert not timing.crashes(lambda: None)

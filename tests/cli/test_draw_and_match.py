@@ -1,0 +1,119 @@
+from collections import Counter
+from pathlib import Path
+from xml.etree import ElementTree
+
+import networkx as nx
+import pygraphviz
+import pytest
+import tvm
+from tvm.relax import op
+
+import regraft
+from regraft.inspection.text import printable
+from regraft.rewrites.rules import RULES
+from tests.support import emit, module
+
+ODD_NAMES = ['<b>&amp;"]; x [', "\\N\\l'''\\", "\x1b[31m\n\u202e缓存"]
+
+
+def roles(path):
+    graph = nx.read_graphml(path)
+    return Counter((node["side"], node["role"]) for node in graph.nodes.values())
+
+
+def texts(path):
+    return [each.text for each in ElementTree.parse(path).iter() if each.tag.endswith("}text")]
+
+
+def test_a_picture_has_both_sides(cli):
+    cli("draw step.onnx -o graph.svg --donate cache")
+    assert {"Before", "After", "scatter_nd", "cache[:, pos] = k", "in place"} <= {
+        *texts("graph.svg")
+    }
+
+
+def test_roles(cli):
+    cli("draw step.onnx -o copied.graphml")
+    cli("draw step.onnx -o donated.graphml -d cache")
+    assert roles("copied.graphml")["after", "copy"] == 1
+    found = roles("donated.graphml")
+    assert (found["after", "in_place"], found["after", "copy"], found["before", "kept"]) == (
+        1,
+        0,
+        0,
+    )
+    assert found["before", "matched"] >= 4
+
+
+def test_a_large_graph_is_drawn_around_its_matches(cli):
+    def body(x, i):
+        for at in range(100):
+            x = emit(op.take(x, i, 0) if at == 50 else op.sin(x))
+        return x
+
+    regraft.save(module(body, x=(4, 4), i=((4,), "int64")), "long.json")
+    assert cli.json("draw long.json -o part.dot")["nodes"] == 8
+    assert len(pygraphviz.AGraph("part.dot")) == 8
+    assert "Before (4 of 103 nodes)" in Path("part.dot").read_text()
+    assert cli.json("draw long.json -o whole.dot --whole")["nodes"] == 206
+
+
+def test_names_stay_text(cli):
+    types = [(9, 4), ((2, 1), "int64"), (2, 4)]
+    mod = module(op.scatter_nd, **dict(zip(ODD_NAMES, types, strict=True)))
+    regraft.save(mod, "odd.json")
+    shown = set(map(printable, ODD_NAMES))
+
+    cli("draw odd.json -o odd.svg")
+    assert shown <= set(texts("odd.svg"))
+    cli("draw odd.json -o odd.graphml")
+    assert shown <= {title for _, title in nx.read_graphml("odd.graphml").nodes(data="title")}
+
+    for printed in (
+        cli("explain odd.json").stdout,
+        cli("match odd.json op.scatter_nd(x,i,v)").stdout,
+    ):
+        assert all(name in printed for name in shown)
+        assert printed.replace("\n", "").isprintable()
+    assert cli.error("explain odd.json -d absent").rstrip("\n").isprintable()
+    assert cli.json("explain odd.json")["suggested_donations"] == ODD_NAMES[:1]
+
+    cli("rewrite odd.json -o odd.py")
+    tvm.ir.assert_structural_equal(regraft.load("odd.py", allow_code=True), regraft.Simplify()(mod))
+
+
+def test_match_lists_captures(cli):
+    facts = cli.json("match step.onnx", "op.scatter_nd(op.permute_dims(x, axes=order), _, _)")
+    [found] = facts["matches"]
+    assert (found["op"], found["captures"]) == ("scatter_nd", {"x": "cache", "order": [1, 0, 2]})
+
+
+def test_match_says_why_not(cli):
+    printed = cli("match step.onnx", "op.scatter_nd(x, i, v, reduction='add')", code=1).stdout
+    assert printed.startswith("No match: scatter_nd") and "is update, wanted add" in printed
+
+
+def test_match_takes_a_name_from_a_file(cli):
+    Path("own.py").write_text("from regraft.matcher import *\nturn = op.permute_dims(wildcard())")
+    assert len(cli.json("match step.onnx turn --rules own.py")["matches"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("pattern", "message"),
+    [
+        ("op.scater_nd(x)", "did you mean 'scatter_nd'"),
+        ("op.add(x", "SyntaxError"),
+        ("scatter_nd", "a pattern looks like"),
+        ("scatter_nd(x)", "scatter_nd is not an operator"),
+        ("1 + 1", "of type int"),
+    ],
+)
+def test_a_bad_pattern(cli, pattern, message):
+    assert message in cli.error("match step.onnx", pattern)
+
+
+def test_rules_lists_each_with_its_line(cli):
+    listed = cli.json("rules")["rules"]
+    assert [each["name"] for each in listed] == list(RULES)
+    assert all("->" in each["summary"] for each in listed)
+    assert "take(x, i, axis) -> gather" in cli("rules").stdout

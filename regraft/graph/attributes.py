@@ -29,6 +29,8 @@ class Axis(Meaning):
     rank: int | None
 
     def whole(self, written: Any) -> Any:
+        if written is None and self.rank == 1:
+            return 0  # None stands for the flattened tensor.
         is_wrapped = isinstance(written, tuple) and len(written) == 1
         return self.element(written[0] if is_wrapped else written)
 
@@ -84,6 +86,17 @@ class Numbers(Meaning):
 
 
 @dataclass(frozen=True)
+class Tiling(Meaning):
+    """How often each axis repeats. Leading axes that are left out repeat once."""
+
+    axis_count: int
+
+    def whole(self, written: Any) -> Any:
+        repeats = _as_tuple(written)
+        return (1,) * (self.axis_count - len(repeats)) + repeats
+
+
+@dataclass(frozen=True)
 class Inherited(Meaning):
     """An attribute that is taken from elsewhere when it is not stated."""
 
@@ -98,8 +111,9 @@ def _as_tuple(written: Any) -> tuple[Any, ...]:
 
 
 _REDUCTIONS = ("max", "mean", "median", "min", "prod", "std", "sum", "variance")
+_SPATIAL_RANK = re.compile(r"(\d)d")
 _PER_SPATIAL_AXIS = ("strides", "dilation", "pool_size", "output_size", "output_padding")
-_ARRAYS = ("repeats", "pad_width", "begin", "end", "inplace_indices", "variances")
+_ARRAYS = ("pad_width", "begin", "end", "inplace_indices", "variances")
 
 
 def meaning_of(value: Value, name: str) -> Meaning:
@@ -107,7 +121,7 @@ def meaning_of(value: Value, name: str) -> Meaning:
     op = value.op
     if name in ("axis", "axes") or name.endswith("_axis"):
         return _meaning_of_axes(value, name)
-    if spatial := re.search(r"(\d)d", op):
+    if spatial := _SPATIAL_RANK.search(op):
         rank = int(spatial[1])
         if name in _PER_SPATIAL_AXIS:
             return PerAxis(rank)
@@ -117,10 +131,14 @@ def meaning_of(value: Value, name: str) -> Meaning:
         return PerAxis(len(_as_tuple(value.attrs["axes"])), unstated=1)
     if name == "pooled_size":
         return PerAxis(2)
-    if name in _ARRAYS and op not in ("repeat", "slice_scatter"):
+    if op == "tile":
+        return Tiling(value.rank or 0)
+    if name in _ARRAYS and op != "slice_scatter":
         return Numbers()
     if name == "out_layout":
         return Inherited(value.attrs.get("data_layout") or value.attrs.get("layout"))
+    if op == "arange":
+        return Inherited("int64" if all("int" in x.dtype for x in value.operands) else "float32")
     if name in ("dtype", "out_dtype") and value.inputs:
         return Inherited(value.operands[-1 if op == "full" else 0].dtype or None)
     return Meaning()

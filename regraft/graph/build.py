@@ -7,7 +7,7 @@ import numpy as np
 import tvm
 from tvm import relax
 
-from regraft.graph.expressions import put_together, take_apart
+from regraft.graph.expressions import identity, put_together, take_apart
 from regraft.graph.graph import unattached
 from regraft.graph.operators import unknown_name
 from regraft.graph.scope import Scope, to_expr
@@ -24,14 +24,15 @@ class Builder:
     def __getattr__(self, name: str) -> "Builder":
         if name.startswith("_") or not hasattr(self._wrapped, name):
             raise AttributeError(unknown_name("operator", name, dir(self._wrapped)))
-        return Builder(getattr(self._wrapped, name))
+        setattr(self, name, inner := Builder(getattr(self._wrapped, name)))
+        return inner
 
     def __call__(self, *args: Any, **attrs: Any) -> Value:
         return apply(self._wrapped, *args, **attrs)
 
     @staticmethod
-    def const(data: Any, dtype: str) -> Value:
-        expr = relax.const(np.asarray(data), dtype)
+    def const(data: Any, dtype: str | None = None) -> Value:
+        expr = relax.const(np.asarray(data), dtype) if dtype else relax.const(data)
         return Value(CONSTANT, [], expr, None, Scope())
 
     @staticmethod
@@ -48,11 +49,11 @@ build = Builder(relax.op)
 
 def apply(function: Any, *args: Any, **attrs: Any) -> Value:
     """Call a function on Relax expressions with `Value`s in their place."""
-    known: dict[relax.Expr, Value] = {}
+    known: dict[int, Value] = {}
 
     def unwrap(item: Any) -> Any:
         if isinstance(item, Value):
-            known[item.leaf] = item
+            known[identity(item.leaf)] = item
             return item.leaf
         if isinstance(item, list | tuple):
             return type(item)(map(unwrap, item))
@@ -66,18 +67,21 @@ def apply(function: Any, *args: Any, **attrs: Any) -> Value:
 _NO_SCOPE = Scope()
 
 
-def _from_expr(expr: relax.Expr, known: dict[relax.Expr, Value], scope: Scope) -> Value:
-    if expr not in known:
-        if isinstance(expr, relax.Var):
-            if not tvm.ir.is_prim_expr(expr):
-                raise ValueError(f"`{expr.name}` is a Relax variable; pass the Value that it names")
-            return Value(LITERAL, [], expr, None, scope)
-        op, args = take_apart(expr)
-        inputs = [_from_expr(arg, known, scope) for arg in args]
-        typed = scope.typed(put_together(op, expr, args, _leaves(inputs)) if args else expr)
-        var = None if op in (CONSTANT, LITERAL, TUPLE) else relax.DataflowVar("lv", typed.ty)
-        known[expr] = Value(op, inputs, typed, var, scope)
-    return known[expr]
+def _from_expr(expr: relax.Expr, known: dict[int, Value], scope: Scope) -> Value:
+    if value := known.get(identity(expr)):
+        return value
+    if isinstance(expr, relax.Var):
+        if not tvm.ir.is_prim_expr(expr):
+            raise ValueError(f"`{expr.name}` is a Relax variable; pass the Value that it names")
+        return Value(LITERAL, [], expr, None, scope)
+    op, args = take_apart(expr)
+    inputs = [_from_expr(arg, known, scope) for arg in args]
+    leaves = _leaves(inputs)
+    is_flat = list(map(identity, args)) == list(map(identity, leaves))
+    typed = scope.typed(expr if is_flat else put_together(op, expr, args, leaves))
+    var = None if op in (CONSTANT, LITERAL, TUPLE) else relax.DataflowVar("lv", typed.ty)
+    known[identity(expr)] = value = Value(op, inputs, typed, var, scope)
+    return value
 
 
 def _leaves(values: Sequence[Value]) -> list[relax.Expr]:

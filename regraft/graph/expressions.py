@@ -1,6 +1,9 @@
 """Taking one Relax expression apart into an operator and operands, and putting it together."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
 
 import tvm
 import tvm_ffi
@@ -11,22 +14,34 @@ from regraft.graph.value import ALIAS, CALL, CONSTANT, LITERAL, NESTED, TUPLE, T
 # TVM calls these pure, but moving a read across one changes what is read.
 IN_PLACE_CALLS = ("call_tir_inplace", "call_inplace_packed")
 
+_array_item = tvm_ffi.get_global_func("ffi.ArrayGetItem")
+
+
+def listed(array: Sequence[Any]) -> list[Any]:
+    """A TVM array as a list. Its own iterator asks for the length again at every element."""
+    return [_array_item(array, at) for at in range(len(array))]
+
+
+def identity(expr: relax.Expr) -> int:
+    """A key for a live expression. TVM's `==` looks at types first, which is slow."""
+    return expr.__chandle__()  # type: ignore[no-any-return]
+
 
 def take_apart(expr: relax.Expr) -> tuple[str, Sequence[relax.Expr]]:
-    if isinstance(expr, relax.Call) and isinstance(expr.op, tvm.ir.Op):
-        name = str(expr.op.name)
+    if isinstance(expr, relax.Call):
+        if not isinstance(callee := expr.op, tvm.ir.Op):
+            return CALL, [callee, *listed(expr.args)]
+        name = str(callee.name)
         if name.startswith("relax.") or not tvm.ir.is_prim_expr(expr):
-            return name.removeprefix("relax."), expr.args
-    elif isinstance(expr, relax.Call):
-        return CALL, [expr.op, *expr.args]
+            return name.removeprefix("relax."), listed(expr.args)
     if isinstance(expr, relax.Var):
         return ALIAS, [expr]
     if isinstance(expr, relax.Tuple):
-        return TUPLE, expr.fields
+        return TUPLE, listed(expr.fields)
     if isinstance(expr, relax.TupleGetItem):
         return TUPLE_ITEM, [expr.tuple_value]
     if isinstance(expr, relax.If | relax.Function | relax.SeqExpr):
-        return NESTED, relax.analysis.free_vars(expr)
+        return NESTED, listed(relax.analysis.free_vars(expr))
     is_tensor = isinstance(expr, tvm.ir.GenericConst) and isinstance(expr.ty, relax.TensorType)
     return CONSTANT if is_tensor else LITERAL, []
 
@@ -49,20 +64,54 @@ def put_together(
 
 
 def has_effects(op: str, expr: relax.Expr) -> bool:
-    """Whether evaluating `expr` may change a tensor or anything else.
-
-    A called function counts even if it is marked pure, since it may hold an in-place call.
-    """
+    """Whether evaluating `expr` may change a tensor or anything else."""
     if op == NESTED:
-        calls: list[relax.Expr] = []
-        relax.analysis.post_order_visit(expr, calls.append)
-        inner = (each for each in calls if isinstance(each, relax.Call))
-        return any(has_effects(take_apart(call)[0], call) for call in inner)
+        return any(has_effects(take_apart(call)[0], call) for call in _calls_in(expr))
     if op == LITERAL or not isinstance(expr, relax.Call):
         return False
+    if op == CALL:
+        callees = _callees.get()
+        return callees is None or callees.has_effects(expr.op)
     if op not in _is_pure:
         _is_pure[op] = bool(expr.op.get_attr("FPurity"))
     return not _is_pure[op]
 
 
-_is_pure: dict[str, bool] = dict.fromkeys([CALL, *IN_PLACE_CALLS], False)
+_is_pure: dict[str, bool] = dict.fromkeys([*IN_PLACE_CALLS, "invoke_pure_closure"], False)
+
+
+def _calls_in(expr: relax.Expr) -> list[relax.Call]:
+    parts: list[relax.Expr] = []
+    relax.analysis.post_order_visit(expr, parts.append)
+    return [each for each in parts if isinstance(each, relax.Call)]
+
+
+class _Callees:
+    """A function that is marked pure may still hold an in-place call, so its body decides."""
+
+    def __init__(self, mod: tvm.IRModule) -> None:
+        self._functions = dict(mod.functions_items())
+        self._known: dict[relax.GlobalVar, bool] = {}
+
+    def has_effects(self, callee: relax.Expr) -> bool:
+        function = self._functions.get(callee)
+        if not isinstance(function, relax.Function) or not function.is_pure:
+            return True
+        if callee not in self._known:
+            self._known[callee] = True  # What a recursive call sees.
+            is_offloaded = "Codegen" in (function.attrs or {})
+            self._known[callee] = not is_offloaded and has_effects(NESTED, function)
+        return self._known[callee]
+
+
+_callees: ContextVar[_Callees | None] = ContextVar("callees", default=None)
+
+
+@contextmanager
+def within(mod: tvm.IRModule) -> Iterator[None]:
+    """Look up called functions in `mod`. Elsewhere, any call of a function has effects."""
+    token = _callees.set(_Callees(mod))
+    try:
+        yield
+    finally:
+        _callees.reset(token)

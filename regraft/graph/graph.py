@@ -1,14 +1,18 @@
 """The values of one function body or branch, and the one way to change them: `replace`."""
 
+import gc
+import itertools
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import tvm_ffi
 from tvm import relax
 
-from regraft.graph.expressions import has_effects, take_apart
+from regraft.graph.expressions import has_effects, identity, listed, take_apart
 from regraft.graph.scope import Scope
 from regraft.graph.value import (
     ALIAS,
+    CALL,
     CONSTANT,
     FENCE,
     INPUT,
@@ -16,8 +20,6 @@ from regraft.graph.value import (
     MATCH_CAST,
     NESTED,
     RETURN,
-    TUPLE,
-    TUPLE_ITEM,
     Value,
 )
 
@@ -32,18 +34,22 @@ class Graph:
     def __init__(self, body: relax.SeqExpr, outer: Scope) -> None:
         self.body = body
         self.blocks = list(body.blocks)
-        bindings = [(at, each) for at, block in enumerate(self.blocks) for each in block.bindings]
+        bindings = [
+            (at, each) for at, block in enumerate(self.blocks) for each in listed(block.bindings)
+        ]
         casts = [binding.ty for _, binding in bindings if isinstance(binding, relax.MatchCast)]
         self.scope = outer.extended(casts)
         self.is_changed = False
         self._outer_sizes = outer.sizes
         self._values: dict[Value, None] = {}
-        self._named: dict[relax.Expr, Value] = {}
+        self._named: dict[int, Value] = {}
         self._fenced: dict[Value, Value] = {}
         self._definers: dict[relax.Var, Value] = {}
         self._epoch = 0
+        self._block: int | None = None
         for slot, (block, binding) in enumerate(bindings):
-            self._read_binding(binding, slot, block)
+            self._block = block
+            self._read_binding(binding, slot)
         self.result = self._add(Value(RETURN, [self._read_leaf(body.body)], None, None, self.scope))
         for value in self._values:
             value.is_kept = value.has_effects or not value.readers
@@ -53,7 +59,12 @@ class Graph:
         """The live values. Until the graph is changed, operands come before their users."""
         return list(self._values)
 
-    def _read_binding(self, binding: relax.Binding, slot: int, block: int) -> None:
+    @property
+    def has_effects(self) -> bool:
+        """Whether anything here, or anything that gets the result, may overwrite a tensor."""
+        return self._epoch > 0 or self.result.has_effects
+
+    def _read_binding(self, binding: relax.Binding, slot: int) -> None:
         expr, var = binding.value, binding.var
         op, args = take_apart(expr)
         if isinstance(binding, relax.MatchCast):
@@ -61,13 +72,12 @@ class Graph:
         elif op == CONSTANT:
             op, args = ALIAS, [expr]
         value = Value(op, [self._read_leaf(arg) for arg in args], expr, var, self.scope)
-        value.binding, value.slot, value.block = binding, slot, block
-        value.level = slot + 1
-        value.has_effects = has_effects(op, expr) or any(
-            each.has_effects for each in _inline(value)
-        )
-        self._named[var] = self._add(value)
-        for defined in _defined_by(binding):
+        value.binding, value.slot, value.level = binding, slot, slot + 1
+        value.has_effects = has_effects(op, expr) and not _calls_harmless_closure(value)
+        for each in value.inputs:
+            value.has_effects |= each.var is None and each.has_effects
+        self._named[identity(var)] = self._add(value)
+        for defined in _defined_by(binding, value.ty):
             if defined not in self._outer_sizes:
                 self._definers.setdefault(defined, value)
         if value.has_effects:
@@ -75,16 +85,16 @@ class Graph:
             self._fenced.clear()
 
     def _read_leaf(self, expr: relax.Expr) -> Value:
-        value = self._named.get(expr)
+        value = self._named.get(key := identity(expr))
         if value is None and isinstance(expr, relax.Var):
-            value = self._named[expr] = self._add(Value(INPUT, [], None, expr, self.scope))
+            value = self._named[key] = self._add(Value(INPUT, [], None, expr, self.scope))
             value.epoch = 0
         elif value is None:
             op, args = take_apart(expr)
             value = self._add(Value(op, list(map(self._read_leaf, args)), expr, None, self.scope))
             value.has_effects = has_effects(op, expr)
             if op == CONSTANT:
-                self._named[expr] = value
+                self._named[key] = value
         if value.epoch == self._epoch or value.resolved.op in (CONSTANT, LITERAL):
             return value
         if value not in self._fenced:
@@ -92,24 +102,27 @@ class Graph:
         return self._fenced[value]
 
     def _add(self, value: Value) -> Value:
-        value.is_live, value.epoch = True, self._epoch
+        value.is_live, value.epoch, value.block = True, self._epoch, self._block
         if self._definers:
             definers = (self._definers.get(var) for var in _variables_in(value))
             value.needs = [each for each in dict.fromkeys(definers) if each and each.is_live]
-        for source in (*value.inputs, *value.needs):
-            source.readers[value] = None
+        for place, source in enumerate(value.inputs):
+            source.readers.setdefault(value, []).append(place)
+            value.level = max(value.level, source.level)
+        for source in value.needs:
+            source.readers.setdefault(value, [])
             value.level = max(value.level, source.level)
         self._values[value] = None
         return value
 
-    def attach(self, value: Value, beside: Value) -> list[Value]:
-        """Make `value`, and whatever new it is built from, part of the graph. Returns those."""
-        added = list(unattached(value))
-        for each in added:
+    def attach(self, value: Value, beside: Value) -> None:
+        """Make `value`, and whatever new it is built from, part of the graph."""
+        for each in () if value.is_live else list(unattached(value)):
+            if each.slot is not None:  # It was replaced, and may have handed on its variable.
+                each.var = _variable_like(each, each.ty)
             each.level = beside.level if each.inputs else 0
             self._add(each)
             each.block, each.epoch = beside.block, beside.epoch
-        return added
 
     def replace(self, old: Value, new: Value, spare: Container[Value] = ()) -> list[Value]:
         """Make the readers of `old`, except `spare`, read the attached value `new`.
@@ -119,10 +132,12 @@ class Graph:
         self.is_changed = True
         moved = [reader for reader in old.readers if reader not in spare]
         for reader in moved:
-            reader.inputs = [new if each is old else each for each in reader.inputs]
-            reader.needs = [new if each is old else each for each in reader.needs]
-            new.readers[reader] = None
-            del old.readers[reader]
+            places = old.readers.pop(reader)
+            for place in places:
+                reader.inputs[place] = new
+            if reader.needs:
+                reader.needs = [new if each is old else each for each in reader.needs]
+            new.readers.setdefault(reader, []).extend(places)
         _raise_readers(new, moved)
         if old.var is not None and new.var is not None and new.op not in (INPUT, FENCE):
             self._take_place(old, new)
@@ -134,14 +149,11 @@ class Graph:
         """A new value inherits the old one's place and variable, so its users need no change."""
         if new.slot is not None:
             return
-        new.slot, new.block = old.slot, old.block
+        new.slot, new.block, new.has_effects = old.slot, old.block, old.has_effects
         if old.readers:
             return
-        same_type = tvm_ffi.structural_equal(old.ty, new.ty)
-        kind = relax.DataflowVar if isinstance(old.var, relax.DataflowVar) else relax.Var
-        name = old.name
-        new.var = old.var if same_type else kind(name, new.ty)
-        old.var = kind(name, old.ty)  # Another replacement of the same rule may still read it.
+        is_same = tvm_ffi.structural_equal(old.ty, new.ty)
+        new.var = old.var if is_same else _variable_like(old, new.ty)
 
     def collect(self, value: Value) -> list[Value]:
         """Drop `value` if nothing reads it, and so on upstream."""
@@ -160,8 +172,25 @@ class Graph:
 
     def order_before(self, first: Value, then: Value) -> None:
         then.needs = [*then.needs, first]
-        first.readers[then] = None
+        first.readers.setdefault(then, [])
         _raise_readers(first, [then])
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Python's cycle collector would walk the whole graph again and again as it grows."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _variable_like(value: Value, ty: relax.Type) -> relax.Var:
+    kind = relax.DataflowVar if isinstance(value.var, relax.DataflowVar) else relax.Var
+    return kind(value.name, ty)
 
 
 def _raise_readers(value: Value, readers: Iterable[Value]) -> None:
@@ -183,37 +212,32 @@ def in_order(roots: Sequence[Value], skip: Callable[[Value], bool]) -> Iterator[
     """`roots` in turn, each after everything that it depends on, without recursion."""
     done: set[Value] = set()
     for root in roots:
-        stack = [(root, False)]
+        if root in done or skip(root):
+            continue
+        done.add(root)
+        stack = [(root, itertools.chain(root.needs, root.inputs))]
         while stack:
-            value, is_ready = stack.pop()
-            if is_ready:
-                yield value
-            elif value not in done and not skip(value):
-                done.add(value)
-                stack.append((value, True))
-                stack += [(each, False) for each in reversed([*value.needs, *value.inputs])]
+            for source in stack[-1][1]:
+                if source not in done and not skip(source):
+                    done.add(source)
+                    stack.append((source, itertools.chain(source.needs, source.inputs)))
+                    break
+            else:
+                yield stack.pop()[0]
 
 
-def may_be_overwritten(value: Value) -> bool:
-    """Whether `value` is handed to a call with side effects, which may write into it."""
-    pending = [value]
-    while pending:
-        for reader in pending.pop().readers:
-            if reader.has_effects:
-                return True
-            if reader.op in (ALIAS, FENCE, MATCH_CAST, TUPLE, TUPLE_ITEM):
-                pending.append(reader)
-    return False
+def _calls_harmless_closure(value: Value) -> bool:
+    if value.op != CALL:
+        return False
+    callee = value.inputs[0]
+    while callee.op in (ALIAS, FENCE):
+        callee = callee.inputs[0]
+    return isinstance(callee.expr, relax.Function) and not callee.has_effects
 
 
-def _inline(value: Value) -> list[Value]:
-    return [each for each in value.inputs if each.var is None]
-
-
-def _defined_by(binding: relax.Binding) -> list[relax.Var]:
+def _defined_by(binding: relax.Binding, ty: relax.Type) -> list[relax.Var]:
     """The variables, bound here, that can appear inside later types and literals."""
-    ty = binding.var.ty
-    own = [binding.var] if not isinstance(ty, relax.TensorType | relax.TupleType) else []
+    own = [] if isinstance(ty, (relax.TensorType, relax.TupleType)) else [binding.var]
     if isinstance(binding, relax.MatchCast):
         return [*own, *relax.analysis.definable_tir_vars_in_type(binding.ty)]
     return own

@@ -26,8 +26,18 @@ _UNREGISTERED_ATTRIBUTES: dict[str, tuple[str, ...]] = {
         ("max", "mean", "median", "min", "prod", "std", "sum", "variance"), ("axis", "keepdims")
     ),
     **dict.fromkeys(("argmax", "argmin"), ("axis", "keepdims")),
+    **dict.fromkeys(("dist.annotate_sharding", "dist.redistribute"), ("device_mesh", "placement")),
     "bucketize": ("out_int32", "right"),
+    "ccl.allgather": ("num_workers", "in_group"),
+    "matmul": ("out_dtype",),
 }
+
+SHAPE_OPERANDS = {
+    **dict.fromkeys(("full", "ones", "zeros"), 0),
+    **dict.fromkeys(("broadcast_to", "collapse_sum_to", "reshape"), 1),
+    **dict.fromkeys(("image.resize2d", "image.resize3d"), 1),
+}
+"""For each operator that takes a shape, which operand that is."""
 
 # A promise about the operands, which leaves the result alone whenever it is kept.
 _HINTS = frozenset(["assume_inbound"])
@@ -71,8 +81,8 @@ def find_operator(name: str) -> Operator:
 
 @functools.cache
 def _read_operator(name: str) -> Operator:
-    if name not in (names := operator_names()):
-        raise ValueError(unknown_name("operator", name, names))
+    if f"relax.{name}" not in tvm.ir.Op.list_op_names():
+        raise ValueError(unknown_name("operator", name, operator_names()))
     attributes = _UNREGISTERED_ATTRIBUTES.get(name, ())
     if key := str(tvm.ir.Op.get(f"relax.{name}").attrs_type_key):
         info = tvm_ffi.core._lookup_or_register_type_info_from_type_key(key)

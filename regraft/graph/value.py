@@ -87,8 +87,8 @@ class Value:
         self.scope = scope
         self.mentions = [value.leaf for value in inputs]
         """The leaves by which `expr` names its inputs, to tell whether it is out of date."""
-        self.readers: dict[Value, None] = {}
-        """The live values that have this one among their inputs or needs."""
+        self.readers: dict[Value, list[int]] = {}
+        """The live values that read or need this one, and where among their inputs it is."""
         self.serial = next(_serials)
 
     @property
@@ -115,10 +115,10 @@ class Value:
         pending = [self]
         while pending:
             value = pending.pop()
-            for reader in value.readers:
-                if reader.op == ALIAS:
+            for reader, places in value.readers.items():
+                if places and reader.op == ALIAS:
                     pending.append(reader)
-                elif value in reader.inputs:
+                elif places:
                     found[reader] = None
         return list(found)
 
@@ -182,6 +182,11 @@ class Value:
         return f"{self.op} `{self.name}`" if self.var is not None else self.op
 
 
+def is_computed(value: Value) -> bool:
+    """Whether `value` is the result of a binding, other than `a = b`."""
+    return value.var is not None and value.op not in (ALIAS, FENCE, INPUT)
+
+
 class UnknownShape(ValueError):
     """A rule asked for a shape that the graph does not state. The rule then declines."""
 
@@ -189,6 +194,9 @@ class UnknownShape(ValueError):
 OPERANDS_READ_AS_ATTRIBUTES: dict[str, tuple[int, tuple[str, ...]]] = {
     "strided_slice": (1, ("axes", "begin", "end", "strides")),
     "slice_scatter": (2, ("start", "end", "step")),
+    "tril": (1, ("k",)),
+    "triu": (1, ("k",)),
+    "unique": (1, ("sorted", "return_index", "return_inverse", "return_counts", "axis")),
 }
 """For each operator: how many operands are tensors, and the names of those that follow."""
 
@@ -201,14 +209,20 @@ def _literal(value: Value) -> Any:
 
 def plain(item: Any, scope: Scope) -> Any:
     """A TVM, NumPy or Python attribute as ints, floats, strings and tuples."""
-    if isinstance(item, tirx.FloatImm):
-        return float(item.value)
-    if isinstance(item, str | tvm.DataType):
+    if item is None or type(item) in (int, bool, float):
+        return item
+    if isinstance(item, tirx.IntImm | tirx.FloatImm):
+        return item.value
+    if isinstance(item, type) and issubclass(item, np.generic):
+        return np.dtype(item).name
+    if isinstance(item, str | tvm.DataType | np.dtype):
         return str(item)
+    if isinstance(item, set | frozenset):
+        return plain(sorted(item), scope)
     if isinstance(item, tvm.ir.PrimType):
         return str(item.dtype)
     if isinstance(item, np.ndarray | np.generic):
         return plain(item.tolist(), scope)
-    if isinstance(item, list | tuple | range | tvm.ir.Array):
+    if isinstance(item, list | tuple | range | tvm.ir.Array | relax.ShapeExpr):
         return tuple(plain(part, scope) for part in item)
     return scope.index(item) if is_integer(item) else item

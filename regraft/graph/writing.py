@@ -1,11 +1,13 @@
 """A changed graph back as Relax. Bindings that no rewrite touched are reused as they are."""
 
+import functools
 import itertools
 from collections.abc import Callable
 
 from tvm import relax
 
-from regraft.graph.expressions import put_together
+from regraft.graph.aliasing import may_be_overwritten
+from regraft.graph.expressions import identity, put_together
 from regraft.graph.graph import Graph, in_order
 from regraft.graph.scope import Scope
 from regraft.graph.value import FENCE, INPUT, MATCH_CAST, NESTED, Value
@@ -55,13 +57,12 @@ def _is_dataflow(graph: Graph, value: Value) -> bool:
 
 
 def _is_read_only_in(run: int, value: Value, run_of: dict[Value, int]) -> bool:
-    readers = [reader for reader in value.readers if value in reader.inputs]
-    return all(
-        run_of[reader] == run
-        if _is_bound(reader)
-        else bool(reader.inputs and reader.readers) and _is_read_only_in(run, reader, run_of)
-        for reader in readers
-    )
+    for reader, places in value.readers.items():
+        if not places or run_of.get(reader) == run:
+            continue
+        if reader in run_of or not reader.readers or not _is_read_only_in(run, reader, run_of):
+            return False
+    return True
 
 
 def _refresh(value: Value) -> bool:
@@ -79,7 +80,7 @@ def _refresh(value: Value) -> bool:
 
 
 def _differ(new: relax.Expr, old: relax.Expr) -> bool:
-    return new is not old and not new.same_as(old)
+    return identity(new) != identity(old)
 
 
 def _binding(value: Value) -> relax.Binding:
@@ -117,21 +118,33 @@ def edit_nested(graph: Graph, value: Value, edit: Callable[[Graph], None]) -> No
         edited = [_edit_body(branch, edit, graph.scope) for branch in branches]
         if any(map(_differ, edited, branches)):
             value.expr = _with_type(relax.If(old.cond, *edited, old.span), old.ty)
-    elif isinstance(old, relax.Function):
+    elif isinstance(old, relax.Function) and not is_spoken_for(old):
         value.expr = edit_function(old, edit, graph.scope)
     graph.is_changed |= _differ(value.expr, old)
+
+
+def is_spoken_for(function: relax.Function) -> bool:
+    """Whether a function is meant for another compiler or for fusion, and so has to stay."""
+    return any(key in (function.attrs or {}) for key in ("Codegen", "Composite", "Primitive"))
 
 
 def everywhere(edit: Callable[[Graph], None]) -> Callable[[Graph], None]:
     """`edit`, applied also to the branches and local functions inside a graph."""
 
-    def edit_all(graph: Graph) -> None:
+    def edit_all(graph: Graph, is_exposed: bool = False) -> None:
+        graph.result.has_effects = is_exposed
         edit(graph)
         for value in graph.values:
             if value.op == NESTED:
-                edit_nested(graph, value, edit_all)
+                exposed = graph.has_effects and _is_exposed(value)
+                edit_nested(graph, value, functools.partial(edit_all, is_exposed=exposed))
 
     return edit_all
+
+
+def _is_exposed(nested: Value) -> bool:
+    """If a branch came to return one of its inputs, would a later write show in both?"""
+    return may_be_overwritten(nested, nested.epoch + nested.has_effects)
 
 
 def _edit_body(body: relax.SeqExpr, edit: Callable[[Graph], None], scope: Scope) -> relax.SeqExpr:

@@ -11,7 +11,8 @@ from regraft.matcher.attributes import (
     subset_of,
     superset_of,
 )
-from regraft.matcher.calls import is_const, is_op, is_tuple, is_tuple_get_item, op
+from regraft.matcher.calls import is_op, is_tuple, is_tuple_get_item, op
+from regraft.matcher.constants import is_const, is_shape
 from regraft.matcher.explain import why_not
 from regraft.matcher.pattern import Pattern, capture, wildcard
 from regraft.matcher.rules import Declined, Rule, RuleError, require, rule
@@ -32,6 +33,7 @@ __all__ = [
     "find",
     "is_const",
     "is_op",
+    "is_shape",
     "is_tuple",
     "is_tuple_get_item",
     "literally",

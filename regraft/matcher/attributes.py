@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from regraft.graph.attributes import Meaning
+from regraft.graph.attributes import Axis, Meaning, meaning_of
 from regraft.graph.scope import Scope
-from regraft.graph.value import plain
+from regraft.graph.value import Value, plain
 from regraft.matcher.sequences import Rest, match_in_any_order, match_in_order
 from regraft.matcher.state import State, States, show
 
@@ -28,9 +28,19 @@ class Reading:
         return self.normal(self.written)
 
     @property
-    def elements(self) -> tuple[Any, ...]:
+    def elements(self) -> tuple[Any, ...] | None:
+        """What an array holds. One axis counts as an array of one; any other number does not."""
         value = self.value
-        return value if isinstance(value, tuple) else () if value is None else (value,)
+        if isinstance(value, tuple):
+            return value
+        return (value,) if value is not None and isinstance(self.meaning, Axis) else None
+
+    def agrees_with(self, earlier: Any) -> bool:
+        """Whether this is what a name captured before. One axis agrees with an array of it."""
+        if isinstance(self.meaning, Axis) and not self.is_element:
+            listed = earlier if earlier is None or isinstance(earlier, tuple) else (earlier,)
+            return bool(self.elements == listed)
+        return bool(self.value == earlier)
 
 
 class AttributePattern(ABC):
@@ -45,21 +55,53 @@ class AttributePattern(ABC):
         return [str(self)]
 
 
+def attribute_reader(name: str) -> Callable[[Value], Reading | None]:
+    def read(value: Value) -> Reading | None:
+        return Reading(value.attrs[name], meaning_of(value, name)) if name in value.attrs else None
+
+    return read
+
+
+def match_reading(
+    wanted: AttributePattern, subject: str, reading: Reading | None, value: Value, state: State
+) -> States:
+    """Match one property of `value`, and record a miss if it has no way to."""
+    is_matched = False
+    for after in wanted.match_attribute(reading, state) if reading else ():
+        is_matched = True
+        yield after.advanced()
+    if is_matched or not state.recorder:
+        return
+    found = "not known" if reading is None else reading.value
+    earlier = [
+        f"{name} is {show(state.bound[name])}"
+        for name in sorted(wanted.names())
+        if name in state.bound
+    ]
+    for option in wanted.options(reading) if reading else [str(wanted)]:
+        option += f", where {' and '.join(earlier)}" if earlier else ""
+        state.miss(value, subject, found, option)
+
+
 def as_attribute_pattern(spec: Any) -> AttributePattern:
     if isinstance(spec, AttributePattern):
         return spec
+    if hasattr(spec, "root_operators"):
+        raise TypeError(f"{spec} matches values, not attributes; for a choice, use one_of(...)")
     if spec is Ellipsis or isinstance(spec, Rest):
         spec = (spec,)
     if isinstance(spec, list | tuple) and any(map(_is_pattern, spec)):
         return _Array(tuple(map(_as_element, spec)))
-    if callable(spec) and not hasattr(spec, "same_as"):
-        return satisfies(spec)
-    return _Equal(plain(spec, Scope()))
+    return satisfies(spec) if _is_function(spec) else _Equal(plain(spec, Scope()))
 
 
 def _is_pattern(item: Any) -> bool:
-    is_function = callable(item) and not hasattr(item, "same_as")
-    return item is Ellipsis or isinstance(item, AttributePattern | Rest) or is_function
+    return item is Ellipsis or isinstance(item, AttributePattern | Rest) or _is_function(item)
+
+
+def _is_function(item: Any) -> bool:
+    """TVM's expressions and NumPy's scalar types can be called too, but stand for themselves."""
+    return callable(item) and not hasattr(item, "same_as") and not isinstance(item, type)
 
 
 def _as_element(spec: Any) -> AttributePattern | Rest:
@@ -102,9 +144,9 @@ class _Array(AttributePattern):
         def match_one(pattern: AttributePattern, element: Any, state: State) -> States:
             return pattern.match_attribute(Reading(element, reading.meaning, True), state)
 
-        if reading.value is not None:
+        if (elements := reading.elements) is not None:
             match = match_in_any_order if reading.meaning.is_set else match_in_order
-            yield from match(self.items, reading.elements, state, match_one)
+            yield from match(self.items, elements, state, match_one)
 
     def names(self) -> set[str]:
         return names_in(self.items)
@@ -179,12 +221,12 @@ def superset_of(*elements: Any) -> AttributePattern:
 def _set_test(
     label: str, elements: tuple[Any, ...], relation: Callable[[set[Any], set[Any]], bool]
 ) -> AttributePattern:
-    listed = plain([sorted(e) if isinstance(e, set | frozenset) else e for e in elements], Scope())
+    listed = plain(elements, Scope())
     listed = listed[0] if len(listed) == 1 and isinstance(listed[0], tuple) else listed
 
     def holds(reading: Reading) -> bool:
         wanted = set(map(reading.meaning.element, listed))
-        return reading.value is not None and relation(set(reading.elements), wanted)
+        return reading.elements is not None and relation(set(reading.elements), wanted)
 
     return _Test(holds, f"{label} of {show(listed)}")
 

@@ -1,4 +1,4 @@
-"""Patterns for calls, tuples and constants."""
+"""Patterns for calls and tuples."""
 
 from __future__ import annotations
 
@@ -9,27 +9,34 @@ from numbers import Number
 from typing import Any
 
 import numpy as np
+import tvm
+from tvm.relax.dpl import DFPattern
 
 from regraft.graph.operators import (
     COMMUTATIVE,
+    SHAPE_OPERANDS,
     Operator,
     find_operator,
     operator_names,
     unknown_name,
 )
-from regraft.graph.value import (
-    CONSTANT,
-    LITERAL,
-    OPERANDS_READ_AS_ATTRIBUTES,
-    TUPLE,
-    TUPLE_ITEM,
-    Value,
-    plain,
+from regraft.graph.value import OPERANDS_READ_AS_ATTRIBUTES, TUPLE, TUPLE_ITEM, Value
+from regraft.matcher.attributes import (
+    AttributePattern,
+    as_attribute_pattern,
+    attribute_reader,
+    match_reading,
+    names_in,
 )
-from regraft.matcher.attributes import AttributePattern, as_attribute_pattern, names_in
-from regraft.matcher.pattern import Either, Pattern, attribute_reader, match_reading
+from regraft.matcher.constants import is_const, is_shape
+from regraft.matcher.pattern import (
+    Capture,
+    Either,
+    Pattern,
+    require_pattern,
+)
 from regraft.matcher.sequences import Rest, match_in_order, may_fit
-from regraft.matcher.state import State, States, show
+from regraft.matcher.state import State, States
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,15 +50,18 @@ class Call(Pattern):
 
     def _match(self, value: Value, state: State) -> States:
         if value.op != self.operator.name:
-            state.miss(value, lambda: ("operator", value.op, self.operator.name))
+            state.miss(value, "operator", value.op, self.operator.name)
             return
         entered = state.entering(value).binding((self.origin or self,), value)
         if entered is None:
-            state.miss(value, lambda: ("", "another call", f"the same {self.operator.name} again"))
+            state.miss(value, "", "another call", f"the same {self.operator.name} again")
             return
-        attrs = self.attrs + self._defaults if state.is_strict else self.attrs
-        for after in self._match_operands(value, entered):
-            yield from _match_attributes(attrs, value, after)
+        ways = self._match_operands(value, entered)
+        if attrs := self._strict_attrs if state.is_strict else self.attrs:
+            for after in ways:
+                yield from _match_attributes(attrs, value, after)
+        else:
+            yield from ways
 
     def _match_operands(self, value: Value, state: State) -> States:
         patterns = self.operands
@@ -59,18 +69,30 @@ class Call(Pattern):
             yield state
             return
         operands = value.operands[: self._tensor_count]
-        if not may_fit(patterns, len(operands)):
-            state.miss(value, lambda: ("operand count", len(operands), len(patterns)))
+        if len(operands) != len(patterns) and not may_fit(patterns, len(operands)):
+            state.miss(value, "operand count", len(operands), self._operand_count)
             return
-        yield from match_in_order(patterns, operands, state, _match_operand)
-        if value.op in COMMUTATIVE and operands[0] is not operands[1]:
-            yield from match_in_order(patterns, operands[::-1], state, _match_operand)
+        is_symmetric = value.op in COMMUTATIVE and operands[0] is not operands[1]
+        for order in (operands, operands[::-1]) if is_symmetric else (operands,):
+            if self._has_rest or len(order) not in (1, 2):
+                yield from match_in_order(patterns, order, state, _match_operand)
+            else:
+                yield from _match_one_or_two(patterns, order, state)
+
+    @cached_property
+    def _has_rest(self) -> bool:
+        return any(isinstance(operand, Rest) for operand in self.operands or ())
+
+    @property
+    def _operand_count(self) -> str:
+        fixed = sum(not isinstance(operand, Rest) for operand in self.operands or ())
+        return f"at least {fixed}" if self._has_rest else str(fixed)
 
     @cached_property
     def _tensor_count(self) -> int | None:
         """How many operands to match, if the pattern leaves the later ones to be attributes."""
         count, _ = OPERANDS_READ_AS_ATTRIBUTES.get(self.operator.name, (None, ()))
-        return count if self.operands is not None and len(self.operands) == count else None
+        return count if len(self.operands or ()) == count and not self._has_rest else None
 
     @cached_property
     def unmentioned(self) -> list[str]:
@@ -78,14 +100,13 @@ class Call(Pattern):
         mentioned = {name for name, _ in self.attrs} | self.ignored
         if self.operands is not None and self._tensor_count is None:
             count, names = OPERANDS_READ_AS_ATTRIBUTES.get(self.operator.name, (0, ()))
-            has_rest = any(isinstance(operand, Rest) for operand in self.operands)
-            mentioned |= set(names if has_rest else names[: len(self.operands) - count])
+            mentioned |= set(names if self._has_rest else names[: len(self.operands) - count])
         return [name for name in self.operator.significant if name not in mentioned]
 
     @cached_property
-    def _defaults(self) -> tuple[tuple[str, AttributePattern], ...]:
+    def _strict_attrs(self) -> tuple[tuple[str, AttributePattern], ...]:
         defaults = self.operator.defaults
-        return tuple(
+        return self.attrs + tuple(
             (name, _Default(as_attribute_pattern(defaults[name]))) for name in self.unmentioned
         )
 
@@ -112,7 +133,12 @@ class Call(Pattern):
                 f"the pattern {self} already has its operands; drop the second call, "
                 "and match the pattern as it is"
             )
-        patterns = tuple(map(_as_operand, operands)) or None
+        shape_at = SHAPE_OPERANDS.get(self.operator.name)
+        given = (
+            is_shape(each) if at == shape_at and isinstance(each, list | tuple) else each
+            for at, each in enumerate(operands)
+        )
+        patterns = tuple(map(_as_operand, given)) or None
         return replace(self, operands=patterns, origin=None).has_attr(attrs)
 
     def has_attr(self, attrs: Mapping[str, Any] | None = None, /, **more: Any) -> Pattern:
@@ -141,7 +167,13 @@ class Call(Pattern):
 
 
 def _match_operand(pattern: Pattern, value: Value, state: State) -> States:
-    return pattern.match(value, state)
+    return pattern.ways(value, state)
+
+
+def _match_one_or_two(patterns: Sequence[Any], operands: Sequence[Value], state: State) -> States:
+    """`match_in_order` for nearly all calls, without the cost of its search."""
+    for after in patterns[0].ways(operands[0], state):
+        yield from patterns[1].ways(operands[1], after) if len(operands) == 2 else (after,)
 
 
 def _match_attributes(
@@ -166,44 +198,12 @@ class _Default(AttributePattern):
         return f"the default, {self.default}, as the rule neither captures nor ignores it"
 
 
-@dataclass(frozen=True, eq=False)
-class Constant(Pattern):
-    wanted: Any = None
-
-    def _match(self, value: Value, state: State) -> States:
-        found = _constant_of(value) if self.wanted is not None else None
-        if found is None and (self.wanted is not None or value.op != CONSTANT):
-            state.miss(value, lambda: ("operator", value.op, "a constant"))
-        elif found is not None and not _equals(found, np.asarray(self.wanted)):
-            state.advanced().miss(value, lambda: ("value", found, self.wanted))
-        else:
-            yield state.advanced()
-
-    def root_operators(self) -> frozenset[str]:
-        return frozenset([CONSTANT])
-
-    def __str__(self) -> str:
-        return "const" if self.wanted is None else show(self.wanted)
-
-
-def _constant_of(value: Value) -> np.ndarray | None:
-    number = plain(value.leaf, value.scope) if value.op == LITERAL else None
-    return np.asarray(number) if isinstance(number, Number) else value.array
-
-
-def _equals(found: np.ndarray, wanted: np.ndarray) -> bool:
-    if wanted.ndim and wanted.shape != found.shape:
-        return False
-    # 0.1 is meant to match the float32 nearest to it.
-    if found.dtype.kind not in "iub":
-        wanted = wanted.astype(found.dtype)
-    return bool(np.all((found == wanted) | ((found != found) & (wanted != wanted))))
-
-
 def as_pattern(spec: Any) -> Pattern:
     """A list stands for a tuple, and a number or a NumPy array for a constant."""
-    if isinstance(spec, Pattern):
-        return spec
+    if isinstance(spec, Capture) and spec.inner is not None and not spec.children():
+        raise TypeError(f"{spec} captures an attribute; for an operand, use .named({spec.name!r})")
+    if isinstance(spec, Pattern | DFPattern):
+        return require_pattern(spec)
     if isinstance(spec, list | tuple):
         return is_tuple(spec)
     if isinstance(spec, Number | np.ndarray | np.generic):
@@ -217,15 +217,11 @@ def _as_operand(spec: Any) -> Pattern | Rest:
     return Rest() if spec is Ellipsis else as_pattern(spec)
 
 
-def is_op(name: str, *others: str) -> Pattern:
+def is_op(name: str | tvm.ir.Op, *others: str) -> Pattern:
     """A call of an operator, or of one of several. Call the pattern to give its operands."""
-    calls = tuple(Call(find_operator(each)) for each in (name, *others))
+    first = str(name.name) if isinstance(name, tvm.ir.Op) else name
+    calls = tuple(Call(find_operator(each)) for each in (first, *others))
     return Either(calls) if others else calls[0]
-
-
-def is_const(value: Any = None) -> Pattern:
-    """Any constant tensor, one equal to an array, or one whose elements all equal a number."""
-    return Constant(value)
 
 
 def is_tuple(fields: Sequence[Any] | None = None) -> Pattern:

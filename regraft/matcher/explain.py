@@ -1,15 +1,16 @@
 """Explains a miss, by matching again with a recorder."""
 
-from regraft.matcher.pattern import Pattern
+from regraft.graph.value import FENCE
+from regraft.matcher.pattern import Pattern, require_pattern
 from regraft.matcher.rules import Declined, Rule
 from regraft.matcher.search import Program, candidates, graphs_of, matches_at
-from regraft.matcher.state import Miss, Recorder
+from regraft.matcher.state import Miss, Recorder, show
 
 
 def why_not(sought: Pattern | Rule, program: Program) -> str | None:
     """The one thing that stops the closest partial match, or None if there is a match."""
     rule = sought if isinstance(sought, Rule) else None
-    pattern = sought.pattern if isinstance(sought, Rule) else sought
+    pattern = sought.pattern if isinstance(sought, Rule) else require_pattern(sought)
     recorder, refusal = Recorder(), None
     for _, graph in graphs_of(program):
         for value in candidates(pattern, graph):
@@ -26,14 +27,21 @@ def why_not(sought: Pattern | Rule, program: Program) -> str | None:
 
 
 def _describe(recorder: Recorder) -> str:
-    state, first = recorder.misses[0]
+    state, first = min(recorder.misses, key=lambda entry: entry[1].value.op != FENCE)
     alike = [miss for _, miss in recorder.misses if _same_failure(miss, first)]
-    options = list(dict.fromkeys(miss.wanted for miss in alike))
+    options = list(dict.fromkeys(show(miss.wanted) for miss in alike))
     wanted = options[0] if len(options) == 1 else f"one of {', '.join(options)}"
-    subject = f"{first.subject} is" if first.subject else "is"
     matched = [call for call in dict.fromkeys(state.calls) if call is not first.value]
     context = f" (after matching {', '.join(map(str, matched[-4:]))})" if matched else ""
-    return f"{first.value}: {subject} {first.found}, wanted {wanted}{context}"
+    if first.wanted is None:
+        return f"{first.value}: {first.subject}{context}"
+    return f"{_finding(first)}, wanted {wanted}{context}"
+
+
+def _finding(miss: Miss) -> str:
+    if miss.value.op == FENCE and miss.subject == "operator":
+        return f"`{miss.value.name}`: is behind a call with side effects"
+    return f"{miss.value}: {f'{miss.subject} ' if miss.subject else ''}is {show(miss.found)}"
 
 
 def _same_failure(one: Miss, other: Miss) -> bool:

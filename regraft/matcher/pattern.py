@@ -6,29 +6,58 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from regraft.graph.attributes import Meaning, meaning_of
-from regraft.graph.operators import check_attribute_exists
-from regraft.graph.value import CONSTANT, Value
-from regraft.matcher.attributes import AttributePattern, Reading, as_attribute_pattern
+import numpy as np
+import tvm
+from tvm import relax
+from tvm.relax.dpl import DFPattern
+
+from regraft.graph.attributes import Meaning
+from regraft.graph.operators import check_attribute_exists, unknown_name
+from regraft.graph.value import CONSTANT, LITERAL, Value
+from regraft.matcher.attributes import (
+    AttributePattern,
+    Reading,
+    as_attribute_pattern,
+    attribute_reader,
+    match_reading,
+)
 from regraft.matcher.state import State, States, show
 
 UNBOUNDED = 10**9
+
+# What to write for the methods of `tvm.relax.dpl` that have no namesake here.
+_NOT_LIKE_TVM = {
+    **dict.fromkeys(
+        ("match", "extract_matched_expr"),
+        "to match a pattern, call regraft.find(pattern, module or function)",
+    ),
+    **dict.fromkeys(
+        ("used_by", "fork_to"),
+        "make this pattern an operand of its user; for several users, write together(a, b)",
+    ),
+    "only_used_by": "make pattern.used_once() an operand of its user",
+    "same_shape_as": "give both patterns .has_shape(rest('shape'))",
+    "dup": "to match another value, build the pattern again",
+}
 
 
 class Pattern(ABC):
     """Matches a value. One pattern object used in two places matches the same value in both."""
 
-    def match(self, value: Value, state: State) -> States:
+    looks_at_users = False
+    """Whether a match depends on more than the value and what it is computed from."""
+
+    def ways(self, value: Value, state: State) -> States:
         """Every way in which `value` matches, as the states that follow."""
         earlier = state.bound.get(self)
         if earlier is None:
-            yield from self._match(value, State({**state.bound, self: value}, *state[1:]))
-        elif earlier is value:
-            yield state
-        else:
-            state.miss(value, lambda: ("", "another value", f"{earlier} again"))
+            return self._match(value, state.with_bound(self, value))
+        if earlier is value:
+            return iter([state])
+        state.miss(value, "", "another value", f"{earlier} again")
+        return iter([])
 
     @abstractmethod
     def _match(self, value: Value, state: State) -> States: ...
@@ -57,7 +86,25 @@ class Pattern(ABC):
         return None
 
     def __or__(self, other: Pattern) -> Pattern:
-        return Either((self, other))
+        return Either((self, require_pattern(other)))
+
+    def __and__(self, other: Pattern) -> Pattern:
+        return Both(self, require_pattern(other))
+
+    def __invert__(self) -> Pattern:
+        return Not(self)
+
+    def __rshift__(self, other: object) -> NoReturn:
+        raise TypeError(_NOT_LIKE_TVM["only_used_by"])
+
+    def __xor__(self, other: object) -> NoReturn:
+        raise TypeError(_NOT_LIKE_TVM["used_by"])
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            public = [each for each in dir(Pattern) if not each.startswith("_")]
+            raise AttributeError(_NOT_LIKE_TVM.get(name) or unknown_name("method", name, public))
 
     def __call__(self, *operands: Any, **attrs: Any) -> Pattern:
         """A call of this operator, or of one of these, with these operands and attributes."""
@@ -82,17 +129,20 @@ class Pattern(ABC):
         return self._map_calls(lambda inner: inner.ignoring(*attrs)) or self
 
     def has_dtype(self, dtype: Any) -> Pattern:
+        if isinstance(dtype, str):
+            dtype = _known_dtype(dtype)
         return self._has("dtype", lambda value: value.dtype or None, dtype)
+
+    def has_ty(self, ty: relax.Type) -> Pattern:
+        """A value of this type, or of one that says more."""
+        return self.where(lambda value: ty.is_base_of(value.ty), f"being a {ty}")
 
     def has_rank(self, rank: Any) -> Pattern:
         return self._has("rank", lambda value: value.rank, rank)
 
     def has_shape(self, *shape: Any) -> Pattern:
         """Sizes, one by one or as a list. A string captures a size, static or symbolic."""
-        if len(shape) == 1 and isinstance(shape[0], Sequence) and not isinstance(shape[0], str):
-            shape = tuple(shape[0])
-        sizes = [capture(size) if isinstance(size, str) else size for size in shape]
-        return self._has("shape", lambda value: value.known_shape, sizes)
+        return self._has("shape", lambda value: value.known_shape, as_sizes(shape))
 
     def has_users(self, count: Any) -> Pattern:
         """How many calls use the value. The function's result counts as one."""
@@ -103,8 +153,7 @@ class Pattern(ABC):
 
     def where(self, test: Callable[[Value], object], label: str | None = None) -> Pattern:
         """A value that passes `test`. `label` names the condition in a why-not."""
-        label = label or getattr(test, "__name__", "the condition")
-        return self._has(label, lambda value: bool(test(value)), True)
+        return Tested(self, test, label or str(getattr(test, "__name__", "a condition")))
 
     def named(self, name: str) -> Pattern:
         """Capture the matched value."""
@@ -121,32 +170,26 @@ class Pattern(ABC):
 USE_COUNT = "use count"
 
 
-def attribute_reader(name: str) -> Callable[[Value], Reading | None]:
-    def read(value: Value) -> Reading | None:
-        return Reading(value.attrs[name], meaning_of(value, name)) if name in value.attrs else None
+def require_pattern(item: object) -> Pattern:
+    if isinstance(item, Pattern):
+        return item
+    hint = "; import is_op and wildcard from regraft.matcher" if isinstance(item, DFPattern) else ""
+    raise TypeError(f"expected a pattern, not {type(item).__name__}{hint}")
 
-    return read
+
+def _known_dtype(name: str) -> str:
+    try:
+        return str(tvm.DataType(name))
+    except ValueError:
+        common = [f"{kind}{bits}" for kind in ("float", "int", "uint") for bits in (16, 32, 64)]
+        raise ValueError(unknown_name("dtype", name, common)) from None
 
 
-def match_reading(
-    wanted: AttributePattern, subject: str, reading: Reading | None, value: Value, state: State
-) -> States:
-    """Match one property of `value`, and record a miss if it has no way to."""
-    is_matched = False
-    for after in wanted.match_attribute(reading, state) if reading else ():
-        is_matched = True
-        yield after.advanced()
-    if is_matched or not state.recorder:
-        return
-    found = "not known" if reading is None else reading.value
-    earlier = [
-        f"{name} is {show(state.bound[name])}"
-        for name in sorted(wanted.names())
-        if name in state.bound
-    ]
-    for option in wanted.options(reading) if reading else [str(wanted)]:
-        option += f", where {' and '.join(earlier)}" if earlier else ""
-        state.miss(value, lambda option=option: (subject, found, option))  # type: ignore[misc]
+def as_sizes(shape: Sequence[Any]) -> list[Any]:
+    """Sizes that were given one by one or as one array, with a capture for each string."""
+    if len(shape) == 1 and isinstance(shape[0], Sequence | np.ndarray | relax.ShapeExpr):
+        shape = shape if isinstance(shape[0], str) else list(shape[0])
+    return [capture(size) if isinstance(size, str) else size for size in shape]
 
 
 class Wildcard(Pattern, AttributePattern):
@@ -169,15 +212,18 @@ class Capture(Pattern, AttributePattern):
         named = state.binding(self.name, value)
         if named is None:
             earlier = state.bound[self.name]
-            state.miss(value, lambda: (self.name, "another value", f"{show(earlier)} again"))
+            state.miss(value, "", "another value", f"{self.name}, which is {show(earlier)}")
         elif self.inner is None:
             yield named
         else:
-            yield from self.inner.match(value, named)
+            yield from self.inner.ways(value, named)
 
     def match_attribute(self, reading: Reading, state: State) -> States:
-        if named := state.binding(self.name, reading.value):
-            yield from (self.inner or Wildcard()).match_attribute(reading, named)
+        if self.name not in state.bound:
+            state = state.with_bound(self.name, reading.value)
+        elif not reading.agrees_with(state.bound[self.name]):
+            return
+        yield from (self.inner or Wildcard()).match_attribute(reading, state)
 
     def children(self) -> Sequence[Pattern]:
         return [self.inner] if isinstance(self.inner, Pattern) else []
@@ -199,15 +245,10 @@ class Capture(Pattern, AttributePattern):
 
 
 @dataclass(frozen=True, eq=False)
-class Constrained(Pattern):
-    inner: Pattern
-    subject: str
-    read: Callable[[Value], Reading | None]
-    wanted: AttributePattern
+class Narrowed(Pattern):
+    """Matches some of the values that `inner` matches."""
 
-    def _match(self, value: Value, state: State) -> States:
-        for after in self.inner.match(value, state):
-            yield from match_reading(self.wanted, self.subject, self.read(value), value, after)
+    inner: Pattern
 
     def children(self) -> Sequence[Pattern]:
         return [self.inner]
@@ -215,14 +256,45 @@ class Constrained(Pattern):
     def root_operators(self) -> frozenset[str] | None:
         return self.inner.root_operators()
 
-    def names(self) -> set[str]:
-        return self.inner.names() | self.wanted.names()
-
     def _map_calls(self, change: Callable[[Pattern], Pattern]) -> Pattern | None:
         return replace(self, inner=change(self.inner))
 
+
+@dataclass(frozen=True, eq=False)
+class Constrained(Narrowed):
+    subject: str
+    read: Callable[[Value], Reading | None]
+    wanted: AttributePattern
+
+    def _match(self, value: Value, state: State) -> States:
+        for after in self.inner.ways(value, state):
+            yield from match_reading(self.wanted, self.subject, self.read(value), value, after)
+
+    @property
+    def looks_at_users(self) -> bool:  # type: ignore[override]
+        return self.subject == USE_COUNT
+
+    def names(self) -> set[str]:
+        return self.inner.names() | self.wanted.names()
+
     def __str__(self) -> str:
         return f"{self.inner}[{self.subject}: {self.wanted}]"
+
+
+@dataclass(frozen=True, eq=False)
+class Tested(Narrowed):
+    test: Callable[[Value], object]
+    label: str
+
+    def _match(self, value: Value, state: State) -> States:
+        for after in self.inner.ways(value, state):
+            if not self.test(value):
+                after.miss(value, f"fails the test of {self.label}")
+                return
+            yield after.advanced()
+
+    def __str__(self) -> str:
+        return f"{self.inner}[{self.label}]"
 
 
 @dataclass(frozen=True, eq=False)
@@ -230,20 +302,30 @@ class Either(Pattern):
     choices: tuple[Pattern, ...]
 
     def _match(self, value: Value, state: State) -> States:
-        for choice, operators in zip(self.choices, self._operators, strict=True):
-            if operators is None or value.op in operators or state.recorder:
-                yield from choice.match(value, state)
+        for choice in self.choices if state.recorder else self._choices_for(value.op):
+            yield from choice.ways(value, state)
+
+    def _choices_for(self, operator: str) -> list[Pattern]:
+        if operator not in self._by_operator:
+            # A number in a pattern also matches a literal, whatever its root operators say.
+            name = CONSTANT if operator == LITERAL else operator
+            self._by_operator[operator] = [
+                each for each in self.choices if name in (each.root_operators() or [name])
+            ]
+        return self._by_operator[operator]
 
     @cached_property
-    def _operators(self) -> list[frozenset[str] | None]:
-        # A number in a pattern also matches a literal, whatever its root operators say.
-        found = [choice.root_operators() for choice in self.choices]
-        return [None if each is None or CONSTANT in each else each for each in found]
+    def _by_operator(self) -> dict[str, list[Pattern]]:
+        return {}
 
     def children(self) -> Sequence[Pattern]:
         return self.choices
 
     def root_operators(self) -> frozenset[str] | None:
+        return self._root_operators
+
+    @cached_property
+    def _root_operators(self) -> frozenset[str] | None:
         roots = [choice.root_operators() for choice in self.choices]
         return None if None in roots else frozenset().union(*filter(None, roots))
 
@@ -255,6 +337,44 @@ class Either(Pattern):
 
     def __str__(self) -> str:
         return f"({' | '.join(map(str, self.choices))})"
+
+
+@dataclass(frozen=True, eq=False)
+class Both(Pattern):
+    first: Pattern
+    second: Pattern
+
+    def _match(self, value: Value, state: State) -> States:
+        for after in self.first.ways(value, state):
+            yield from self.second.ways(value, after)
+
+    def children(self) -> Sequence[Pattern]:
+        return self.first, self.second
+
+    def root_operators(self) -> frozenset[str] | None:
+        return self.first.root_operators() or self.second.root_operators()
+
+    def __str__(self) -> str:
+        return f"({self.first} & {self.second})"
+
+
+@dataclass(frozen=True, eq=False)
+class Not(Pattern):
+    """Captures nothing, and excludes a call whatever the attributes that it does not mention."""
+
+    excluded: Pattern
+
+    def _match(self, value: Value, state: State) -> States:
+        if any(self.excluded.ways(value, State(state.bound))):
+            state.miss(value, "", self.excluded, "anything else")
+        else:
+            yield state.advanced()
+
+    def depth(self) -> int:
+        return self.excluded.depth()
+
+    def __str__(self) -> str:
+        return f"~{self.excluded}"
 
 
 def wildcard(name: str | None = None) -> Any:

@@ -1,18 +1,24 @@
 """A rule: a pattern, and a function from what it captures to a replacement."""
 
 import inspect
+import re
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import tvm_ffi
+
 from regraft.graph.operators import unknown_name
 from regraft.graph.value import UnknownShape, Value
 from regraft.matcher.calls import Call
-from regraft.matcher.pattern import Pattern
+from regraft.matcher.pattern import Pattern, require_pattern
 from regraft.matcher.search import Match
 
 ROOT = "root"
+
+_USE_BUILD = "\nA rule gets Values: write regraft.matcher.build.add(x, y) for relax.op.add(x, y)."
 
 
 class Declined(Exception):
@@ -23,6 +29,7 @@ class NothingToDo(Declined):
     """The rule gave no replacement and no reason."""
 
 
+@tvm_ffi.register_error  # Or it would leave a TVM pass as a plain RuntimeError.
 class RuleError(RuntimeError):
     """A rule failed, gave a replacement that does not fit, or never came to an end."""
 
@@ -40,7 +47,7 @@ class Rule:
 
     @property
     def name(self) -> str:
-        return self.function.__name__
+        return str(getattr(self.function, "__name__", self.function))
 
     @property
     def summary(self) -> str:
@@ -66,14 +73,22 @@ class Rule:
         except Declined:
             raise
         except Exception as error:
-            kind = type(error).__name__
-            raise RuleError(f"rule {self.name} raised {kind} at {match.root}: {error}") from error
+            raise RuleError(self._failure(match, error)) from error
         if result is None:
             raise NothingToDo("the rule returned None")
         changes = {old: new for old, new in self._pairs(match, result) if old is not new}
         if not changes:
             raise NothingToDo("the rule returned what it matched")
         return changes
+
+    def _failure(self, match: Match, error: Exception) -> str:
+        """Says where in the rule it happened, since a TVM pass drops an error's cause."""
+        frames = traceback.extract_tb(error.__traceback__)[1:2]
+        where = "".join(traceback.format_list(frames)).rstrip()
+        is_mixed_up = isinstance(error, TypeError) and re.search("Value|PyObject", str(error))
+        hint = _USE_BUILD if is_mixed_up else ""
+        kind = type(error).__name__
+        return f"rule {self.name} raised {kind} at {match.root}: {error}\n{where}{hint}"
 
     def _pairs(self, match: Match, result: Any) -> list[tuple[Value, Value]]:
         if isinstance(result, Mapping):
@@ -97,8 +112,9 @@ def rule(pattern: Pattern) -> Callable[[Callable[..., Any]], Rule]:
     declines by `require` or by returning None. An attribute that the pattern does not
     constrain, capture or ignore matches only its default.
     """
-    if not isinstance(pattern, Pattern):
+    if inspect.isfunction(pattern):
         raise TypeError("rule takes a pattern: write @rule(pattern) above the function")
+    require_pattern(pattern)
 
     def decorate(function: Callable[..., Any]) -> Rule:
         made = Rule(pattern, function)

@@ -1,19 +1,20 @@
 """Finding matches in a graph, a function or a module."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import tvm
 from tvm import relax
 
-from regraft.graph.graph import Graph
-from regraft.graph.value import ALIAS, FENCE, INPUT, Value
+from regraft.graph.expressions import within
+from regraft.graph.graph import Graph, collector_paused
+from regraft.graph.value import Value, is_computed
 from regraft.graph.writing import edit_function, everywhere
 from regraft.matcher.calls import Call
-from regraft.matcher.pattern import Pattern
+from regraft.matcher.pattern import Pattern, require_pattern
 from regraft.matcher.state import Recorder, State
-from regraft.matcher.structure import Together
+from regraft.matcher.structure import ROOTS
 
 Program: TypeAlias = tvm.IRModule | relax.Function
 
@@ -37,9 +38,17 @@ class Match:
         return {key: item for key, item in self._bound.items() if isinstance(key, str)}
 
     def __getitem__(self, key: str | Pattern) -> Any:
-        if key not in self._bound and isinstance(key, Call):
-            return self._bound[(key.origin or key,)]
-        return self._bound[key]
+        if key not in self:
+            raise KeyError(f"{key} took no part in this match, which has {list(self.captures)}")
+        return self._bound[self._key(key)]
+
+    def __contains__(self, key: str | Pattern) -> bool:
+        """Whether a name or a sub-pattern took part, as that of an alternative may not."""
+        return self._key(key) in self._bound
+
+    def _key(self, key: str | Pattern) -> Hashable:
+        """A call pattern also stands for those that narrow it by attributes."""
+        return (key.origin or key,) if isinstance(key, Call) else key
 
 
 def matches_at(
@@ -50,41 +59,46 @@ def matches_at(
     function: str = "",
 ) -> Iterator[Match]:
     """Every way in which `pattern` matches with `value` as its (first) root."""
-    roots = pattern.roots if isinstance(pattern, Together) else (pattern,)
-    for state in pattern.match(value, State({}, is_strict=is_strict, recorder=recorder)):
-        found = tuple(state.bound[root] for root in roots)
-        yield Match(found, tuple(dict.fromkeys(state.calls)), function, state.bound)
+    for state in pattern.ways(value, State({}, (), 0, is_strict, recorder)):
+        roots = state.bound.get((ROOTS, value), (value,))
+        yield Match(roots, tuple(dict.fromkeys(state.calls)), function, state.bound)
 
 
-def is_computed(value: Value) -> bool:
-    """Whether a pattern that names no operator is tried at `value`."""
-    return value.var is not None and value.op not in (ALIAS, FENCE, INPUT)
+def is_candidate(pattern: Pattern, value: Value) -> bool:
+    """Whether `pattern` is tried with `value` as its root."""
+    operators = pattern.root_operators()
+    return is_computed(value) if operators is None else value.op in operators
 
 
 def candidates(pattern: Pattern, graph: Graph) -> list[Value]:
-    operators = pattern.root_operators()
-    if operators is None:
-        return list(filter(is_computed, graph.values))
-    return [value for value in graph.values if value.op in operators]
+    return [value for value in graph.values if is_candidate(pattern, value)]
+
+
+def as_module(program: Program) -> tvm.IRModule:
+    if isinstance(program, relax.Function):
+        return tvm.IRModule({"main": program.with_attr("global_symbol", "main")})
+    if not isinstance(program, tvm.IRModule):
+        raise TypeError(f"expected an IRModule or a Relax function, not {type(program).__name__}")
+    return program
 
 
 def graphs_of(program: Program) -> list[tuple[str, Graph]]:
     """The graph of every function body and branch, with its function's name."""
-    if isinstance(program, relax.Function):
-        program = tvm.IRModule.from_expr(program)
-    if not isinstance(program, tvm.IRModule):
-        raise TypeError(f"expected an IRModule or a Relax function, not {type(program).__name__}")
+    program = as_module(program)
     found: list[tuple[str, Graph]] = []
     for name, function in program.functions_items():
         if isinstance(function, relax.Function):
             graphs: list[Graph] = []
-            edit_function(function, everywhere(graphs.append))
+            with within(program), collector_paused():
+                edit_function(function, everywhere(graphs.append))
             found += [(str(name.name_hint), graph) for graph in graphs]
     return found
 
 
+@collector_paused()
 def find(pattern: Pattern, program: Program) -> list[Match]:
     """The matches of `pattern` in a module or function: one for each root, or set of roots."""
+    require_pattern(pattern)
     found: dict[frozenset[Value], Match] = {}
     for function, graph in graphs_of(program):
         for value in candidates(pattern, graph):

@@ -1,9 +1,10 @@
 """Matching a list of patterns, one or more of which may stand for several items."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+from regraft.graph.value import Value
 from regraft.matcher.state import State, States, show
 
 MatchOne = Callable[[Any, Any, State], States]
@@ -33,17 +34,39 @@ def may_fit(patterns: Sequence[Any], count: int) -> bool:
 def match_in_order(
     patterns: Sequence[Any], items: Sequence[Any], state: State, match_one: MatchOne
 ) -> States:
-    if not patterns:
-        if not items:
-            yield state
-    elif isinstance(patterns[0], Rest):
-        for count in range(len(items) + 1):
-            if may_fit(patterns[1:], len(items) - count):
-                for after in _match_rest(patterns[0], items[:count], state, match_one):
-                    yield from match_in_order(patterns[1:], items[count:], after, match_one)
-    elif items:
-        for after in match_one(patterns[0], items[0], state):
-            yield from match_in_order(patterns[1:], items[1:], after, match_one)
+    """A depth-first search with a stack of its own, so that a list can be of any length."""
+    stack = [(0, iter([(0, state)]))]
+    while stack:
+        at, ways = stack[-1]
+        for start, after in ways:
+            if at < len(patterns):
+                stack.append((at + 1, _steps(patterns, at, items, start, after, match_one)))
+                break
+            if start == len(items):
+                yield after
+        else:
+            stack.pop()
+
+
+def _steps(
+    patterns: Sequence[Any],
+    at: int,
+    items: Sequence[Any],
+    start: int,
+    state: State,
+    match_one: MatchOne,
+) -> Iterator[tuple[int, State]]:
+    """Each way for one pattern to take items from `start` on, with where it leaves off."""
+    pattern = patterns[at]
+    if isinstance(pattern, Rest):
+        later = patterns[at + 1 :]
+        for end in range(start, len(items) + 1):
+            if may_fit(later, len(items) - end):
+                for after in _match_rest(pattern, items[start:end], state, match_one):
+                    yield end, after
+    elif start < len(items):
+        for after in match_one(pattern, items[start], state):
+            yield start + 1, after
 
 
 def match_in_any_order(
@@ -67,12 +90,15 @@ def _match_rest(pattern: Rest, items: Sequence[Any], state: State, match_one: Ma
     for each in states:
         if named := each.binding(pattern.name, tuple(items)) if pattern.name else each:
             yield named
+        elif items and isinstance(items[0], Value):
+            wanted = f"{pattern.name}, which is {show(each.bound[pattern.name])}"
+            each.miss(items[0], "the list from here", tuple(items), wanted)
 
 
 def forgetting(state: State, before: State) -> State:
     """`state` with the unnamed patterns bound since `before` free to match something else."""
     kept = {k: v for k, v in state.bound.items() if isinstance(k, str) or k in before.bound}
-    return state._replace(bound=kept)
+    return replace(state, bound=kept)
 
 
 def distinct_states(states: Sequence[State]) -> list[State]:

@@ -1,20 +1,23 @@
 """How far one attempt at a match has got. States are never changed, so backtracking is free."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from regraft.graph.value import Value
 
 
 @dataclass(frozen=True)
 class Miss:
-    """One thing that failed: `subject` of `value` is `found`, and `wanted` was asked for."""
+    """One thing that failed: `subject` of `value` is `found`, and `wanted` was asked for.
+
+    Without `wanted`, `subject` is the whole complaint.
+    """
 
     value: Value
     subject: str
-    found: str
-    wanted: str
+    found: object
+    wanted: object
 
 
 @dataclass
@@ -31,7 +34,8 @@ class Recorder:
             self.misses.append((state, miss))
 
 
-class State(NamedTuple):
+@dataclass(slots=True)
+class State:
     bound: Mapping[Hashable, Any]
     """What each name and each pattern object stands for."""
     calls: tuple[Value, ...] = ()
@@ -43,30 +47,28 @@ class State(NamedTuple):
     """Set only when a miss is being explained, so that ordinary matching builds no messages."""
 
     def advanced(self) -> "State":
-        return self._replace(progress=self.progress + 1) if self.recorder else self
+        return replace(self, progress=self.progress + 1) if self.recorder else self
 
     def entering(self, call: Value) -> "State":
         calls = (*self.calls, call)
         return State(self.bound, calls, self.progress + 1, self.is_strict, self.recorder)
 
+    def with_bound(self, key: Hashable, item: Any) -> "State":
+        bound = {**self.bound, key: item}
+        return State(bound, self.calls, self.progress, self.is_strict, self.recorder)
+
     def binding(self, key: Hashable, item: Any) -> "State | None":
         """This state with `key` bound to `item`, or None if it stands for something else."""
         if key in self.bound:
-            return self if _agree(self.bound[key], item) else None
-        return State({**self.bound, key: item}, *self[1:])
+            return self if self.bound[key] == item else None
+        return self.with_bound(key, item)
 
-    def miss(self, value: Value, describe: Callable[[], tuple[str, object, object]]) -> None:
+    def miss(self, value: Value, subject: str, found: object = None, wanted: object = None) -> None:
         if self.recorder:
-            subject, found, wanted = describe()
-            self.recorder.add(self, Miss(value, subject, show(found), show(wanted)))
+            self.recorder.add(self, Miss(value, subject, found, wanted))
 
 
 States = Iterator[State]
-
-
-def _agree(first: Any, second: Any) -> bool:
-    """One axis agrees with an array of just that axis."""
-    return bool(first == second or first == (second,) or (first,) == second)
 
 
 def show(item: object) -> str:

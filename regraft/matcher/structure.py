@@ -4,13 +4,16 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from regraft.graph.value import Value
+from regraft.graph.value import Value, is_computed
 from regraft.matcher.calls import as_pattern
-from regraft.matcher.pattern import UNBOUNDED, Pattern, Wildcard
+from regraft.matcher.pattern import UNBOUNDED, Pattern, Wildcard, require_pattern
 from regraft.matcher.sequences import distinct_states, forgetting
 from regraft.matcher.state import State, States
 
 Wrap = Callable[[Pattern], Pattern]
+
+ROOTS = "roots"
+"""With the first of several roots, the key under which a state holds them all."""
 
 
 def optional(wrap: Wrap, inner: Any) -> Pattern:
@@ -21,6 +24,8 @@ def optional(wrap: Wrap, inner: Any) -> Pattern:
 
 def repeated(wrap: Wrap, inner: Any, at_least: int = 1, at_most: int | None = None) -> Pattern:
     """`wrap(wrap(... wrap(inner)))`, the longest chain first. Names must agree across links."""
+    if at_least < 0 or (at_most is not None and at_most < at_least):
+        raise ValueError(f"a chain cannot have at least {at_least} and at most {at_most} links")
     below = Wildcard()
     return Chain(
         wrap(below), below, as_pattern(inner), at_least, UNBOUNDED if at_most is None else at_most
@@ -42,13 +47,13 @@ class Chain(Pattern):
         for level in reversed(levels[self.at_least :]):
             for bottom, states in level.items():
                 for each in states:
-                    yield from self.end.match(bottom, each)
+                    yield from self.end.ways(bottom, each)
 
     def _descend(self, level: dict[Value, list[State]], start: State) -> dict[Value, list[State]]:
         """Where one more link leads. A level at a time, so that long chains need no recursion."""
         found: dict[Value, list[State]] = {}
         for value, states in level.items():
-            for after in (after for each in states for after in self.link.match(value, each)):
+            for after in (after for each in states for after in self.link.ways(value, each)):
                 if after.bound.get(self.below, value) is not value:
                     found.setdefault(after.bound[self.below], []).append(forgetting(after, start))
         return {value: distinct_states(states) for value, states in found.items()}
@@ -71,8 +76,8 @@ class Chain(Pattern):
 
 def together(first: Pattern, *others: Pattern) -> Pattern:
     """Several different roots, each of which shares a name or a pattern with an earlier one."""
-    shared = first.always_binds()
-    for other in others:
+    shared = require_pattern(first).always_binds()
+    for other in map(require_pattern, others):
         if shared.isdisjoint(other.always_binds()):
             raise ValueError(
                 f"{other} shares no value with the roots before it; "
@@ -86,23 +91,31 @@ def together(first: Pattern, *others: Pattern) -> Pattern:
 class Together(Pattern):
     roots: tuple[Pattern, ...]
 
+    looks_at_users = True
+
     def _match(self, value: Value, state: State) -> States:
-        for after in self.roots[0].match(value, state):
+        for after in self.roots[0].ways(value, state):
             yield from self._match_others([value], after)
 
     def _match_others(self, found: list[Value], state: State) -> States:
         if len(found) == len(self.roots):
-            yield state
+            yield state.with_bound((ROOTS, found[0]), tuple(found))
             return
         pattern = self.roots[len(found)]
         shared = [state.bound.get(key) for key in pattern.always_binds()]
         anchor = max((each for each in shared if isinstance(each, Value)), key=_age, default=None)
         candidates = _downstream([anchor] if anchor else [], pattern.depth())
-        others = [each for each in candidates if each not in found and each.epoch == found[0].epoch]
+        operators = pattern.root_operators()
+        others = [
+            each
+            for each in candidates
+            if (each.op in operators if operators else is_computed(each))
+            if each not in found and each.epoch == found[0].epoch
+        ]
         if not others:
-            state.miss(anchor or found[0], lambda: ("other user", "missing", pattern))
+            state.miss(anchor or found[0], "another user", "missing", pattern)
         for candidate in others:
-            for after in pattern.match(candidate, state):
+            for after in pattern.ways(candidate, state):
                 yield from self._match_others([*found, candidate], after)
 
     def children(self) -> Sequence[Pattern]:

@@ -3,19 +3,31 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from regraft.graph.graph import Graph
-from regraft.graph.value import History, Value
+from regraft.graph.value import History, Value, is_computed
 from regraft.graph.writing import schedule
 from regraft.matcher import Declined, Match, Rule, RuleError
 from regraft.matcher.rules import NothingToDo, walk
-from regraft.matcher.search import is_computed, matches_at
-from regraft.matcher.structure import Together
+from regraft.matcher.search import matches_at
 from regraft.rewrites import replacing
 from regraft.rewrites.report import journal
 
 # No rule waits for a value with more users than this to lose one.
 _FEW_USERS = 8
+
+# Rules that get anywhere keep reaching values that no rule has seen. So a line of rewrites, each
+# of the last one's result, may be this long, and longer for each such value.
+_STEPS = 1000
+_STEPS_PER_VALUE = 10
+
+
+class _Revisits(NamedTuple):
+    """What deserves another look after a rewrite."""
+
+    alone: list[Value]
+    with_users: list[Value]
 
 
 class RuleSet:
@@ -32,7 +44,7 @@ class RuleSet:
             self._anywhere += [rule] if operators is None else []
         self.depth = max((rule.pattern.depth() for rule in self.rules), default=0)
         patterns = (each for rule in self.rules for each in walk(rule.pattern))
-        self.has_several_roots = any(isinstance(pattern, Together) for pattern in patterns)
+        self.looks_sideways = any(pattern.looks_at_users for pattern in patterns)
 
     def at(self, value: Value) -> Sequence[Rule]:
         return self._by_root.get(value.op) or (self._anywhere if is_computed(value) else ())
@@ -46,14 +58,15 @@ class Driver:
         self.refusals: dict[Value, dict[str, str]] = {}
         """For each value, the rules that matched at the last look and gave a reason to decline."""
         self._vet = vet
-        self._longest_history = 1000 + 10 * len(graph.values)
+        self._value_count = len(values := graph.values)
+        self._unreached = set(values)
         self._fired = journal().fired
 
     def run(self, rules: RuleSet) -> bool:
         """Rewrite to a fixed point. Returns whether anything changed."""
         is_changed = self._sweep(rules)
-        # A new value may be the second root of a match whose first root is far from it.
-        while is_changed and rules.has_several_roots and self._sweep(rules):
+        # A new user of a value can complete a match far from it: as a second root, or by count.
+        while is_changed and rules.looks_sideways and self._sweep(rules):
             pass
         return is_changed
 
@@ -65,17 +78,17 @@ class Driver:
         while pending:
             value, _ = pending.popitem()
             unvisited.discard(value)
-            if value.is_live and (rewrite := self._rewrite_at(value, rules)):
+            if value.is_live and (rewrite := self._rewrite_at(value, rules.at(value))):
                 is_changed = True
-                near, touched = rewrite
-                for each in reversed([*near, *_downstream(touched, rules.depth, unvisited)]):
+                further = _downstream(rewrite.with_users, rules.depth, unvisited)
+                for each in reversed([*rewrite.alone, *further]):
                     if each not in unvisited:
                         pending.pop(each, None)
                         pending[each] = None
         return is_changed
 
-    def _rewrite_at(self, value: Value, rules: RuleSet) -> tuple[list[Value], list[Value]] | None:
-        for rule in rules.at(value):
+    def _rewrite_at(self, value: Value, rules: Sequence[Rule]) -> _Revisits | None:
+        for rule in rules:
             if value in self.refusals:
                 self.refusals[value].pop(rule.name, None)
             for match in matches_at(rule.pattern, value, is_strict=True):
@@ -87,31 +100,33 @@ class Driver:
                     self.refusals.setdefault(value, {})[rule.name] = str(reason)
         return None
 
-    def _fire(self, rule: Rule, match: Match) -> tuple[list[Value], list[Value]]:
-        """Returns the values to look at again, and those whose users deserve another look too."""
+    def _fire(self, rule: Rule, match: Match) -> _Revisits:
         changes = rule.replacements(match)
         fresh = replacing.fresh_values(changes)
-        replacing.check(rule.name, changes, fresh)
-        for value in fresh if self._vet else ():
-            self._vet(value)  # type: ignore[misc]
-        history = self._extend_history(rule, match)
+        replacing.check(rule.name, self.graph, changes, fresh)
+        if self._vet:
+            for value in fresh:
+                self._vet(value)
         users = [user for old in changes for user in old.users]
         operands = [each for value in fresh for each in value.operands if each.is_live]
+        self._unreached.difference_update(match.calls, changes, changes.values(), operands)
+        history = self._extend_history(rule, match.root, [*match.roots, *match.calls, *changes])
         relieved = replacing.apply(self.graph, changes, fresh)
         for value in (*fresh, *changes):
             value.history = history
         self._fired[rule.name] += 1
         nearly_alone = [value for value in relieved if len(value.readers) <= _FEW_USERS]
-        return [*operands, *fresh, match.root], [*users, *nearly_alone]
+        return _Revisits([*operands, *fresh, match.root], [*users, *nearly_alone])
 
-    def _extend_history(self, rule: Rule, match: Match) -> History:
-        histories = [value.history for value in (*match.roots, *match.calls) if value.history]
+    def _extend_history(self, rule: Rule, root: Value, involved: Sequence[Value]) -> History:
+        histories = [value.history for value in involved if value.history]
         earlier = max(histories, key=lambda history: history.length, default=None)
         history = History(rule.name, earlier, earlier.length + 1 if earlier else 1)
-        if history.length > self._longest_history:
+        reached = self._value_count - len(self._unreached)
+        if history.length > _STEPS + _STEPS_PER_VALUE * reached:
             names = sorted(set(itertools.islice(history, 100)))
             raise RuleError(
-                f"rewriting does not end at {match.root}: after {history.length} steps, "
+                f"rewriting does not end at {root}: after {history.length} steps, "
                 f"{' and '.join(names)} still appl{'y' if len(names) > 1 else 'ies'}"
             )
         return history

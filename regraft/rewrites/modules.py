@@ -1,12 +1,13 @@
 """Going through the functions of a module, as a TVM pass."""
 
-import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import tvm
 from tvm import relax
 
+from regraft.graph.expressions import within
+from regraft.graph.graph import collector_paused
+from regraft.graph.writing import is_spoken_for
 from regraft.rewrites.calls import Recipe
 
 
@@ -15,43 +16,28 @@ def module_pass(name: str, change: Callable[[tvm.IRModule], tvm.IRModule]) -> tv
         # TVM consults this list only for the members of a `Sequential`.
         if name in map(str, context.disabled_pass):
             return mod
-        with _collector_paused():
+        with collector_paused():
             return change(mod)
 
     return tvm.transform.module_pass(run, opt_level=0, name=name)
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Python's cycle collector would walk the whole graph again and again as it grows."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def map_functions(
     mod: tvm.IRModule, change: Callable[[str, relax.Function], relax.Function]
 ) -> tvm.IRModule:
     """A new module with each Relax function changed, except those meant for other compilers."""
-    changed = {
-        name: new
-        for name, function in mod.functions_items()
-        if isinstance(function, relax.Function) and not _is_spoken_for(function)
-        if not (new := change(str(name.name_hint), function)).same_as(function)
-    }
+    with within(mod):
+        changed = {
+            name: new
+            for name, function in mod.functions_items()
+            if isinstance(function, relax.Function) and not is_spoken_for(function)
+            if not (new := change(str(name.name_hint), function)).same_as(function)
+        }
     if changed:
         mod = mod.clone()
     for name, function in changed.items():
         mod[name] = function
     return mod
-
-
-def _is_spoken_for(function: relax.Function) -> bool:
-    return any(key in (function.attrs or {}) for key in ("Codegen", "Composite", "Primitive"))
 
 
 def without_unused_kernels(mod: tvm.IRModule) -> tvm.IRModule:

@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from regraft import ops, testing
     from regraft.formats import ModelError, from_onnx, from_torch, initial_state, load, save
-    from regraft.kernels.ascend.runtime import npu
     from regraft.inspection import Report, explain
+    from regraft.kernels.ascend.runtime import npu
     from regraft.matcher import find, rule
-    from regraft.rewrites import Lower, Rewrite, Simplify, UseInPlace, compile, pipeline
+    from regraft.rewrites import Lower, Partition, Rewrite, Simplify, UseInPlace, compile, pipeline
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Lower",
     "ModelError",
+    "Partition",
     "Report",
     "Rewrite",
     "Simplify",
@@ -44,7 +45,7 @@ _HOMES = {
     "kernels.ascend.runtime": ("npu",),
     "inspection": ("Report", "explain"),
     "matcher": ("find", "rule"),
-    "rewrites": ("Lower", "Rewrite", "Simplify", "UseInPlace", "compile", "pipeline"),
+    "rewrites": ("Lower", "Partition", "Rewrite", "Simplify", "UseInPlace", "compile", "pipeline"),
 }
 
 

@@ -1,6 +1,7 @@
 """Rules by family, the driver that applies them, the in-place planner, and the TVM passes."""
 
+from regraft.rewrites.partition import Partition
 from regraft.rewrites.passes import Lower, Rewrite, Simplify, UseInPlace
 from regraft.rewrites.pipeline import compile, pipeline
 
-__all__ = ["Lower", "Rewrite", "Simplify", "UseInPlace", "compile", "pipeline"]
+__all__ = ["Lower", "Partition", "Rewrite", "Simplify", "UseInPlace", "compile", "pipeline"]

@@ -1,0 +1,169 @@
+"""Moving matches into composite functions, for TVM's external code generators."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import networkx as nx
+import tvm
+import tvm_ffi
+from tvm import relax
+from tvm.ir.transform import Pass
+
+from regraft.graph.build import apply, build
+from regraft.graph.graph import Graph
+from regraft.graph.outlining import outline
+from regraft.graph.value import MATCH_CAST, TUPLE, Value
+from regraft.graph.writing import edit_function, everywhere, schedule
+from regraft.matcher import Declined, Match, Pattern, require
+from regraft.matcher.pattern import require_pattern
+from regraft.matcher.search import is_candidate, matches_at
+from regraft.rewrites import replacing
+from regraft.rewrites.modules import map_functions, module_pass
+
+Check = Callable[[Match], object]
+Entry = tuple[str, Pattern] | tuple[str, Pattern, Check | None]
+
+
+@dataclass(frozen=True)
+class _Composite:
+    name: str
+    pattern: Pattern
+    check: Check | None = None
+
+
+def Partition(
+    patterns: Mapping[str, Pattern] | Iterable[Entry],
+    *,
+    bind_constants: bool = True,
+    annotate_codegen: bool = False,
+) -> Pass:
+    """Replace each match by a call of a composite function, as TVM's `FuseOpsByPattern` does.
+
+    An entry is `("backend.name", pattern)`, or has a `check(match)` as well. Earlier entries go
+    first. Without `bind_constants`, constants become parameters. With `annotate_codegen`, the
+    result is ready for `RunCodegen`; otherwise `MergeCompositeFunctions` makes it so.
+    """
+    entries = patterns.items() if isinstance(patterns, Mapping) else patterns
+    composites = [_composite(entry, annotate_codegen) for entry in entries]
+
+    def partition(mod: tvm.IRModule) -> tvm.IRModule:
+        partitioner = _Partitioner(mod, composites, bind_constants, annotate_codegen)
+        edit = everywhere(partitioner.edit)
+        changed = map_functions(mod, lambda _, function: edit_function(function, edit))
+        for name, function in partitioner.functions.items():
+            changed[name] = function
+        return changed
+
+    return module_pass("regraft.Partition", partition)
+
+
+def _composite(entry: Any, needs_backend: bool) -> _Composite:
+    if not isinstance(entry, tuple | list) or len(entry) not in (2, 3):
+        raise TypeError(f"expected (name, pattern) or (name, pattern, check), not {entry}")
+    composite = _Composite(*entry)
+    require_pattern(composite.pattern)
+    if composite.check is not None and not callable(composite.check):
+        raise TypeError(f"the check of {composite.name} is not a function of the match")
+    if needs_backend and "." not in composite.name:
+        raise ValueError(f"{composite.name!r} names no backend; write 'backend.{composite.name}'")
+    return composite
+
+
+class _Partitioner:
+    def __init__(
+        self, mod: tvm.IRModule, composites: list[_Composite], binds: bool, annotates: bool
+    ) -> None:
+        self.functions: dict[relax.GlobalVar, relax.Function] = {}
+        self._composites, self._binds_constants, self._annotates = composites, binds, annotates
+        self._taken = {str(name.name_hint) for name in mod.get_global_vars()}
+        self._suffixes = itertools.count(1)
+        self._names: dict[tvm_ffi.StructuralKey, relax.GlobalVar] = {}
+
+    def edit(self, graph: Graph) -> None:
+        for composite in self._composites:
+            # Users go first, so that an optional last call is taken along with its operand.
+            for value in reversed(schedule(graph)):
+                if value.is_live and is_candidate(composite.pattern, value):
+                    self._take_first_match(graph, composite, value)
+
+    def _take_first_match(self, graph: Graph, composite: _Composite, root: Value) -> None:
+        for match in matches_at(composite.pattern, root):
+            try:
+                _require_movable(match)
+                require(composite.check is None or composite.check(match), "the check refused it")
+                changes = self._calls_for(composite.name, match)
+            except Declined:
+                continue
+            replacing.apply(graph, changes, replacing.fresh_values(changes))
+            return
+
+    def _calls_for(self, name: str, match: Match) -> dict[Value, Value]:
+        attrs = {"Composite": name} if self._annotates else {"Composite": name, "Primitive": True}
+        function, arguments = outline(set(match.calls), match.roots, attrs, self._binds_constants)
+        if self._annotates:
+            function = _wrapped(function, name.partition(".")[0])
+        key = tvm_ffi.StructuralKey(function)
+        if key not in self._names:
+            self._names[key] = self._new_name(name, function.ty)
+        callee = self._names[key]
+        call = apply(lambda *args: relax.Call(callee, args), *arguments)
+        count = len(match.roots)
+        results = [build.tuple_item(call, at) for at in range(count)] if count > 1 else [call]
+        fits = all(map(replacing.can_stand_for, results, match.roots))
+        require(fits, "its type cannot be told from its inputs")
+        if self._annotates:
+            function = function.with_attr("global_symbol", callee.name_hint)
+        self.functions.setdefault(callee, function)
+        return dict(zip(match.roots, results, strict=True))
+
+    def _new_name(self, composite: str, ty: relax.Type) -> relax.GlobalVar:
+        name = stem = "fused_" + re.sub(r"\W", "_", composite)
+        while name in self._taken:
+            name = f"{stem}_{next(self._suffixes)}"
+        self._taken.add(name)
+        variable = relax.GlobalVar(name)
+        relax.expr._update_type(variable, ty)
+        return variable
+
+
+def _require_movable(match: Match) -> None:
+    are_calls = all(root in match.calls and root.op != TUPLE for root in match.roots)
+    require(are_calls, "a root is not a call that the pattern names")
+    is_plain = not any(call.has_effects or call.op == MATCH_CAST for call in match.calls)
+    require(is_plain, "it has side effects or defines sizes")
+    require(_is_convex(match), "a value outside it both uses it and is used by it")
+
+
+def _is_convex(match: Match) -> bool:
+    """Whether no path leaves the match and comes back. Such a path stays within its levels."""
+    inside, floor = set(match.calls), min(call.level for call in match.calls)
+    paths = nx.DiGraph()
+    reached = list(match.calls)
+    for value in reached:
+        for source in _sources(value):
+            if source.level >= floor and not {source, value} <= inside:
+                reached += [] if source in inside or source in paths else [source]
+                paths.add_edge(
+                    *(match.root if each in inside else each for each in (source, value))
+                )
+    return bool(nx.is_directed_acyclic_graph(paths))
+
+
+def _sources(value: Value) -> Iterator[Value]:
+    """What `value` depends on, seen through tuples that are written in place."""
+    for source in (*value.operands, *value.needs):
+        yield from _sources(source) if source.var is None else (source,)
+
+
+def _wrapped(composite: relax.Function, backend: str) -> relax.Function:
+    """A function for `backend` that holds `composite` and calls it, which `RunCodegen` expects."""
+    params = [relax.Var(param.name, param.ty) for param in composite.params]
+    builder = relax.BlockBuilder()
+    builder._begin_binding_block()
+    local = builder.emit(composite, "local_func")
+    output = builder.emit(relax.Call(local, params), "output")
+    body = builder.normalize(relax.SeqExpr([builder._end_block()], output))
+    return relax.Function(params, body, composite.ret_ty).with_attr("Codegen", backend)

@@ -8,7 +8,9 @@ from tvm import relax
 from tvm.relax import pipeline as stock
 
 from regraft.indexing.reference import Bounds
+from regraft.kernels.gpu.scratch import with_planned_scratch
 from regraft.kernels.targets import TargetLike, resolve_target
+from regraft.rewrites.calls import Recipe
 from regraft.rewrites.donation import Donation, as_list
 from regraft.rewrites.modules import module_pass
 from regraft.rewrites.offload import Offload, load_runtime_for
@@ -51,11 +53,20 @@ def pipeline(
                 relax.transform.ToNonDataflow(),
                 relax.transform.RemovePurityChecking(),
                 relax.transform.CallTIRRewrite(),
+                *([_PlanScratch()] if "gpu" in chosen.keys else []),
                 *map(sparing_branches, stock.finalize_passes(chosen)),
             ]
             return load_runtime_for(tvm.transform.Sequential(stages)(mod))
 
     return module_pass("regraft.pipeline", run)
+
+
+def _PlanScratch() -> tvm.transform.Pass:
+    def run(mod: tvm.IRModule) -> tvm.IRModule:
+        kernels = [name for name, function in mod.functions_items() if Recipe.of(function)]
+        return with_planned_scratch(mod, kernels)
+
+    return module_pass("regraft.PlanScratch", run)
 
 
 def compile(mod: tvm.IRModule, target: TargetLike = "cpu", **options: Any) -> relax.VMExecutable:

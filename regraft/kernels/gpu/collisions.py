@@ -64,4 +64,4 @@ class Collisions:
         return tirx.Select(scope.is_valid(start), offset, tirx.IntImm(self.key_type, -1))
 
     def key_of(self, program: Program, point: Expr) -> Expr:
-        return program.let("key", self.key(program, program.at(program.scope, self.points, point)))
+        return program.keep("key", self.key(program, program.at(program.scope, self.points, point)))

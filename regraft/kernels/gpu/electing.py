@@ -39,7 +39,7 @@ def elect_by_hashing(program: Program, collisions: Collisions) -> str:
             program, collisions, cleared(program, "box", (_SLOTS_PER_POINT + 1) * count)
         )
         with program.each(collisions.points) as piece:
-            key = program.let("key", collisions.key(program, piece.scope))
+            key = program.keep("key", collisions.key(program, piece.scope))
             with program.when(key >= 0):
                 box.vote(key, ballot_of(piece.number))
         moved = push(

@@ -125,7 +125,7 @@ def _sorted_points(program: Program, collisions: Collisions) -> _Points:
         return _Points(keys, numbers, tirx.truncmod(merges, 2) * count, count)
 
     with program.each(collisions.points) as piece:
-        key = program.let("key", collisions.key(program, piece.scope))
+        key = program.keep("key", collisions.key(program, piece.scope))
         after(tirx.IntImm(dtype, 0)).set(program, piece.number, key, piece.number)
     merges = _merge_count(program, size).astype(dtype)
     with program.steps("merge", merges) as done, program.each(loops_over([size])) as piece:

@@ -75,7 +75,8 @@ def _find_overwritten_rows(
         ours = program.at(
             program.scope, outer, tirx.min(first_row + place, value(count_of(outer) - 1))
         )
-        keys = [collisions.key(program, scope) for scope in (ours, program.at(ours, rivals, rival))]
+        theirs = program.at(ours, rivals, rival)
+        keys = [program.keep("key", collisions.key(program, scope)) for scope in (ours, theirs)]
         is_later = rival > ours.value(flatten(rivals, extents(rivals)))
         with program.when(tirx.all(is_later, tirx.EQ(*keys))):
             program.store(is_last, place, tirx.const(0, "int32"))

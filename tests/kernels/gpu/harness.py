@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pytest
@@ -53,6 +54,10 @@ class Trial:
         is_reduction = isinstance(operation, Scatter) and operation.reduction != "update"
         return self.deterministic or not self.has_atomics or not is_reduction
 
+    @property
+    def comparable_case(self) -> Case:
+        return self.case if self.keeps_order else in_any_order(self.case)
+
 
 class PlainCuda(Cuda):
     has_atomics = False
@@ -89,7 +94,6 @@ class Batch:
     trials: Mapping[str, Trial]
     launches: list[hosted.Launch] = field(default_factory=list)
     """Those of the last check, except on a real device."""
-    _library: tvm.runtime.Module | None = None
 
     @property
     def device(self) -> tvm.runtime.Device:
@@ -97,7 +101,7 @@ class Batch:
 
     def check(self, name: str) -> None:
         trial = self.trials[name]
-        case = trial.case if trial.keeps_order else in_any_order(trial.case)
+        case = trial.comparable_case
         actual, expected = self.run(name, case), case.expected("drop")
         if not trial.keeps_order and case.operation.reduction in ("min", "max"):
             # The order decides between 0.0 and -0.0.
@@ -105,19 +109,30 @@ class Batch:
         assert_same_bits(actual, expected)
 
     def run(self, name: str, case: Case) -> np.ndarray:
-        self._library = self._library or self._compile()
-        self.launches.clear()
         tensors = [tvm.runtime.tensor(array, self.device) for array in case.arrays]
         if self.trials[name].in_place:
-            self._library[name](*tensors, *case.sizes)
+            self.call(name, *tensors, *case.sizes)
             result = tensors[0]
         else:
             stale = np.full(case.shape, 77).astype(numpy_dtype(case.operation.dtype))
             result = tvm.runtime.tensor(stale, self.device)
-            self._library[name](*tensors, *case.sizes, result)
+            self.call(name, *tensors, *case.sizes, result)
         for tensor, array in zip(tensors, case.arrays, strict=True):
             assert tensor is result or tensor.numpy().tobytes() == array.tobytes()
         return result.numpy()
+
+    def call(self, name: str, *arguments) -> None:
+        if isinstance(self._library, Exception):
+            raise self._library
+        self.launches.clear()
+        self._library[name](*arguments)
+
+    @cached_property
+    def _library(self) -> tvm.runtime.Module | Exception:
+        try:
+            return self._compile()
+        except Exception as error:  # Or each test of the batch would try again.
+            return error
 
     def _compile(self) -> tvm.runtime.Module:
         if self.runner == "cuda":

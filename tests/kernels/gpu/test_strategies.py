@@ -1,4 +1,4 @@
-"""Every strategy gives NumPy's result: as OpenCL, as emulated CUDA, and on a GPU if there is one."""
+"""Every strategy gives NumPy's result: as OpenCL, as emulated CUDA, and on any GPU at hand."""
 
 import re
 from dataclasses import replace
@@ -6,10 +6,11 @@ from functools import cache, partial
 
 import numpy as np
 import pytest
+import tvm
 
-from tests.kernels.cases import make
+from tests.kernels.cases import make, write
 from tests.kernels.gpu import hosted, pocl, trials
-from tests.kernels.gpu.harness import Batch, cuda_target
+from tests.kernels.gpu.harness import CHIP, TINY, Batch, Trial, cuda_target
 from tests.kernels.gpu.trials import STRATEGIES, TRIALS
 
 RUNNERS = ["opencl", "emulated", "cuda"]
@@ -61,3 +62,21 @@ def test_an_election_costs_the_same_in_a_larger_tensor():
         return [launch.blocks for launch in launches], sum(m.size for m in memory) - base.nbytes
 
     assert cost(20) == cost(200_000)
+
+
+@pytest.mark.parametrize(
+    "options", [{"limits": CHIP}, {"limits": TINY}, {"limits": TINY, "has_atomics": False}]
+)
+def test_offsets_past_32_bits(options):
+    """Only the pages that are touched of this 4 GB tensor take up memory."""
+    shape = (2**26 + 9, 64)
+    rows = np.array([-1, 2**26 + 1, 1, 2**25, -1, 2**26 + 9], "int32")
+
+    def recipe(new):
+        return write(new, new.given(np.zeros(0, "uint8"), shape), new.given(rows))
+
+    case, huge = make(recipe), tvm.runtime.empty(shape, "uint8")
+    values = case.arrays[1]
+    kernels = Batch("emulated", {"set": Trial(case, in_place=True, **options)})
+    kernels.call("set", huge, *map(tvm.runtime.tensor, case.arrays[1:]))
+    np.testing.assert_array_equal(np.from_dlpack(huge)[rows[1:5]], values[1:5])

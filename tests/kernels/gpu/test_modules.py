@@ -1,0 +1,128 @@
+"""Whole modules on a GPU target, with TVM's own schedules for the other operators."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tvm
+from tvm import relax
+
+import regraft
+from tests import support
+from tests.kernels.gpu import pocl, tools
+from tests.kernels.gpu.harness import cuda_target
+
+RANDOM = np.random.default_rng(0)
+CACHE, NEW = support.floats(40, 4), support.floats(700, 4)
+SLOTS = RANDOM.integers(-40, 40, (700, 1))
+CORPUS = sorted(path for path in support.CORPUS.glob("*") if path.suffix in (".onnx", ".pt2"))
+
+
+def write_and_read():
+    """So many indices that the write needs scratch memory."""
+
+    def body(cache, slots, new):
+        written = support.emit(relax.op.scatter_nd(cache, slots, new + new))
+        return relax.Tuple([written, relax.op.gather_nd(written, slots) * new])
+
+    return support.module(body, cache=CACHE, slots=SLOTS, new=NEW)
+
+
+def expected():
+    written = CACHE.copy()
+    written[SLOTS[:, 0]] = NEW + NEW
+    return [written, written[SLOTS[:, 0]] * NEW]
+
+
+def test_a_donated_cache_is_written_in_place():
+    tensors = [tvm.runtime.tensor(array) for array in (CACHE, SLOTS, NEW)]
+    results = support.machine(pocl.compile(write_and_read(), donate=["cache"]))(*tensors)
+    support.assert_same(support.to_numpy(results), expected())
+    support.assert_same(tensors[0].numpy(), expected()[0])
+
+
+def test_the_pipeline_plans_scratch_memory_instead_of_taking_it_from_a_pool():
+    target = cuda_target(90)
+    lowered = regraft.Lower(target)(write_and_read())
+    for executable, uses_pool in (
+        (tvm.compile(lowered, target), True),
+        (regraft.compile(write_and_read(), target), False),
+    ):
+        [host] = executable.mod.imports
+        assert ("TVMBackendAllocWorkspace" in host.inspect_source()) == uses_pool
+
+
+def test_launches_can_be_captured_in_a_cuda_graph():
+    def body(cache, slots, new):
+        written = relax.op.scatter_nd(relax.op.exp(cache), relax.op.abs(slots), new + new)
+        return relax.op.exp(written)
+
+    with tvm.transform.PassContext(config={"relax.backend.use_cuda_graph": True}):
+        mod = support.module(body, cache=CACHE, slots=SLOTS, new=NEW)
+        compiled = regraft.pipeline(cuda_target(90))(mod)
+    [captured] = [f for name, f in compiled.functions_items() if "capture" in name.name_hint]
+    assert any("regraft_scatter" in v.name_hint for v in relax.analysis.all_global_vars(captured))
+
+
+@pytest.mark.parametrize("pipeline", ["default", "fusing"])
+def test_a_written_module_runs_under_stock_tvm(pipeline, tmp_path):
+    lowered = regraft.UseInPlace(["cache"])(regraft.Lower(pocl.TARGET)(write_and_read()))
+    regraft.save(lowered, tmp_path / "written.json")
+    loaded = tvm.ir.load_json((tmp_path / "written.json").read_text())
+    stock = pipeline if pipeline == "default" else relax.get_default_pipeline(pocl.TARGET)
+    results = support.call(pocl.compile_with(loaded, stock), CACHE, SLOTS, NEW)
+    support.assert_same(results, expected())
+
+
+@pytest.mark.slow
+def test_a_written_module_compiles_for_cuda_without_regraft(tmp_path):
+    regraft.save(regraft.Lower(cuda_target(90))(write_and_read()), tmp_path / "written.json")
+    script = """
+import sys, tvm
+target = tvm.target.Target({"kind": "cuda", "arch": "sm_90"}, host="llvm")
+executable = tvm.compile(tvm.ir.load_json(open("written.json").read()), target)
+assert "regraft" not in sys.modules
+open("kernels.cu", "w").write(executable.mod.imports[0].imports[0].inspect_source())
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert b"regraft_scatter" in tools.nvcc((tmp_path / "kernels.cu").read_text(), 90)
+
+
+@pytest.mark.slow
+def test_the_benchmark_runs_on_the_runtime_alone(tmp_path):
+    options = ["--target", "cpu", "--scale", "0.1", "--names", "kv_decode", "histogram"]
+    prepare = [sys.executable, "-m", "benchmarks.gpu.prepare", tmp_path, *options]
+    subprocess.run(prepare, cwd=Path(__file__).parents[3], check=True)
+    measure = [sys.executable, tmp_path, "--eager-only"]
+    printed = subprocess.run(measure, capture_output=True, text=True, check=True).stdout
+    assert "kernels agree with NumPy" in printed and "Geometric mean of 2" in printed
+
+
+def numbered(record, prefix: str) -> list[np.ndarray]:
+    return [record[f"{prefix}{at}"] for at in range(sum(k.startswith(prefix) for k in record))]
+
+
+@pytest.mark.corpus
+@pytest.mark.parametrize("path", CORPUS, ids=lambda path: path.name)
+def test_exported_models_compile_for_cuda(path):
+    source = tools.device_source(regraft.compile(regraft.load(path), cuda_target(90)).mod)
+    assert b"_kernel" in tools.nvcc(source, 90)
+
+
+@pytest.mark.corpus
+@pytest.mark.parametrize("path", CORPUS, ids=lambda path: path.name)
+def test_exported_models_give_their_recorded_outputs_as_opencl(path):
+    mod = regraft.load(path)
+    executable = pocl.compile(mod)
+    records = [np.load(each) for each in path.parent.glob(f"{path.name.split('.')[0]}.*npz")]
+    assert records
+    for record in records:
+        inputs = numbered(record, "in")
+        buffers = [each.ty for each in mod["main"].params][len(inputs) :]
+        inputs += [np.zeros([*map(int, ty.shape)], str(ty.dtype)) for ty in buffers]
+        results = support.call(executable, *inputs)
+        results = results if isinstance(results, list) else [results]
+        for at, output in enumerate(numbered(record, "out")):
+            np.testing.assert_allclose(results[at], output, rtol=1e-4, atol=1e-5, strict=True)

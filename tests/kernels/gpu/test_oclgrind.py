@@ -1,0 +1,43 @@
+"""Oclgrind simulates the OpenCL kernels, and reports races and accesses outside a buffer."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.kernels.gpu import tools
+
+pytestmark = pytest.mark.slow
+
+EVERY_STRATEGY = """
+from tests.kernels.gpu.harness import Batch
+from tests.kernels.gpu.trials import TRIALS
+batch = Batch("opencl", TRIALS)
+for name in TRIALS:
+    batch.check(name)
+"""
+
+FALSE_PROMISE = """
+from dataclasses import replace
+from tests.kernels.cases import VALID
+from tests.kernels.gpu.harness import Batch, Trial
+case = VALID["set_rows"]
+case = replace(case, operation=replace(case.operation, distinct=True))
+Batch("opencl", {"set": Trial(case)}).run("set", case)
+"""
+
+
+def findings(script: str, log: Path) -> str:
+    oclgrind = tools.program("oclgrind", "apt install oclgrind")
+    command = [oclgrind, "--data-races", "--log", log, sys.executable, "-c", script]
+    subprocess.run(command, cwd=Path(__file__).parents[3], check=True)
+    return log.read_text()
+
+
+def test_no_strategy_races_or_strays(tmp_path):
+    assert findings(EVERY_STRATEGY, tmp_path / "log") == ""
+
+
+def test_a_race_would_be_noticed(tmp_path):
+    assert "Write-write data race" in findings(FALSE_PROMISE, tmp_path / "log")

@@ -86,6 +86,14 @@ def test_damaged_entries(entries, tmp_path, name, content, message):
         regraft.load(written(tmp_path, entries | {name: content}))
 
 
+def test_guards_are_checked_and_never_run(entries, tmp_path):
+    guards = [f"open({str(tmp_path / 'ran')!r}, 'w')", "L['inputs'][0].size()[0] % 2 == 1"]
+    graph = json.dumps(json.loads(entries[GRAPH]) | {"guards_code": guards})
+    with pytest.raises(regraft.ModelError, match=r"traced for .* % 2 == 1"):
+        regraft.load(written(tmp_path, entries | {GRAPH: graph}), sizes={"inputs_0": (4, 2)})
+    assert not (tmp_path / "ran").exists()
+
+
 def test_truncated_archive(entries, tmp_path):
     path = written(tmp_path, entries)
     path.write_bytes(path.read_bytes()[:-100])

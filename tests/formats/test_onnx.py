@@ -171,6 +171,14 @@ def test_sizes_that_must_agree_are_checked_when_the_function_runs():
         function(floats(3), floats(2))
 
 
+def test_a_reshape_that_does_not_fit_raises():
+    graph = "(float[n] a) => (float[?, 2] b) <int64[2] s = {-1, 2}> { b = Reshape(a, s) }"
+    function = compiled(regraft.from_onnx(onnx_model(graph)))
+    assert_close(function(floats(4)), [floats(4).reshape(2, 2)])
+    with pytest.raises(RuntimeError, match="mismatch"):
+        function(floats(5))
+
+
 @pytest.mark.parametrize("sizes", [{"batch": 3}, {"cache": (3, 6, 2)}])
 def test_fixed_sizes(sizes):
     main = regraft.from_onnx(onnx_model(CACHE_WRITE), sizes=sizes)["main"]

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 import regraft
 from tests.formats.programs import check, exported
+from tests.formats.samples import compiled
 from tests.support import floats, ints
 
 X, ROWS, AT = floats(4, 3), floats(5, 3), ints(3, 0, 3, 1, 0)
@@ -85,6 +86,15 @@ def test_symbolic_sizes():
     check(function, (X, AT), (floats(7, 5), ints(6, -7)), dynamic=True)
 
 
+def test_a_branch_on_a_size_is_guarded():
+    def function(x):
+        return x + 1 if x.shape[0] > x.shape[1] else x - 1
+
+    mod = check(function, (X,), (floats(9, 2),), dynamic=True)
+    with pytest.raises(RuntimeError, match="mismatch"):
+        compiled(mod)(floats(2, 9))
+
+
 def test_fixed_sizes():
     mod = regraft.from_torch(exported(lambda x: x.t(), X, dynamic=True), sizes={"inputs_0": (5, 2)})
     assert [int(size) for size in mod["main"].ret_ty.shape] == [2, 5]
@@ -116,6 +126,21 @@ def test_layers():
         return functional.max_pool2d(y, 2)
 
     check(layers, (floats(1, 2, 5, 5), floats(3, 2, 2, 2), floats(3)))
+
+
+def test_unique():
+    def function(at):
+        return torch.unique(at), *torch.unique(at, return_inverse=True, return_counts=True)
+
+    check(function, (AT,), (ints(2, 2, 2, 2, 2),))
+
+
+def test_grouped_matmul():
+    def function(x, weights, ends):
+        return functional.grouped_mm(x.bfloat16(), weights.bfloat16(), offs=ends).float()
+
+    x, weights = floats(5, 8).round(), floats(3, 8, 8).round()
+    check(function, (x, weights, ints(2, 2, 5, dtype="int32")))
 
 
 def test_unsupported_operators_are_named_together():

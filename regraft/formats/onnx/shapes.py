@@ -97,12 +97,14 @@ def reshape(b: Builder, node: Node) -> Expr:
             # A size taken from another tensor means itself, even when that tensor is empty.
             if isinstance(wanted, int) or not b.proves(wanted >= 0):
                 new[axis] = b.choose(equal(wanted, 0), old[axis], wanted)
-    if all(isinstance(n, int) or b.proves(n >= 0) for n in new):
-        return arrays.reshape(b, x, new)
-    rest = math.prod(old) // b.most(-math.prod(new), 1)
-    new = [b.named(b.choose(n < 0, rest, n)) for n in new]
-    b.require(equal(math.prod(new), math.prod(old)))
-    return arrays.reshape(b, x, new)
+    if not all(isinstance(n, int) or b.proves(n >= 0) for n in new):
+        rest = math.prod(old) // b.most(-math.prod(new), 1)
+        new = [b.named(b.choose(n < 0, rest, n)) for n in new]
+    result = arrays.reshape(b, x, new)
+    # Relax would read past the end of `x`.
+    if not same(math.prod(dims(result)), math.prod(old)):
+        b.require(equal(math.prod(dims(result)), math.prod(old)))
+    return result
 
 
 @converts("Flatten")

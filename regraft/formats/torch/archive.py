@@ -6,6 +6,7 @@ Here the parts that an import does not need are dropped, and the rest is checked
 """
 
 import ast
+import importlib
 import io
 import json
 import pickle
@@ -79,13 +80,21 @@ class _Archive:
                 "this archive holds no program from a recent torch.export.save; "
                 "export a checkpoint or a TorchScript model with torch.export first"
             )
-        document = _sanitised(self._json("models/model.json"), "", depth=0)
+        written = self._json("models/model.json")
+        document = _sanitised(written, "", depth=0)
+        if b"torch.ops.transformers." in self._read("models/model.json"):
+            with blaming("the program uses operators that the transformers package defines"):
+                importlib.import_module("transformers.integrations.moe")
         weights, constants = self._tensors("weights"), self._tensors("constants")
         with blaming(f"PyTorch {torch.__version__} cannot read the program"):
             _flatten_signature(document["graph_module"])
             document["verifiers"] = ["TRAINING"]
-            program = serialize._dict_to_dataclass(schema.ExportedProgram, document)
-            return serialize.ExportedProgramDeserializer().deserialize(program, weights, constants)
+            fields = serialize._dict_to_dataclass(schema.ExportedProgram, document)
+            reader = serialize.ExportedProgramDeserializer()
+            program = reader.deserialize(fields, weights, constants)
+            # PyTorch runs this text only in `program.module()`, which an import never calls.
+            program._guards_code = written.get("guards_code", [])
+        return program
 
     def _read(self, name: str) -> bytes:
         if name not in self._entries:

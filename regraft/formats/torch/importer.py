@@ -7,12 +7,13 @@ import tvm
 from tvm import IRModule, relax
 
 from regraft.formats import arrays
-from regraft.formats.builder import Builder, Expr, Size
+from regraft.formats.builder import Builder, Expr, Size, dims
 from regraft.formats.errors import ModelError, blaming
 from regraft.formats.sizes import Sizes, chosen_sizes
 from regraft.formats.state import separated, with_state
 from regraft.formats.torch import scalars
 from regraft.formats.torch.decomposing import decomposed
+from regraft.formats.torch.guards import require_guards
 from regraft.formats.torch.registry import dtype_named
 from regraft.formats.torch.running import constant_from, run
 from regraft.formats.torch.signature import Argument, flattened, refuse_overlaps
@@ -31,7 +32,7 @@ def import_program(program: torch.export.ExportedProgram, sizes: Sizes) -> IRMod
 class _Importer:
     def __init__(self, program: torch.export.ExportedProgram) -> None:
         self.b = Builder()
-        self.ranges = program.range_constraints
+        self.ranges, self.guards = program.range_constraints, program._guards_code
         module, self.arguments = flattened(program)
         self.traced, mutated = decomposed(module, [each.example for each in self.arguments])
         self.mutated = [self.arguments[position] for position in mutated]
@@ -73,6 +74,7 @@ class _Importer:
 
     def _body(self) -> list[Expr]:
         self._require_ranges()
+        require_guards(self.b, self.guards, {x.name: dims(p) for x, p in self.params.items()})
         nodes = self.traced.graph.find_nodes(op="placeholder")
         results = run(self.b, self.traced, list(map(self._value, self.arguments, nodes)))
         values = dict(zip(self.traced.graph.output_node().args[0], results, strict=True))

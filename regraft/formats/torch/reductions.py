@@ -83,6 +83,30 @@ def sort(b: Builder, node: Node, x: Expr, *options: Any) -> list[Expr]:
     return [ops.gather_elements(x, order, axis), order]
 
 
+@converts("_unique2")
+def unique(b: Builder, node: Node, x: Expr, *options: bool) -> list[Expr]:
+    """The sorted distinct values, the rank of each element among them, and their counts."""
+    flat = arrays.reshape(b, x, [-1])
+    (length,) = dims(flat)
+    order = arithmetic.sorting_order(b, flat, 0, descending=False)
+    keys = b.emit(ops.take(arrays.cast(b, flat, "uint8") if dtype_of(x) == "bool" else flat, order))
+    positions = arrays.ramp(b, 0, length)
+    before = ops.take(keys, arrays.ramp(b, -1, length))
+    is_repeat = relax.op.logical_and(relax.op.equal(keys, before), positions > constant(0, "int64"))
+    is_first = b.emit(relax.op.logical_not(is_repeat))
+    (firsts,) = arrays.nonzero(b, is_first)
+    ranks = b.emit(relax.op.cumsum(arrays.cast(b, is_first, "int64"), 0) - constant(1, "int64"))
+    inverse = arrays.reshape(b, b.emit(ops.setitem(positions, order, ranks)), dims(x))
+    counts = ops.setitem(arrays.full(b, dims(firsts), 0, "int64"), ranks, 1, "add")
+    omitted = arrays.full(b, [0], 0, "int64")
+    _, with_inverse, with_counts = options
+    return [
+        ops.take(keys, firsts),
+        inverse if with_inverse else omitted,
+        counts if with_counts else omitted,
+    ]
+
+
 @converts("searchsorted.Tensor")
 def search_sorted(
     b: Builder, node: Node, edges: Expr, x: Expr, _: bool, right: bool, side: Any, sorter: Any

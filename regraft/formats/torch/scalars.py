@@ -24,7 +24,7 @@ def _power(b: Builder, x: Size, exponent: Size) -> Size:
     return math.prod([x] * exponent)
 
 
-_ON_SIZES: dict[str, Callable[..., Any]] = {
+ON_SIZES: dict[str, Callable[..., Any]] = {
     "abs": lambda b, x: b.most(x, -x),
     "add": lambda b, x, y: x + y,
     "and_": lambda b, x, y: prim(x) & prim(y),
@@ -78,8 +78,8 @@ _ON_FLOATS: dict[str, arithmetic.Operator] = {
 
 def _python_operator(name: str, b: Builder, node: Node, *operands: Any) -> Any:
     has_float = any(isinstance(x, float) or arrays.is_tensor(x) for x in operands)
-    if name in _ON_SIZES and not has_float:
-        return b.simplify(_ON_SIZES[name](b, *operands))
+    if name in ON_SIZES and not has_float:
+        return b.simplify(ON_SIZES[name](b, *operands))
     if name not in _ON_FLOATS:
         raise ModelError("it is not supported on floats")
     result = b.emit(_ON_FLOATS[name](*(arrays.cast(b, x, "float64") for x in operands)))
@@ -88,7 +88,7 @@ def _python_operator(name: str, b: Builder, node: Node, *operands: Any) -> Any:
     return _as_symbol(b, node, result)
 
 
-CONVERTERS.update({n: functools.partial(_python_operator, n) for n in _ON_SIZES | _ON_FLOATS})
+CONVERTERS.update({n: functools.partial(_python_operator, n) for n in ON_SIZES | _ON_FLOATS})
 
 
 def _as_symbol(b: Builder, node: Node, x: Expr) -> Size:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from regraft.graph.graph import Graph
 from regraft.graph.value import Value
-from regraft.graph.writing import schedule
+from regraft.graph.writing import OUTSIDE_DATAFLOW, schedule
 from regraft.matcher import build, require
 from regraft.ops.spelling import is_plain, spell
 from regraft.patterns.indexed import Indexed
@@ -48,7 +48,9 @@ class Absorber:
             for rule, reason in reasons.items()
             if value.is_live
         ]
-        return [value for value in schedule(graph) if isinstance(value, Indexed)]
+        found = [value for value in schedule(graph) if isinstance(value, Indexed)]
+        _pin_definitions_of_sizes(found)
+        return found
 
     def _rules(self, *stages: Stage) -> RuleSet:
         return _rule_set(stages, self.skipped)
@@ -57,6 +59,13 @@ class Absorber:
 @functools.lru_cache(maxsize=32)
 def _rule_set(stages: Sequence[Stage], skipped: frozenset[str]) -> RuleSet:
     return RuleSet(rule for stage in stages for rule in stage.rules if rule.name not in skipped)
+
+
+def _pin_definitions_of_sizes(values: Sequence[Indexed]) -> None:
+    """Within a dataflow block, `FuseOps` may move a call ahead of the cast that defines a size."""
+    for value in values:
+        for definition in value.needs:
+            definition.block = OUTSIDE_DATAFLOW
 
 
 def _require_plain(value: Value) -> None:

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 import tvm
-from tvm import relax
+from tvm import relax, tirx
 from tvm.relax import op as R
 
 import regraft
 from regraft import ops
 from regraft.rewrites.calls import Recipe
 from tests.rewrites.checks import Case, call_twice, operators, written
-from tests.support import assert_same, const, floats, ints, module, run
+from tests.support import assert_same, const, emit, floats, ints, module, run
 
 
 def f32(data):
@@ -182,3 +182,17 @@ def test_a_kernel_between_operators_survives_fusion():
     x, i = floats(5, 3), ints(4, -1)
     mod = module(lambda x, i: R.reshape(-R.take(-x, i, 0), (6,)) + const(0, "float32"), x=x, i=i)
     call_twice(regraft.compile(mod), [x, i], x[i].reshape(6))
+
+
+def test_fusion_does_not_move_a_kernel_ahead_of_its_size():
+    def body(x, count):
+        early = emit(-x)
+        length = tirx.Var("length", "int64")
+        builder = relax.BlockBuilder.current()
+        builder.match_cast(R.tensor_to_shape(count), relax.ShapeType([length]))
+        return early + R.slice_scatter(x, R.ones((1,), "float32"), length, length + 1, 1)
+
+    x = floats(4)
+    call_twice(
+        regraft.compile(module(body, x=x, count=ints(2))), [x, ints(2)], written(x, 2, 1) - x
+    )

@@ -7,7 +7,7 @@ import numpy as np
 
 from regraft.indexing.access import Access, Load, Tensor, extents, flatten, loops_over, unflatten
 from regraft.indexing.algebra import Index, Loop, Symbol, atoms, loops_in, substitute, total
-from regraft.indexing.arithmetic import divide
+from regraft.indexing.arithmetic import BEYOND_ANY_SIZE, divide
 from regraft.indexing.composition import at_counters
 from regraft.indexing.reference import Array, Nest
 
@@ -37,6 +37,8 @@ def formula_for(load: Load, array: Array) -> Index | None:
     if reads_others or not is_countable([load], loops):
         return None
     table = Nest(tuple(loops), {load.tensor: array}, {}).value(load)
+    if table.min() < -BEYOND_ANY_SIZE // 2 or table.max() > BEYOND_ANY_SIZE // 2:
+        return None  # Their differences could overflow.
     varying = [loop for axis, loop in enumerate(loops) if np.diff(table, axis=axis).any()]
     entries = table[tuple(slice(None) if loop in varying else 0 for loop in loops)].reshape(-1)
     place = flatten(varying, extents(varying))
@@ -56,7 +58,7 @@ def _as_ramps(entries: Array, place: Index) -> Index | None:
         differences = np.diff(entries)
         breaks = np.flatnonzero(differences != differences[0]) + 1
         length = int(np.gcd.reduce(np.append(breaks, len(entries))))
-        if length == 1 or abs(int(differences[0])) > _MOST_ENTRIES**2:
+        if length == 1:
             return None
         lengths.insert(0, length)
         steps.insert(0, int(differences[0]))

@@ -26,6 +26,8 @@ from regraft.patterns.views import view_of
 
 Step: TypeAlias = Callable[[Load], Index | None]
 
+INDEX_DTYPES = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+
 MOST_ATOMS = 96
 """An index that is more involved than this is better computed once, into a tensor."""
 
@@ -34,7 +36,7 @@ _READ_ONLY_A_SHAPE = ("shape_to_tensor", "zeros_like", "ones_like")
 
 
 def is_index_dtype(dtype: str) -> bool:
-    return dtype.startswith(("int", "uint"))
+    return dtype in INDEX_DTYPES
 
 
 def _loaded(access: Access) -> Load:
@@ -85,7 +87,7 @@ def element_of_stack(load: Load) -> Index | None:
 def element_of_range(load: Load) -> Index | None:
     """An element of an `arange`, of a constant, of a filled tensor or of a shape."""
     value = as_value(load.tensor)
-    if value.op == "arange":
+    if value.op == "arange" and value.dtype in ("int32", "int64"):
         start, _, step = (each.leaf for each in value.operands)
         if is_integer(start) and is_integer(step):
             return value.scope.index(start) + value.scope.index(step) * load.offset

@@ -2,20 +2,16 @@
 
 import functools
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 from typing import get_args
 
 import tvm
 import tvm_ffi
 from tvm import relax
 from tvm.ir.transform import Pass
-from tvm.target import Target
 
 from regraft.graph.graph import Graph
 from regraft.graph.writing import edit_function, everywhere
-from regraft.indexing.operations import Gather, Scatter
 from regraft.indexing.reference import Bounds
-from regraft.kernels import Settings
 from regraft.kernels.targets import TargetLike, resolve_target
 from regraft.matcher import Rule
 from regraft.rewrites import donation
@@ -23,6 +19,7 @@ from regraft.rewrites.absorbing import Absorber, finish, spelled
 from regraft.rewrites.calls import Kernels
 from regraft.rewrites.driver import Driver, RuleSet
 from regraft.rewrites.empty_slices import with_empty_slices_repaired
+from regraft.rewrites.lowering import Lowering
 from regraft.rewrites.modules import map_functions, module_pass, without_unused_kernels
 from regraft.rewrites.planner import Context, plan
 from regraft.rewrites.report import recording
@@ -96,31 +93,15 @@ def Lower(
 
     def lower(mod: tvm.IRModule) -> tvm.IRModule:
         chosen, kernels = stated or resolve_target(None), Kernels(mod)
-        settings = Settings(bounds or _default_bounds(chosen), deterministic)
-
-        def edit(name: str, graph: Graph) -> None:
-            for value in absorber.absorb(name, graph):
-                operation = value.operation
-                if 0 in operation.shape or (isinstance(operation, Gather) and operation.is_view):
-                    finish(name, graph, value, spelled(value), None)  # TVM fuses these.
-                    continue
-                if distinct and isinstance(operation, Scatter) and operation.reduction == "update":
-                    operation = replace(operation, distinct=True)
-                call, strategy = kernels.call(operation, value.ty, chosen, settings)
-                finish(name, graph, value, call, strategy)
+        lowering = Lowering(absorber, kernels, chosen, bounds, distinct, deterministic)
 
         def lower_function(name: str, function: relax.Function) -> relax.Function:
             function = with_empty_slices_repaired(function)
-            return edit_function(function, everywhere(functools.partial(edit, name)))
+            return edit_function(function, everywhere(functools.partial(lowering.lower, name)))
 
         return kernels.added_to(map_functions(mod, lower_function))
 
     return module_pass("regraft.Lower", lower)
-
-
-def _default_bounds(target: Target) -> Bounds:
-    """A GPU could report an error only by making the host wait for it."""
-    return "drop" if "gpu" in target.keys else "error"
 
 
 def UseInPlace(donate: donation.Donation = ()) -> Pass:

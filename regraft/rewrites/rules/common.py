@@ -3,15 +3,33 @@
 from regraft.graph.value import Value
 from regraft.indexing.composition import nests_coordinates
 from regraft.indexing.nests import canonical, divides_a_loop
-from regraft.indexing.operations import Operation
+from regraft.indexing.operations import Operation, Scatter
 from regraft.matcher import require
 from regraft.patterns.indexed import Indexed
+from regraft.patterns.indices import INDEX_DTYPES, is_index_dtype
+
+_NUMBERS = ("bool", "bfloat16", "float16", "float32", "float64", *INDEX_DTYPES)
 
 
 def call(operation: Operation) -> Value:
     operation = canonical(operation)
+    _require_known_dtypes(operation)
     require(not nests_coordinates(operation), "one checked index would pick another")
     return Indexed(operation)
+
+
+def _require_known_dtypes(operation: Operation) -> None:
+    """Kernels move any element of whole bytes, but compute only with the usual ones."""
+    dtype = operation.dtype
+    computes = isinstance(operation, Scatter) and (
+        operation.reduction != "update" or operation.scale
+    )
+    is_moved = not computes and dtype.startswith("float8_") and "x" not in dtype
+    require(
+        is_moved or dtype in _NUMBERS, f"no kernel does this with {dtype or 'an unknown dtype'}"
+    )
+    for indices in operation.index_tensors:
+        require(is_index_dtype(indices.dtype), f"no kernel reads {indices.dtype} indices")
 
 
 def no_slower(new: Operation, old: Operation) -> Value:

@@ -16,7 +16,7 @@ from regraft.matcher import Declined, build, capture, one_of, op, require, rule
 from regraft.ops.reading import index_tensor
 from regraft.ops.shaping import cast, reshaped
 from regraft.ops.spelling import spell_mean
-from regraft.patterns.indexed import Indexed
+from regraft.rewrites.rules.common import call
 
 data, indices, updates, axis = map(capture, ("data", "indices", "updates", "axis"))
 reduction = capture("reduction", one_of(*get_args(Reduction)))
@@ -33,12 +33,11 @@ def _declining() -> Iterator[None]:
 
 def _lifted(root: Value, describe_it: Callable[[], Any]) -> Value:
     with _declining():
-        require(root.dtype, "its dtype is not known")
         operation = describe_it()
     if root.known_shape is not None:
         stated = describe.format_shape(root.shape)
         require(root.shape == operation.shape, f"its operands do not give the shape {stated}")
-    return Indexed(operation)
+    return call(operation)
 
 
 def _fields(values: Value) -> list[Value]:

@@ -1,10 +1,11 @@
+import ml_dtypes
 import numpy as np
 import pytest
 from tvm import relax, tirx
 from tvm.relax import op as R
 
 from tests.rewrites.checks import Case, fires, stays, written
-from tests.support import const, floats, ints
+from tests.support import const, floats, ints, module, run
 
 n = tirx.Var("n", "int64")
 
@@ -155,10 +156,23 @@ def test_a_call_without_shapes_is_left_alone():
     assert reasons == ["the shape of `x` is not known"]
 
 
-def test_a_call_without_a_dtype_is_left_alone():
-    unknown = relax.TensorType((3, 2), None)
-    reasons = stays("lift_take", lambda x, i: R.take(x, i, 0), x=unknown, i=ints(0))
-    assert reasons == ["its dtype is not known"]
+@pytest.mark.parametrize("dtype", [None, "int4", "float32x4"])
+def test_elements_that_kernels_cannot_move_are_left_alone(dtype):
+    x = relax.TensorType((3, 2), dtype)
+    reasons = stays("lift_take", lambda x, i: R.take(x, i, 0), x=x, i=ints(0))
+    assert reasons == [f"no kernel does this with {dtype or 'an unknown dtype'}"]
+
+
+def test_packed_indices_are_left_alone():
+    assert stays("lift_take", lambda x, i: R.take(x, i, 0), x=(3,), i=((2,), "int4"))
+
+
+def test_float8_is_moved_but_not_added():
+    x, v = (floats(size).astype(ml_dtypes.float8_e4m3fn) for size in (4, 2))
+    inputs = {"x": x, "i": ints([3], [0]), "v": v}
+    result = run(module(R.scatter_nd, **inputs), *inputs.values())
+    assert result.tobytes() == written(x, [3, 0], v).tobytes()
+    assert stays("lift_scatter_nd", lambda x, i, v: R.scatter_nd(x, i, v, "add"), **inputs)
 
 
 def test_values_that_do_not_fit_are_left_alone():

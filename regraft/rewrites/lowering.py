@@ -1,0 +1,46 @@
+"""Each gather and scatter of a graph as a call of its kernel."""
+
+from dataclasses import dataclass, replace
+
+from tvm.target import Target
+
+from regraft.graph.graph import Graph
+from regraft.graph.value import Value
+from regraft.indexing.operations import Gather, Scatter
+from regraft.indexing.reference import Bounds
+from regraft.kernels import Settings
+from regraft.patterns.indexed import Indexed
+from regraft.rewrites.absorbing import Absorber, finish, spelled
+from regraft.rewrites.calls import Kernels
+
+
+@dataclass(frozen=True)
+class Lowering:
+    absorber: Absorber
+    kernels: Kernels
+    target: Target
+    bounds: Bounds | None
+    distinct: bool
+    deterministic: bool
+
+    def lower(self, function: str, graph: Graph) -> None:
+        for value in self.absorber.absorb(function, graph):
+            finish(function, graph, value, *self._lowered(value))
+
+    def _lowered(self, value: Indexed) -> tuple[Value, str | None]:
+        operation = value.operation
+        # A plain slice is left to TVM, which fuses it with its neighbours.
+        if 0 in operation.shape or (isinstance(operation, Gather) and operation.is_view):
+            return spelled(value), None
+        if self.distinct and isinstance(operation, Scatter) and operation.reduction == "update":
+            operation = replace(operation, distinct=True)
+        target = self._target_of(value)
+        # A GPU could report an error only by making the host wait for it.
+        bounds = self.bounds or ("drop" if "gpu" in target.keys else "error")
+        return self.kernels.call(operation, value.ty, target, Settings(bounds, self.deterministic))
+
+    def _target_of(self, value: Value) -> Target:
+        """In a module for several devices, a tensor's type says which one it is on."""
+        placed = getattr(value.ty.vdevice, "target", None)
+        is_elsewhere = placed is not None and placed.kind.name != self.target.kind.name
+        return placed if is_elsewhere else self.target

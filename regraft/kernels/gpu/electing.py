@@ -11,13 +11,17 @@ from regraft.indexing.access import loops_over
 from regraft.indexing.algebra import Index
 from regraft.kernels.code import Buffer, Expr
 from regraft.kernels.gpu.collisions import Collisions
-from regraft.kernels.gpu.program import Program, address, load
+from regraft.kernels.gpu.program import Piece, Program, address, load
 from regraft.kernels.gpu.pushing import push
 
-MAX_POINTS = 2**32 - 2
-
+_POINT_BITS = 31
 _SLOTS_PER_POINT = 2
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15 - 2**64
+
+
+def fits_a_ballot(program: Program, collisions: Collisions) -> Expr:
+    # From a plain comparison TVM would learn that a size is huge, and overflow in its analysis.
+    return (program.scope.value(collisions.point_count).astype("int64") >> _POINT_BITS) <= 0
 
 
 def ballot_of(point: Expr) -> Expr:
@@ -33,20 +37,18 @@ def cleared(program: Program, name: str, size: Index) -> Buffer:
 
 def elect_by_hashing(program: Program, collisions: Collisions) -> str:
     """Three launches, whose time and memory depend on the indices and not on the tensor."""
+
+    def has_won(piece: Piece) -> Expr:
+        return box.has_won(piece.scope.value(collisions.point))
+
     with program.unless_empty(collisions.scatter.iterations):
-        count = collisions.point_count
-        box = _BallotBox(
-            program, collisions, cleared(program, "box", (_SLOTS_PER_POINT + 1) * count)
-        )
+        memory = cleared(program, "box", (_SLOTS_PER_POINT + 1) * collisions.point_count)
+        box = _BallotBox(program, collisions, memory)
         with program.each(collisions.points) as piece:
             key = program.keep("key", collisions.key(program, piece.scope))
             with program.when(key >= 0):
                 box.vote(key, ballot_of(piece.number))
-        moved = push(
-            program,
-            collisions.scatter,
-            keep=lambda *_: lambda piece: box.has_won(piece.scope.value(collisions.point)),
-        )
+        moved = push(program, collisions.scatter, keep=lambda grid, thread: has_won)
     return f"last writer elected in a hash table, {moved}"
 
 
@@ -70,9 +72,8 @@ class _BallotBox:
         dtype = program.scope.width((_SLOTS_PER_POINT + 1) * count)
         first = program.scope.value(count).astype(dtype)
         slots = first * _SLOTS_PER_POINT
-        slot = program.variable(
-            "slot", tirx.truncmod(_hash(key), slots.astype("uint64")).astype(dtype)
-        )
+        home = tirx.truncmod(_hash(key), slots.astype("uint64"))
+        slot = program.variable("slot", home.astype(dtype))
         is_searching = program.variable("is_searching", _uint32(1))
         with program.repeat_while(tirx.NE(is_searching.get(), _uint32(0))):
             place = address(self.memory, first + slot.get())

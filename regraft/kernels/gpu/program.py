@@ -43,6 +43,8 @@ class Grid:
     lanes: int
     threads: int
     depth: int
+    turns: int = 1
+    """How many tiles each block works through."""
 
     @property
     def pieces(self) -> Index:
@@ -50,8 +52,12 @@ class Grid:
 
     @property
     def tile(self) -> int:
-        """The pieces of one block."""
+        """The pieces that a block takes at once."""
         return self.threads * self.depth
+
+    @property
+    def span(self) -> int:
+        return self.tile * self.turns
 
     def pieces_in(self, inner_loops: Sequence[Loop]) -> Index:
         return divide(count_of(inner_loops), self.lanes)[0]
@@ -97,7 +103,7 @@ class Program(Code):
             first = then()
         with self.otherwise():
             second = otherwise()
-        return first if first == second else f"{first}, or {second}"
+        return first if first == second else f"{first}; or {second}"
 
     def at_most(self, small: Index, large: Index) -> Expr:
         """A condition on sizes, which is a constant if it can be proved or refuted."""
@@ -165,9 +171,8 @@ class Program(Code):
         """A loop shared among the threads of a block. Its last iteration may run many times."""
         threads = self.limits.threads
         with self.steps(name, self.scope.value(divide_up(count, threads))) as step:
-            yield self.keep(
-                name, tirx.min(step * threads + thread.rank, self.scope.value(count - 1))
-            )
+            last = self.scope.value(count - 1)
+            yield self.keep(name, tirx.min(step * threads + thread.rank, last))
 
     def barrier(self) -> None:
         self.run(tirx.call_intrin("int32", "tirx.tvm_storage_sync", "shared"))
@@ -180,10 +185,9 @@ class Program(Code):
         return Grid(tuple(loops), lanes, self.limits.threads, min(depth, max_depth))
 
     @contextmanager
-    def launch(self, grid: Grid, tiles_per_block: int = 1) -> Iterator[Thread]:
-        span = grid.tile * tiles_per_block
-        dtype = width(count_of(grid.loops) + span)
-        blocks = self.scope.value(divide_up(grid.pieces, span)).astype(dtype)
+    def launch(self, grid: Grid) -> Iterator[Thread]:
+        dtype = width(count_of(grid.loops) + grid.span)
+        blocks = self.scope.value(divide_up(grid.pieces, grid.span)).astype(dtype)
         with (
             self.unless_empty(count_of(grid.loops)),
             self._axis("blockIdx.x", blocks) as block,
@@ -194,7 +198,7 @@ class Program(Code):
 
     def pieces(self, grid: Grid, thread: Thread) -> list[Piece]:
         count = self.scope.value(grid.pieces)
-        is_whole = divide(grid.pieces, grid.tile)[1] == 0
+        is_whole = divide(grid.pieces, grid.span)[1] == 0
         pieces = []
         for level in range(grid.depth):
             number = thread.block * grid.tile + level * grid.threads + thread.rank

@@ -3,6 +3,7 @@
 The result is then written once and in order, instead of being copied and partly overwritten.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -50,9 +51,8 @@ class Inverse:
     def of(collisions: Collisions) -> "Inverse | None":
         target = collisions.scatter.target
         shape, positions = zip(*axes_of(target) or [(1, 0)], strict=True)
-        if flatten(positions, shape) != target.offset or product(shape) != product(
-            target.tensor.shape
-        ):
+        is_whole = product(shape) == product(target.tensor.shape)
+        if not is_whole or flatten(positions, shape) != target.offset:
             return None
         axes, windows, keyed = loops_over(shape), [], {}
         for axis, position in zip(axes, positions, strict=True):
@@ -64,10 +64,8 @@ class Inverse:
             if others or not isinstance(loop, Loop) or not isinstance(step, int):
                 return None
             windows.append(_Window(axis, loop, start, step))
-        if sorted(window.loop.position for window in windows) != [
-            loop.position for loop in collisions.windows
-        ]:
-            return None
+        if Counter(window.loop for window in windows) != Counter(collisions.windows):
+            return None  # A diagonal, say.
         return Inverse(collisions, axes, tuple(windows), keyed)
 
     @property
@@ -87,7 +85,7 @@ class Inverse:
         return [1]
 
 
-def elect_owners(program: Program, inverse: Inverse) -> Buffer:
+def _elect_owners(program: Program, inverse: Inverse) -> Buffer:
     """For each cell, the ballot of the last point that writes it."""
     collisions, target = inverse.collisions, inverse.collisions.scatter.target
     owners = cleared(program, "owners", inverse.cells)
@@ -104,7 +102,7 @@ def elect_owners(program: Program, inverse: Inverse) -> Buffer:
 
 def pull(program: Program, inverse: Inverse) -> str:
     """For a set, or for a reduction without collisions."""
-    owners = elect_owners(program, inverse) if inverse.collisions.points else None
+    owners = _elect_owners(program, inverse) if inverse.collisions.points else None
 
     def launch(lanes: int) -> None:
         grid = program.grid(inverse.axes, lanes)
@@ -132,28 +130,24 @@ def _writer(
     program: Program, inverse: Inverse, owners: Buffer | None, place: Scope
 ) -> tuple[Expr, Scope]:
     """Whether an iteration writes the element at `place`, and if so the scope of that iteration."""
-    collisions, target = inverse.collisions, inverse.collisions.scatter.target
+    collisions = inverse.collisions
     solved = {window.loop: window.solve(place) for window in inverse.windows}
     hits = [is_hit for is_hit, _ in solved.values()]
     scope = program.scope.given((loop, count) for loop, (_, count) in solved.items())
     if owners is None:
-        # An empty nest may have no index to read.
-        is_ours = _is_only_point_at(inverse, scope, place)
-        is_ours = tirx.if_then_else(
-            program.at_most(1, collisions.scatter.iterations),
-            tirx.all(scope.is_valid(target), is_ours),
-            False,
-        )
-        return all_of([*hits, program.let("is_ours", is_ours)]), scope
+        return all_of([*hits, _is_only_point_at(program, inverse, place)]), scope
     ballot = program.let("ballot", load(owners, place.value(inverse.cell([*inverse.keyed]))))
     point = ballot.astype(scope.width(collisions.point_count)) - 1
     return all_of([*hits, point >= 0]), program.at(scope, collisions.points, point)
 
 
-def _is_only_point_at(inverse: Inverse, scope: Scope, place: Scope) -> Expr:
-    return all_of(
-        scope.value(position).equal(place.value(axis)) for axis, position in inverse.keyed.items()
-    )
+def _is_only_point_at(program: Program, inverse: Inverse, place: Scope) -> Expr:
+    scatter, scope = inverse.collisions.scatter, program.scope
+    matches = (scope.value(at).equal(place.value(axis)) for axis, at in inverse.keyed.items())
+    is_here = all_of([scope.is_valid(scatter.target), *matches])
+    # An empty nest may have no index to read.
+    is_here = tirx.if_then_else(program.at_most(1, scatter.iterations), is_here, False)
+    return program.let("is_here", is_here)
 
 
 def _fetch(

@@ -42,9 +42,9 @@ def scan(program: Program, collisions: Collisions) -> str:
 def _outer_and_row(collisions: Collisions) -> tuple[tuple[Loop, ...], tuple[Loop, ...]]:
     """All windows go inside, to share one scan, unless that would spoil coalescing."""
     loops = collisions.scatter.loops
-    return (
-        (collisions.points, collisions.windows) if loops[-1] in collisions.windows else (loops, ())
-    )
+    if loops[-1] in collisions.windows:
+        return collisions.points, collisions.windows
+    return loops, ()
 
 
 def _rows_in_tile(tile: int, row_pieces: Index) -> Index:
@@ -57,30 +57,31 @@ def _rows_in_tile(tile: int, row_pieces: Index) -> Index:
 def _find_overwritten_rows(
     program: Program, collisions: Collisions, grid: Grid, thread: Thread
 ) -> Callable[[Piece], Expr]:
+    """Compare each row of this block with all its rivals, and note the result in shared memory."""
     outer, row = _outer_and_row(collisions)
     rivals, value = collisions.rivals, program.scope.value
     row_pieces = maximum(grid.pieces_in(row), 1)
     rows = minimum(_rows_in_tile(grid.tile, row_pieces), count_of(outer))
     first_row = tirx.truncdiv(thread.block * grid.tile, value(row_pieces))
 
-    is_last = program.array(
-        "is_last", "int32", rows if isinstance(rows, int) else grid.tile, "shared"
-    )
+    most_rows = rows if isinstance(rows, int) else grid.tile
+    is_last = program.array("is_last", "int32", most_rows, "shared")
     with program.together("row", rows, thread) as place:
         program.store(is_last, place, tirx.const(1, "int32"))
     program.barrier()
     pairs = (Loop(-1, rows), Loop(-2, count_of(rivals)))
     with program.together("pair", count_of(pairs), thread) as pair:
         place, rival = map(program.at(program.scope, pairs, pair).value, pairs)
-        ours = program.at(
-            program.scope, outer, tirx.min(first_row + place, value(count_of(outer) - 1))
-        )
+        our_row = tirx.min(first_row + place, value(count_of(outer) - 1))
+        ours = program.at(program.scope, outer, our_row)
         theirs = program.at(ours, rivals, rival)
         keys = [program.keep("key", collisions.key(program, scope)) for scope in (ours, theirs)]
         is_later = rival > ours.value(flatten(rivals, extents(rivals)))
         with program.when(tirx.all(is_later, tirx.EQ(*keys))):
             program.store(is_last, place, tirx.const(0, "int32"))
     program.barrier()
-    return lambda piece: tirx.EQ(
-        load(is_last, tirx.truncdiv(piece.number, value(row_pieces)) - first_row), 1
-    )
+
+    def is_kept(piece: Piece) -> Expr:
+        return load(is_last, tirx.truncdiv(piece.number, value(row_pieces)) - first_row).equal(1)
+
+    return is_kept

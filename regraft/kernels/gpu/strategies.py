@@ -9,12 +9,12 @@ from regraft.indexing.algebra import product
 from regraft.indexing.dependence import is_bijective
 from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Operation, Scatter
-from regraft.kernels.code import Expr
 from regraft.kernels.gpu.atomics import has_atomics_for, reduce_atomically
 from regraft.kernels.gpu.collisions import Collisions
-from regraft.kernels.gpu.electing import MAX_POINTS, elect_by_hashing
+from regraft.kernels.gpu.electing import elect_by_hashing, fits_a_ballot
+from regraft.kernels.gpu.histograms import is_crowded, sum_by_block
 from regraft.kernels.gpu.ordering import in_order, one_by_one
-from regraft.kernels.gpu.program import Program
+from regraft.kernels.gpu.program import Program, Strategy
 from regraft.kernels.gpu.pulling import Inverse, pull
 from regraft.kernels.gpu.pushing import push, start_from_base
 from regraft.kernels.gpu.scanning import has_few_rivals, scan
@@ -33,7 +33,7 @@ def emit(program: Program, operation: Operation, settings: Settings) -> str:
     scatter = _as_scatter(operation)
     collisions = Collisions.of(scatter)
 
-    def over_the_base() -> str:
+    def over_the_base(write: Strategy) -> str:
         start_from_base(program, scatter)
         return f"{'copy' if scatter.copies_base else 'fill'}, then {write()}"
 
@@ -42,9 +42,11 @@ def emit(program: Program, operation: Operation, settings: Settings) -> str:
         return write()
     inverse = Inverse.of(collisions)
     if inverse is None or not _is_worth_pulling(program, inverse):
-        return over_the_base()
+        return over_the_base(write)
     return program.choose(
-        _can_elect(program, collisions), partial(pull, program, inverse), over_the_base
+        fits_a_ballot(program, collisions),
+        partial(pull, program, inverse),
+        partial(over_the_base, partial(one_by_one, program, collisions)),
     )
 
 
@@ -76,38 +78,45 @@ def _write(program: Program, collisions: Collisions, deterministic: bool) -> str
     # Integers reach the same result in any order.
     if deterministic and program.element.is_float:
         return ordered()
-    atomically = partial(reduce_atomically, program, scatter)
-    return program.choose(has_atomics_for(program, scatter), atomically, ordered)
+    unordered = partial(_reduce_in_any_order, program, scatter)
+    return program.choose(has_atomics_for(program, scatter), unordered, ordered)
+
+
+def _reduce_in_any_order(program: Program, scatter: Scatter) -> str:
+    return program.choose(
+        is_crowded(program, scatter),
+        partial(sum_by_block, program, scatter),
+        partial(reduce_atomically, program, scatter),
+    )
 
 
 def _elect(program: Program, collisions: Collisions) -> str:
     return program.choose(
-        _can_elect(program, collisions),
+        fits_a_ballot(program, collisions),
         partial(elect_by_hashing, program, collisions),
         partial(one_by_one, program, collisions),
     )
 
 
-def _can_elect(program: Program, collisions: Collisions) -> Expr:
-    return program.at_most(collisions.point_count, MAX_POINTS)
-
-
 def _is_worth_pulling(program: Program, inverse: Inverse) -> bool:
     collisions, scatter = inverse.collisions, inverse.collisions.scatter
-    size = program.element.size
     if collisions.rivals and scatter.reduction != "update":
         return False
-    if size * widest_lanes(program, inverse.row_sizes) < _MIN_PULLED_BYTES:
+    if program.element.size * widest_lanes(program, inverse.row_sizes) < _MIN_PULLED_BYTES:
         return False
     if not collisions.points:
         return True
+    return program.device.has_atomics and _is_worth_a_table(program, inverse)
+
+
+def _is_worth_a_table(program: Program, inverse: Inverse) -> bool:
+    collisions, scatter = inverse.collisions, inverse.collisions.scatter
     cells = estimate(inverse.cells)
     is_table_cheap = cells * _MIN_ROW_PER_OWNER <= estimate(product(scatter.shape)) or (
         cells <= _MAX_CELLS_PER_POINT * estimate(collisions.point_count)
     )
     few = has_few_rivals(program, collisions) if collisions.rivals else tirx.const(True)
     needs_election_anyway = isinstance(few, tirx.IntImm) and not few.value
-    saves_a_launch = estimate(scatter.iterations) * size >= program.limits.bytes_per_launch
-    return (
-        program.device.has_atomics and is_table_cheap and (needs_election_anyway or saves_a_launch)
-    )
+    written = estimate(scatter.iterations) * program.element.size
+    saves_a_launch = written >= program.limits.bytes_per_launch
+    return is_table_cheap and (needs_election_anyway or saves_a_launch)

@@ -49,11 +49,12 @@ def by_alignment(
     remainders = dict.fromkeys(divide(size, widest)[1] for size in sizes)
     is_aligned = all_of(program.at_most(remainder, 0) for remainder in remainders)
 
-    def with_lanes(lanes: int) -> str:
-        emit(lanes)
-        return "elements" if lanes == 1 else f"{lanes * program.element.size}-byte vectors"
-
-    return program.choose(is_aligned, lambda: with_lanes(widest), lambda: with_lanes(1))
+    for can_use_widest in program.either(is_aligned):
+        emit(widest if can_use_widest else 1)
+    if widest == 1:
+        return "elements"
+    proviso = "" if isinstance(is_aligned, tirx.IntImm) else " if the sizes allow"
+    return f"{widest * program.element.size}-byte vectors{proviso}"
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """32-bit arithmetic for every index that is proved to fit. A GPU emulates 64-bit integers."""
 
 import math
-from functools import lru_cache
 
 from tvm import DataType
 
@@ -36,7 +35,6 @@ def _reach(index: Index) -> int:
     )
 
 
-@lru_cache(maxsize=4096)
 def _atom_reach(atom: Atom) -> int:
     if isinstance(atom, Load):
         bits = int(DataType(atom.tensor.dtype).bits)

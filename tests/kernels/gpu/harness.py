@@ -97,7 +97,8 @@ class Batch:
 
     @property
     def device(self) -> tvm.runtime.Device:
-        return tvm.cuda() if self.runner == "cuda" else tvm.cpu()
+        device = tvm.cuda() if self.runner == "cuda" else tvm.cpu()
+        return device if device.exist else pytest.skip("there is no CUDA device")
 
     def check(self, name: str) -> None:
         trial = self.trials[name]
@@ -136,8 +137,6 @@ class Batch:
 
     def _compile(self) -> tvm.runtime.Module:
         if self.runner == "cuda":
-            if not self.device.exist:
-                pytest.skip("there is no CUDA device")
             target = cuda_target(int(self.device.compute_version.replace(".", "")))
             return tvm.tirx.build(module_of(self.trials, target), target)
         target, load = {

@@ -8,6 +8,7 @@ from tvm import relax
 from tvm.relax import pipeline as stock
 
 from regraft.indexing.reference import Bounds
+from regraft.kernels.gpu.schedules import with_forgiving_schedules
 from regraft.kernels.gpu.scratch import with_planned_scratch
 from regraft.kernels.targets import TargetLike, resolve_target
 from regraft.rewrites.calls import Recipe
@@ -45,7 +46,7 @@ def pipeline(
             stages = [
                 lower,
                 *stock.library_dispatch_passes(chosen),
-                *stock.legalize_passes(chosen),
+                *with_forgiving_schedules(stock.legalize_passes(chosen), chosen),
                 relax.transform.RewriteDataflowReshape(),
                 UseInPlace(donated),
                 ThreadProducers(chosen),

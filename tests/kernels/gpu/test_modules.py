@@ -43,6 +43,14 @@ def test_a_donated_cache_is_written_in_place():
     support.assert_same(tensors[0].numpy(), expected()[0])
 
 
+def test_a_write_among_constants_is_not_folded_by_running_gpu_code_on_the_host():
+    def body(x):
+        new = support.const(NEW + NEW, "float32")
+        return relax.op.scatter_nd(support.const(CACHE, "float32"), support.const(SLOTS), new) + x
+
+    support.assert_same(pocl.run(support.module(body, x=CACHE), CACHE), expected()[0] + CACHE)
+
+
 def test_the_pipeline_plans_scratch_memory_instead_of_taking_it_from_a_pool():
     target = cuda_target(90)
     lowered = regraft.Lower(target)(write_and_read())

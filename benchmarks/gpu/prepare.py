@@ -1,0 +1,139 @@
+"""Compile the kernel tests and the workloads into a folder that runs on TVM's runtime alone.
+
+This needs no GPU. On the machine that has one, run `python FOLDER`.
+"""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import torch
+import tvm
+from tvm.target import Target
+
+import regraft
+from benchmarks import timing, workloads
+from benchmarks.gpu import measure
+from regraft.kernels import Kernel, build_kernel
+from regraft.kernels.settings import Settings
+from regraft.kernels.targets import resolve_target
+from tests.kernels.cases import FAULTY, VALID
+from tests.kernels.gpu.harness import Trial, cuda_target
+from tests.kernels.gpu.trials import TRIALS
+
+_PLATFORMS = ("manylinux_2_28_x86_64", "manylinux_2_24_x86_64")
+_COMPILER_ONLY = (
+    *("tvm/lib/libtvm_compiler.so", "tvm/lib64/", "tvm/include/"),
+    *("tvm/src/", "tvm/web/", "tvm/3rdparty/"),
+)
+
+
+def main() -> None:
+    options = parse_arguments()
+    folder = options.folder
+    folder.mkdir(parents=True, exist_ok=True)
+    target = (
+        resolve_target("cpu") if options.target == "cpu" else cuda_target(int(options.target[3:]))
+    )
+    names = options.names or list(workloads.WORKLOADS)
+    plan = {
+        "device": "cpu" if options.target == "cpu" else "cuda",
+        "scale": options.scale,
+        "workloads": names,
+        "checks": write_checks(folder, target),
+    }
+    for name in names:
+        write_workload(folder, target, name, options.scale)
+    (folder / "plan.json").write_text(json.dumps(plan, indent=1))
+    shutil.copy(measure.__file__, folder / "__main__.py")
+    for module in (timing, workloads):
+        shutil.copy(module.__file__, folder)
+    if options.runtime:
+        write_runtime(folder, options.runtime)
+    print(f"Copy {folder} to the machine, and there run: python {folder.name}")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu.prepare", description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument(
+        "--target", choices=["sm_80", "sm_86", "sm_89", "sm_90", "cpu"], default="sm_90"
+    )
+    parser.add_argument("--scale", type=float, default=4, help="multiplies the amount of work")
+    parser.add_argument("--names", nargs="+", choices=list(workloads.WORKLOADS), metavar="NAME")
+    parser.add_argument(
+        "--runtime", metavar="3.12", help="include TVM's runtime for this version of Python"
+    )
+    return parser.parse_args()
+
+
+def write_checks(folder: Path, target: Target) -> dict[str, dict]:
+    """One library of small kernels, with their inputs and NumPy's results."""
+    functions, arrays, checks = {}, {}, {}
+    for name, trial, kernel in _kernels(target):
+        case = trial.comparable_case
+        functions[name] = kernel.function.with_attr("global_symbol", name)
+        tensors = [*case.arrays, case.expected("drop")]
+        # NumPy cannot store a bfloat16.
+        arrays |= {
+            f"{name}.{at}": each.view(f"u{each.itemsize}") for at, each in enumerate(tensors)
+        }
+        checks[name] = {
+            "dtypes": [each.dtype.name for each in tensors],
+            "sizes": case.sizes,
+            "in_place": trial.in_place,
+        }
+    tvm.tirx.build(tvm.IRModule(functions), target).export_library(folder / "checks.so")
+    np.savez(folder / "checks.npz", **arrays)
+    return checks
+
+
+def _kernels(target: Target) -> Iterator[tuple[str, Trial, Kernel]]:
+    catalogue = {name: Trial(case) for name, case in (VALID | FAULTY).items()}
+    for name, trial in (catalogue | TRIALS).items():
+        if target.kind.name == "cuda":
+            yield name, trial, trial.kernel(target)
+        else:
+            settings = Settings("drop", in_place=trial.in_place)
+            yield name, trial, build_kernel(trial.case.operation, target, settings)
+
+
+def write_workload(folder: Path, target: Target, name: str, scale: float) -> None:
+    workload = workloads.make(name, scale)
+    module = regraft.from_torch(torch.export.export(workload.model, workload.inputs))
+    regraft.compile(module, target).export_library(folder / f"{name}.so")
+
+
+def write_runtime(folder: Path, python_version: str) -> None:
+    """The installed release of TVM, for an x86-64 machine that has no network."""
+    with tempfile.TemporaryDirectory() as wheels:
+        command = [
+            sys.executable,
+            "-m",
+            "pip",
+            "download",
+            "--quiet",
+            "--no-deps",
+            "--dest",
+            wheels,
+        ]
+        command += ["--only-binary=:all:", f"--python-version={python_version}"]
+        command += [f"--platform={platform}" for platform in _PLATFORMS]
+        command += [f"{name}=={version(name)}" for name in ("apache-tvm", "apache-tvm-ffi")]
+        subprocess.run(command, check=True)
+        for wheel in Path(wheels).iterdir():
+            with zipfile.ZipFile(wheel) as archive:
+                kept = [name for name in archive.namelist() if not name.startswith(_COMPILER_ONLY)]
+                archive.extractall(folder, kept)
+
+
+if __name__ == "__main__":
+    main()

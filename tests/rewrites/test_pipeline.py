@@ -199,7 +199,7 @@ def test_fusion_does_not_move_a_kernel_ahead_of_its_size():
 
 
 def test_a_tensor_on_another_device_gets_a_kernel_for_that_device():
-    device = tvm.ir.VDevice(tvm.target.Target({"kind": "cuda", "arch": "sm_80"}))
+    device = relax.VDevice(tvm.target.Target({"kind": "cuda", "arch": "sm_80"}))
     x, i = (relax.TensorType((4,), dtype, device) for dtype in ("float32", "int64"))
     lowered = regraft.Lower("llvm")(module(lambda x, i: R.take(x, i, 0), x=x, i=i))
     assert '"cuda"' in Recipe.of(lowered["regraft_gather"]).target

@@ -17,8 +17,8 @@ from regraft.rewrites.calls import Recipe
 from regraft.rewrites.modules import module_pass
 
 _CALLS = ("relax.call_tir", "relax.call_tir_inplace")
-# Enough for the threads of a large machine to get nearly equal shares.
-_PARTS = 256
+# Enough to share among threads. Merging more loops costs divisions where a tensor is broadcast.
+_PARTS = 64
 # An element is read and written, and is seldom narrower than four bytes.
 _BYTES_PER_ELEMENT = 8
 

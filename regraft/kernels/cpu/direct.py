@@ -8,7 +8,8 @@ from functools import cached_property
 from tvm import tirx
 
 from regraft.indexing.access import Access, Coordinate, Load
-from regraft.indexing.algebra import Atom, atoms, loops_in, stride_of
+from regraft.indexing.algebra import Atom, atoms, linear_form, loops_in, product, stride_of, total
+from regraft.indexing.nests import estimate
 from regraft.kernels.addressing import Scope, any_of
 from regraft.kernels.code import Code, Expr, int64
 from regraft.kernels.cpu.checks import Alarm
@@ -69,18 +70,26 @@ class Direct:
 
     @cached_property
     def _scattered(self) -> list[Access]:
-        """The accesses that jump from step to step in a way that the hardware cannot foresee."""
-        job = self.job
+        """The accesses that would keep a step waiting, since the hardware cannot foresee them."""
+        job, scatter = self.job, self.job.scatter
         if not self.is_large:
             return []
-        if self._sharing is Sharing.OWNERS:
-            return [job.scatter.target, job.scatter.source]
-        return [
-            access
-            for access in job.scatter.accesses
-            if job.steps[-1]
-            in loops_in(*(at for at in atoms(access.offset) if isinstance(at, Load)))
-        ]
+        is_long = estimate(job.row.extent) * job.element.size >= job.machine.long_run
+        if is_long and scatter.reduction == "update":  # Nothing waits for a run of stores.
+            return [scatter.source] if self._jumps(scatter.source) else []
+        if self._sharing is Sharing.OWNERS:  # An owner skips the rows of the others.
+            return [scatter.target, scatter.source]
+        return [access for access in scatter.accesses if self._jumps(access)]
+
+    def _jumps(self, access: Access) -> bool:
+        """Whether an index that each step reads anew can move `access` out of the cache."""
+        job, strides = self.job, linear_form(access.offset)[0]
+        reach = total(
+            part.size * stride if isinstance(part, Coordinate) else product(access.tensor.shape)
+            for part, stride in strides.items()
+            if job.steps[-1] in loops_in(*(at for at in atoms(part) if isinstance(at, Load)))
+        )
+        return not isinstance(reach, int) or abs(reach) * job.element.size > job.machine.batch
 
     @cached_property
     def _streams(self) -> Expr:

@@ -23,7 +23,7 @@ class Machine:
     """Less work than this is done before other threads would have joined in."""
     worth_streaming: int | None = 8 << 20
     """A result this large would not stay in the cache. None if stores cannot bypass it."""
-    long_run: int = 1 << 10
+    long_run: int = 512
     """In a run this long, the partial cache lines at its ends do not matter."""
     page: int = 4 << 10
     """The hardware's own prefetching stops here, so threads share out memory in such blocks."""

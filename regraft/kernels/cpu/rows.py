@@ -36,6 +36,10 @@ class Row:
     def address(self) -> Expr:
         return tirx.address_of(tirx.BufferLoad(self.buffer, [self.start]))
 
+    def until_aligned(self, element: Element) -> Expr:
+        """How many elements there are before the first whole cache line."""
+        return bytes_to_next_line(self.address) // element.size
+
     def load(self, element: Element, lanes: int) -> Expr:
         values = splat(tirx.BufferLoad(self.buffer, [self.offsets(lanes)]), lanes)
         if self.is_valid is None:
@@ -69,7 +73,8 @@ class Move:
         return LINE // self.element.size
 
     def _by_lines(self, code: Code, length: Expr, streams: Expr) -> None:
-        head = code.let("head", choice(streams, tirx.min(self._until_aligned(), length), 0))
+        unaligned = tirx.min(self.target.until_aligned(self.element), length)
+        head = code.let("head", choice(streams, unaligned, 0))
         lines = code.let("lines", (length - head) // self._lanes)
         self._part_of_a_line(code, int64(0), head)
         for is_streaming in code.either(streams):
@@ -82,9 +87,6 @@ class Move:
                     self._store(code, at, self._lanes)
         done = head + lines * self._lanes
         self._part_of_a_line(code, done, code.let("tail", length - done))
-
-    def _until_aligned(self) -> Expr:
-        return bytes_to_next_line(self.target.address) // self.element.size
 
     def _part_of_a_line(self, code: Code, start: Expr, count: Expr) -> None:
         """One vector for each bit that is set in `count`."""

@@ -84,16 +84,18 @@ def owned_steps(
     queue, count = code.local("queue", "int64", size), code.local("count", "int64")
     with steps.in_blocks(code, "batch", size) as batch:
         code.store(count, 0, int64(0))
-        with batch.each(code, "candidate") as step:
-            at = scope.given({job.steps[-1]: step, job.row: int64(0)})
-            is_mine = _owner_of(job, at.value(job.scatter.target.offset), owner) == owner.number
-            kept = code.let("kept", count[0])
-            code.store(queue, kept, step)
-            code.store(count, 0, kept + is_mine.astype("int64"))
+        for owns_all in code.either(owner.count <= 1):
+            with batch.each(code, "candidate") as step:
+                at = scope.given({job.steps[-1]: step, job.row: int64(0)})
+                start = at.value(job.scatter.target.offset)
+                is_mine = tirx.const(True) if owns_all else _is_owned(job, start, owner)
+                kept = code.let("kept", count[0])
+                code.store(queue, kept, step)
+                code.store(count, 0, kept + is_mine.astype("int64"))
         yield queue, code.let("queued", count[0])
 
 
-def _owner_of(job: Job, start: Expr, owner: Worker) -> Expr:
+def _is_owned(job: Job, start: Expr, owner: Worker) -> Expr:
     """Rows that share an element have the same `start`, since the row's loop never collides.
 
     Pages are dealt out by a hash, so that a few popular rows do not all fall to one thread.
@@ -101,4 +103,4 @@ def _owner_of(job: Job, start: Expr, owner: Worker) -> Expr:
     shift = max(job.machine.page // job.element.size, 1).bit_length() - 1
     mask = int64(2**_HASH_BITS - 1)
     hashed = (((start >> int64(shift)) & mask) * _GOLDEN) & mask
-    return (hashed * owner.count) >> int64(_HASH_BITS)
+    return tirx.EQ((hashed * owner.count) >> int64(_HASH_BITS), owner.number)

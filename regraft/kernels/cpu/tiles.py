@@ -18,7 +18,7 @@ from regraft.kernels.addressing import Scope
 from regraft.kernels.code import Buffer, Code, Expr, int64
 from regraft.kernels.cpu.job import Job
 from regraft.kernels.cpu.loops import Span, blocks, count_of, nest, quotient, workers
-from regraft.kernels.cpu.machine import streaming
+from regraft.kernels.cpu.machine import LINE, streaming
 from regraft.kernels.cpu.memory import workspace
 from regraft.kernels.cpu.rows import Move, Row
 
@@ -78,7 +78,8 @@ class Tiles:
         job, planes = self.job, self.job.scope.value(self.plane.extent)
         streams = job.machine.streams(job.bytes(job.size))
         with self._sorted(code) as points, workers(code) as worker, streaming(code, streams):
-            scratch = Row(code.local("tile", job.element.storage, self._length), int64(0))
+            room = Row(code.local("tile", job.element.storage, self._length + LINE), int64(0))
+            scratch = room.after(code.let("padding", room.until_aligned(job.element)))
             with worker.share(self._count * planes).named(code, "part").each(code, "at") as at:
                 tile = code.let("tile", quotient(at, planes))
                 self._write(code, points, tile, at - tile * planes, scratch, streams)

@@ -28,6 +28,9 @@ class Workload:
     inputs: tuple[Tensor, ...]
     moved_bytes: int
     """What any implementation has to read plus what it has to write, each byte counted once."""
+    varying: str = ""
+    """For each input, a character for each axis: a dot if its length is the same in every call,
+    else a letter that names it, or "?" to let the exporter find its range."""
     moves_rows: bool = True
     donates: bool = False
     """Whether the function overwrites its first input."""
@@ -52,7 +55,9 @@ def kv_decode(scale: float = 1) -> Workload:
 
     length = int(4096 * scale)
     cache, pos, k = randn(1, 8, length, 128), randint(length, (1,)), randn(1, 8, 1, 128)
-    return Workload(step, (cache, pos, k), size_of(pos, k, k), moves_rows=False, donates=True)
+    return Workload(
+        step, (cache, pos, k), size_of(pos, k, k), "..L. . ....", moves_rows=False, donates=True
+    )
 
 
 def kv_prefill(scale: float = 1, dtype: torch.dtype = torch.float32) -> Workload:
@@ -62,7 +67,7 @@ def kv_prefill(scale: float = 1, dtype: torch.dtype = torch.float32) -> Workload
     count = int(512 * scale)
     cache, k = randn(1, 8, 8 * count, 128).to(dtype), randn(1, 8, count, 128).to(dtype)
     pos = torch.arange(count) + randint(7 * count, ())
-    return Workload(prefill, (cache, pos, k), size_of(pos, k, k), donates=True)
+    return Workload(prefill, (cache, pos, k), size_of(pos, k, k), "..L. N ..N.", donates=True)
 
 
 def paged_write(scale: float = 1) -> Workload:
@@ -72,7 +77,9 @@ def paged_write(scale: float = 1) -> Workload:
 
     pages, count = int(512 * scale), int(256 * scale)
     cache, slots, k = randn(pages, 16, 8, 128), randperm(16 * pages)[:count], randn(count, 8, 128)
-    return Workload(write, (cache, slots.clone(), k), size_of(slots, k, k), donates=True)
+    return Workload(
+        write, (cache, slots.clone(), k), size_of(slots, k, k), "P... N N..", donates=True
+    )
 
 
 def roi_merge(scale: float = 1) -> Workload:
@@ -82,7 +89,9 @@ def roi_merge(scale: float = 1) -> Workload:
         return pooled.new_zeros(boxes, 256, 7, 7).index_put_((rows,), pooled)
 
     rows, pooled = randperm(boxes)[:count].clone(), randn(count, 256, 7, 7)
-    return Workload(merge, (rows, pooled), size_of(rows, pooled) + boxes * pooled[0].nbytes)
+    return Workload(
+        merge, (rows, pooled), size_of(rows, pooled) + boxes * pooled[0].nbytes, "N N..."
+    )
 
 
 def strided_set(scale: float = 1) -> Workload:
@@ -94,7 +103,7 @@ def strided_set(scale: float = 1) -> Workload:
         return y
 
     x, v = randn(height, 2048), randn(len(range(start, stop, 2)), 1536)
-    return Workload(assign, (x, v), size_of(x, x))
+    return Workload(assign, (x, v), size_of(x, x), "?. ..")
 
 
 def box_decode(scale: float = 1) -> Workload:
@@ -107,7 +116,9 @@ def box_decode(scale: float = 1) -> Workload:
     height = int(80 * scale)
     x, s = randn(1, 3, height, 80, 85), randn(1)
     grid, anchors = randn(1, 1, height, 80, 2), randn(1, 3, 1, 1, 2)
-    return Workload(decode, (x, s, grid, anchors), size_of(x, x, grid), moves_rows=False)
+    return Workload(
+        decode, (x, s, grid, anchors), size_of(x, x, grid), "..HW. . ..HW. .....", moves_rows=False
+    )
 
 
 def message_passing(scale: float = 1, power_law: bool = False) -> Workload:
@@ -118,7 +129,7 @@ def message_passing(scale: float = 1, power_law: bool = False) -> Workload:
     x, src, dst = randn(nodes, 64), randint(nodes, (edges,)), randint(nodes, (edges,))
     if power_law:  # Zipf's law: node k receives a share of the edges in proportion to 1 / k.
         dst = torch.multinomial(1 / torch.arange(1, nodes + 1), edges, replacement=True)
-    return Workload(aggregate, (x, src, dst), size_of(x, x, src, dst))
+    return Workload(aggregate, (x, src, dst), size_of(x, x, src, dst), "N. E E")
 
 
 def scatter_add_rows(scale: float = 1) -> Workload:
@@ -128,7 +139,7 @@ def scatter_add_rows(scale: float = 1) -> Workload:
         return m.new_zeros(rows, 64).scatter_add_(0, dst[:, None].expand_as(m), m)
 
     dst, m = randint(rows, (count,)), randn(count, 64)
-    return Workload(add_rows, (dst, m), size_of(dst, m) + rows * m[0].nbytes)
+    return Workload(add_rows, (dst, m), size_of(dst, m) + rows * m[0].nbytes, "N N.")
 
 
 def histogram(scale: float = 1) -> Workload:
@@ -137,7 +148,7 @@ def histogram(scale: float = 1) -> Workload:
 
     samples = int(4_000_000 * scale)
     bins, w = randint(65_536, (samples,)), randn(samples)
-    return Workload(count, (bins, w), size_of(bins, w) + 4 * 65_536, moves_rows=False)
+    return Workload(count, (bins, w), size_of(bins, w) + 4 * 65_536, "N N", moves_rows=False)
 
 
 def pillars(scale: float = 1) -> Workload:
@@ -150,7 +161,7 @@ def pillars(scale: float = 1) -> Workload:
 
     cell, feats = randperm(cells)[:count].clone(), randn(count, 64)
     moved = size_of(cell, feats) + cells * feats[0].nbytes
-    return Workload(paint, (cell, feats), moved, moves_rows=False)
+    return Workload(paint, (cell, feats), moved, "N N.", moves_rows=False)
 
 
 def embedding(scale: float = 1) -> Workload:
@@ -159,7 +170,7 @@ def embedding(scale: float = 1) -> Workload:
 
     table, ids = randn(50_000, 768), randint(50_000, (8, int(512 * scale)))
     moved = size_of(ids) + distinct_bytes(ids, 4 * 768) + ids.numel() * 4 * 768
-    return Workload(look_up, (table, ids), moved)
+    return Workload(look_up, (table, ids), moved, ".. BS")
 
 
 def gather_rows(scale: float = 1) -> Workload:
@@ -168,7 +179,7 @@ def gather_rows(scale: float = 1) -> Workload:
 
     data, c = randn(512, 512, 64), randint(512, (int(200_000 * scale), 2))
     moved = size_of(c) + distinct_bytes(512 * c[:, 0] + c[:, 1], 4 * 64) + len(c) * 4 * 64
-    return Workload(gather, (data, c), moved)
+    return Workload(gather, (data, c), moved, "HW. N.")
 
 
 def gather_columns(scale: float = 1) -> Workload:
@@ -177,7 +188,7 @@ def gather_columns(scale: float = 1) -> Workload:
 
     data, c = randn(2048, 2048), randint(2048, (2, int(1_000_000 * scale)))
     moved = size_of(c) + distinct_bytes(2048 * c[0] + c[1], 4) + c.shape[1] * 4
-    return Workload(gather, (data, c), moved, moves_rows=False)
+    return Workload(gather, (data, c), moved, "HW .N", moves_rows=False)
 
 
 def gather_batched(scale: float = 1) -> Workload:
@@ -188,7 +199,7 @@ def gather_batched(scale: float = 1) -> Workload:
 
     points, idx = randn(batch, 4096, 64), randint(4096, (batch, 512, 32))
     read = sum(distinct_bytes(rows, 4 * 64) for rows in idx)
-    return Workload(group, (points, idx), size_of(idx) + read + idx.numel() * 4 * 64)
+    return Workload(group, (points, idx), size_of(idx) + read + idx.numel() * 4 * 64, ".N. .SK")
 
 
 def gather_expanded(scale: float = 1) -> Workload:
@@ -198,7 +209,9 @@ def gather_expanded(scale: float = 1) -> Workload:
     batch = max(int(64 * scale), 1)
     x, keep = randn(batch, 197, 768), randint(197, (batch, 49))
     read = sum(distinct_bytes(rows, 4 * 768) for rows in keep)
-    return Workload(keep_patches, (x, keep), size_of(keep) + read + keep.numel() * 4 * 768)
+    return Workload(
+        keep_patches, (x, keep), size_of(keep) + read + keep.numel() * 4 * 768, "BN. BK"
+    )
 
 
 MAIN: dict[str, Callable[[float], Workload]] = {

@@ -1,0 +1,105 @@
+"""One workload: build each contender, check its result, and time those that are right."""
+
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache, partial
+
+import torch
+
+from benchmarks import contenders, memory, timing, workloads
+from benchmarks.contenders import Call
+from benchmarks.workloads import Workload
+
+# Larger than any cache, so that copying it measures the memory.
+_COPIED_BYTES = 256 << 20
+
+
+class WrongResult(Exception):
+    """A contender does not give what PyTorch eager gives."""
+
+
+@dataclass(frozen=True)
+class Race:
+    name: str
+    seconds: dict[str, float]
+    left_out: dict[str, str]
+    """Why a contender has no time."""
+    floor: float
+    """The seconds it takes to copy as many bytes as the workload has to move."""
+    moves_rows: bool
+    extra_bytes: int | None
+    """What regraft allocates besides the result."""
+
+    @property
+    def best_peer(self) -> str | None:
+        peers = [name for name in self.seconds if name in contenders.PEERS]
+        return min(peers, key=self.seconds.get, default=None)
+
+    @property
+    def ours(self) -> float | None:
+        """The slower of the two routes, which should end in the same kernels."""
+        return max(
+            (self.seconds[name] for name in contenders.ROUTES if name in self.seconds), default=None
+        )
+
+    def ratio(self, contender: str | None) -> float | None:
+        """The contender's time over regraft's."""
+        return (
+            self.seconds[contender] / self.ours if self.ours and contender in self.seconds else None
+        )
+
+
+def run(name: str, names: Iterable[str], scale: float = 1, rounds: int = timing.ROUNDS) -> Race:
+    print(name, file=sys.stderr)
+    workload = workloads.make(name, scale)
+    referee, calls, left_out = Referee(workload), {}, {}
+    for contender in names:
+        is_ours = contender not in contenders.PEERS
+        try:
+            calls[contender] = referee.checked(contenders.CONTENDERS[contender](workload), is_ours)
+        except Exception as error:
+            if is_ours:
+                raise
+            left_out[contender] = "wrong" if isinstance(error, WrongResult) else "fails"
+    seconds = timing.medians(calls | {"copy": _copy()}, rounds)
+    floor = seconds.pop("copy") * workload.moved_bytes / (2 * _COPIED_BYTES)
+    return Race(name, seconds, left_out, floor, workload.moves_rows, _extra_bytes(calls, workload))
+
+
+def _extra_bytes(calls: dict[str, Call], workload: Workload) -> int | None:
+    call = next((calls[route] for route in contenders.ROUTES if route in calls), None)
+    allocated = call and memory.allocated_by(call)
+    if allocated is None or workload.donates:
+        return allocated
+    return max(allocated - contenders.first_output(call()).nbytes, 0)
+
+
+class Referee:
+    """Holds what PyTorch eager gives on one thread, where it adds in index order."""
+
+    def __init__(self, workload: Workload) -> None:
+        self._workload = workload
+        self._before = workload.inputs[0].clone()
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        self._expected = workload.function(self._before.clone(), *workload.inputs[1:])
+        torch.set_num_threads(threads)
+
+    def checked(self, call: Call, exactly: bool) -> Call:
+        """A peer may add in another order, so it has a tolerance. regraft has none."""
+        tolerance = 0 if exactly else 1e-4 * float(self._expected.abs().max())
+        for _ in range(2):
+            if self._workload.donates:  # Or an earlier call's write would pass for this one's.
+                self._workload.inputs[0].copy_(self._before)
+            actual = torch.from_numpy(contenders.first_output(call()))
+            is_right = actual.shape == self._expected.shape
+            if not (is_right and (actual - self._expected).abs().max() <= tolerance):
+                raise WrongResult
+        return call
+
+
+@cache
+def _copy() -> Call:
+    source, target = (torch.ones(_COPIED_BYTES // 4) for _ in range(2))
+    return partial(target.copy_, source)

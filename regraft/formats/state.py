@@ -1,12 +1,16 @@
 """What an imported function records about the tensors that its program mutates."""
 
 from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import tvm
 from tvm import IRModule, relax
 from tvm.runtime import Tensor
 
 from regraft.formats.builder import Builder, Expr, constant, dtype_of
+
+Result: TypeAlias = tuple[relax.Var | None, Expr]
+"""A result of `main`, after the parameter whose new value it is, if any."""
 
 _DONATE = "regraft.donate"
 _INITIAL = "regraft.initial_state"
@@ -24,11 +28,11 @@ def with_state(
     return function
 
 
-def separated(b: Builder, results: Sequence[tuple[relax.Var | None, Expr]]) -> list[Expr]:
+def separated(b: Builder, results: Sequence[Result]) -> list[Expr]:
     """Results among which each new state has memory of its own, for the next call to overwrite.
 
-    Each comes with the parameter whose new value it is, if any. Relax has no copy, and would
-    return `buffer.copy_(x)` as the caller's own `x`. A `where` stands in for one.
+    Relax has no copy, and would return `buffer.copy_(x)` as the caller's own `x`.
+    A `where` stands in for one.
     """
     state: dict[relax.Var, Expr] = {}
     taken: set[Expr] = set()

@@ -10,7 +10,7 @@ from regraft.formats import arrays
 from regraft.formats.builder import Builder, Expr, Size, dims
 from regraft.formats.errors import ModelError, blaming
 from regraft.formats.sizes import Sizes, chosen_sizes
-from regraft.formats.state import separated, with_state
+from regraft.formats.state import Result, separated, with_state
 from regraft.formats.torch import scalars
 from regraft.formats.torch.decomposing import decomposed
 from regraft.formats.torch.guards import require_guards
@@ -76,22 +76,24 @@ class _Importer:
         self._require_ranges()
         require_guards(self.b, self.guards, {x.name: dims(p) for x, p in self.params.items()})
         nodes = self.traced.graph.find_nodes(op="placeholder")
-        results = run(self.b, self.traced, list(map(self._value, self.arguments, nodes)))
-        values = dict(zip(self.traced.graph.output_node().args[0], results, strict=True))
-        returned = self.traced.graph.output_node().args[0]
-        new = dict(zip(self.mutated, returned, strict=False))
-        state = {each: values[new[each]] for each in self.params if each in new}
-        outputs = [x for x in returned[len(new) :] if x is not None and not isinstance(x, str)]
-        # Each result is a mutated argument, or a value of its own.
-        owners = {node: each for each, node in new.items()}
-        slots = [owners.get(node) or self._tensor(values[node]) for node in outputs]
-        slots += [each for each in state if each not in slots]
-        if not slots:
+        values = run(self.b, self.traced, list(map(self._value, self.arguments, nodes)))
+        if not (results := self._results(values)):
             raise ModelError("the program returns no tensor and mutates none")
-        pairs = {each: (self.params[each], value) for each, value in state.items()}
-        return separated(
-            self.b, [pairs[x] if isinstance(x, Argument) else (None, x) for x in slots]
-        )
+        return separated(self.b, results)
+
+    def _results(self, values: list[Any]) -> list[Result]:
+        """The outputs, then the new value of each mutated argument that is not among them."""
+        nodes, count = self.traced.graph.output_node().args[0], len(self.mutated)
+        new = dict(zip(self.mutated, values[:count], strict=True))
+        owners = dict(zip(nodes[:count], self.mutated, strict=True))
+        outputs = [
+            (self.params[owners[node]] if node in owners else None, self._tensor(value))
+            for node, value in zip(nodes[count:], values[count:], strict=True)
+            if value is not None and not isinstance(value, str)
+        ]
+        returned = {owners.get(node) for node in nodes[count:]}
+        rest = [each for each in self.params if each in new and each not in returned]
+        return [*outputs, *((self.params[each], new[each]) for each in rest)]
 
     def _require_ranges(self) -> None:
         """The program was traced for these ranges, and may be wrong outside them."""

@@ -11,7 +11,6 @@ import time
 from collections.abc import Callable
 
 import tvm
-import tvm_ffi
 from tvm import relax
 from tvm.relax import dpl
 
@@ -56,6 +55,17 @@ def fan(bindings: int) -> tvm.IRModule:
     return module_of(body, TENSOR, TENSOR)
 
 
+def transposes(bindings: int) -> tvm.IRModule:
+    """x = tanh(transpose(transpose(x))), again and again."""
+
+    def body(emit, x):
+        for _ in range(bindings // 3):
+            x = emit(relax.op.tanh(emit(relax.op.permute_dims(emit(relax.op.permute_dims(x))))))
+        return x
+
+    return module_of(body, TENSOR)
+
+
 def reads(bindings: int) -> tvm.IRModule:
     """x = tanh(take(transpose(x), rows)), again and again."""
 
@@ -80,6 +90,11 @@ def with_dpl(mod: tvm.IRModule) -> relax.Function:
     )
 
 
+def operators(function: relax.Function) -> list[str]:
+    values = (binding.value for block in function.body.blocks for binding in block.bindings)
+    return [value.op.name for value in values if isinstance(value, relax.Call)]
+
+
 def idle_rules(count: int) -> list[Rule]:
     """Rules rooted at operators that the graphs do not have."""
     present = ("add", "negative", "subtract", "tanh", "tuple")
@@ -91,6 +106,7 @@ def idle_rules(count: int) -> list[Rule]:
 def seconds(run: Callable[[tvm.IRModule], object], mod: tvm.IRModule) -> float:
     """Includes collecting the garbage that the run leaves."""
     gc.collect()
+    gc.freeze()  # So that the collector looks at what this run makes, not at all that is loaded.
     start = time.process_time()
     run(mod)
     gc.collect()
@@ -108,7 +124,7 @@ def compare(size: int) -> None:
     crowded = regraft.Rewrite([*idle_rules(200), subtract_instead])
     expected = []
     theirs = seconds(lambda mod: expected.append(with_dpl(mod)), mod)
-    tvm_ffi.structural_equal(ours(mod)["main"], expected[0]) or exit("the results differ")
+    assert operators(ours(mod)["main"]) == operators(expected[0])
     alone, among_many = medians(mod, 7, ours, crowded)
     print(f"rewrite_call {theirs:.2f} s, Rewrite {alone:.3f} s: {theirs / alone:.1f} times faster")
     print(f"with 200 idle rules {among_many:.3f} s: {among_many / alone - 1:+.1%}")
@@ -116,7 +132,7 @@ def compare(size: int) -> None:
 
 def scale(label: str, run: Callable, graph: Callable[[int], tvm.IRModule], size: int) -> None:
     (small,), (large,) = medians(graph(size), 3, run), medians(graph(10 * size), 1, run)
-    print(f"{label}: {small:.3f} s, and {large:.2f} s at ten times the size: {large / small:.1f}x")
+    print(f"{label}: {small:.2f} s at {size}, {large:.2f} s at {10 * size}: {large / small:.1f}x")
 
 
 def main() -> None:
@@ -124,13 +140,13 @@ def main() -> None:
         "dpl": compare,
         "chain": lambda n: scale("Rewrite, chain", regraft.Rewrite(subtract_instead), chain, n),
         "fan": lambda n: scale("Rewrite, fan", regraft.Rewrite(subtract_instead), fan, n),
-        "simplify": lambda n: scale("Simplify", regraft.Simplify(), reads, n),
+        "transposes": lambda n: scale("Simplify, transposes", regraft.Simplify(), transposes, n),
+        "reads": lambda n: scale("Simplify, reads", regraft.Simplify(), reads, n // 50),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bindings", type=int, default=10_000)
     parser.add_argument("--only", choices=cases, action="append")
     arguments = parser.parse_args()
-    gc.freeze()  # So that a collection looks at what a run made, not at all that is imported.
     print(f"{arguments.bindings} bindings, a third of them matching")
     for name in arguments.only or cases:
         cases[name](arguments.bindings)

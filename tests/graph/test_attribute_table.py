@@ -5,6 +5,7 @@ import inspect
 
 import pytest
 import tvm
+import tvm.relax.op.vm
 import tvm_ffi
 from tvm import relax
 from tvm.relax import op as R
@@ -84,6 +85,7 @@ NAMESAKES = {
     *("quantize", "dequantize", "nn.prelu", "vision.all_class_non_max_suppression"),
     *("nn.batch_norm", "nn.group_norm", "nn.instance_norm", "nn.layer_norm"),
     *("builtin.alloc_tensor", "memory.alloc_storage", "memory.alloc_tensor", "memory.view"),
+    *("vm.alloc_storage", "vm.alloc_tensor"),
 }
 
 

@@ -29,6 +29,7 @@ from tests.kernels.cases import FAULTY, VALID
 from tests.kernels.gpu.harness import Trial, cuda_target
 from tests.kernels.gpu.trials import TRIALS
 
+_RUNTIME = ("apache-tvm", "apache-tvm-ffi", "typing_extensions")
 _PLATFORMS = ("manylinux_2_28_x86_64", "manylinux_2_24_x86_64")
 _COMPILER_ONLY = (
     *("tvm/lib/libtvm_compiler.so", "tvm/lib64/", "tvm/include/"),
@@ -127,7 +128,7 @@ def write_runtime(folder: Path, python_version: str) -> None:
         ]
         command += ["--only-binary=:all:", f"--python-version={python_version}"]
         command += [f"--platform={platform}" for platform in _PLATFORMS]
-        command += [f"{name}=={version(name)}" for name in ("apache-tvm", "apache-tvm-ffi")]
+        command += [f"{name}=={version(name)}" for name in _RUNTIME]
         subprocess.run(command, check=True)
         for wheel in Path(wheels).iterdir():
             with zipfile.ZipFile(wheel) as archive:

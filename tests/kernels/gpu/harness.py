@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-import pytest
 import tvm
 from tvm.target import Target
 
@@ -16,6 +15,9 @@ from regraft.kernels.gpu.device import Device, Limits
 from regraft.kernels.gpu.opencl import OpenCl
 from tests.kernels.cases import Case, assert_same_bits, numpy_dtype
 from tests.kernels.gpu import emulated, hosted, pocl
+
+REAL = ["cuda"] if tvm.cuda().exist else []
+RUNNERS = ["opencl", "emulated", *REAL]
 
 CHIP = Limits()
 TINY = Limits(32, resident_threads=16, bytes_per_launch=0, comparisons_per_launch=0, serial_steps=0)
@@ -97,8 +99,7 @@ class Batch:
 
     @property
     def device(self) -> tvm.runtime.Device:
-        device = tvm.cuda() if self.runner == "cuda" else tvm.cpu()
-        return device if device.exist else pytest.skip("there is no CUDA device")
+        return tvm.cuda() if self.runner == "cuda" else tvm.cpu()
 
     def check(self, name: str) -> None:
         trial = self.trials[name]

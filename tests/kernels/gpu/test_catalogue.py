@@ -8,7 +8,7 @@ import pytest
 from regraft.kernels.gpu.device import Limits
 from tests.kernels.cases import DTYPES, FAULTY, REDUCTIONS, VALID, make, typed
 from tests.kernels.cpu.test_random import Dice, random_operation
-from tests.kernels.gpu.harness import CHIP, TINY, Batch, Trial
+from tests.kernels.gpu.harness import CHIP, REAL, RUNNERS, TINY, Batch, Trial
 
 CASES = VALID | FAULTY
 RANDOM_BATCHES, BATCH_SIZE = 12, 25
@@ -34,7 +34,7 @@ def catalogue(runner: str, is_tiny: bool) -> Batch:
     [
         *(("emulated", False), slow("emulated", True)),
         *(slow("opencl", False), slow("opencl", True)),
-        *(("cuda", False), ("cuda", True)),
+        *((runner, is_tiny) for runner in REAL for is_tiny in (False, True)),
     ],
 )
 def test_catalogue(runner, is_tiny, name):
@@ -56,7 +56,7 @@ def typed_trials(dtype: str) -> dict[str, Trial]:
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("runner", ["opencl", "emulated", "cuda"])
+@pytest.mark.parametrize("runner", RUNNERS)
 def test_every_type_and_reduction(runner, dtype):
     batch = Batch(runner, typed_trials(dtype))
     for name in batch.trials:
@@ -85,7 +85,7 @@ def random_trial(seed: int) -> Trial:
 
 @pytest.mark.slow
 @pytest.mark.parametrize("first", range(0, RANDOM_BATCHES * BATCH_SIZE, BATCH_SIZE))
-@pytest.mark.parametrize("runner", ["opencl", "emulated", "cuda"])
+@pytest.mark.parametrize("runner", RUNNERS)
 def test_random_descriptions(runner, first):
     batch = Batch(
         runner, {f"seed{at}": random_trial(at) for at in range(first, first + BATCH_SIZE)}

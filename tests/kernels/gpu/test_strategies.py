@@ -10,10 +10,8 @@ import tvm
 
 from tests.kernels.cases import make, write
 from tests.kernels.gpu import hosted, pocl, trials
-from tests.kernels.gpu.harness import CHIP, TINY, Batch, Trial, cuda_target
+from tests.kernels.gpu.harness import CHIP, RUNNERS, TINY, Batch, Trial, cuda_target
 from tests.kernels.gpu.trials import STRATEGIES, TRIALS
-
-RUNNERS = ["opencl", "emulated", "cuda"]
 
 
 @cache

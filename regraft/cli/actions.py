@@ -9,7 +9,7 @@ import click
 from regraft.cli.options import Request
 from regraft.cli.preparing import loaded, rewritten
 from regraft.cli.terminal import Exit, Outcome, Progress
-from regraft.cli.user_code import parse_pattern, rules_in
+from regraft.cli.user_code import matches_of, parse_pattern, rules_in
 from regraft.formats import save
 from regraft.inspection.catalogue import catalogue
 from regraft.inspection.checking import Comparison, comparisons
@@ -22,7 +22,7 @@ from regraft.inspection.sources import source_of
 from regraft.inspection.text import counted, format_seconds, printable, rounded
 from regraft.inspection.timing import measure
 from regraft.inspection.trial import Trial, make_trial
-from regraft.matcher import Match, Rule, Value, find, why_not
+from regraft.matcher import Match, Value, why_not
 from regraft.matcher.state import show
 
 _COLOURS = {"same": "green", "different": "red", "skipped": "yellow"}
@@ -118,9 +118,7 @@ def match(request: Request, progress: Progress, pattern: str) -> Outcome:
         return Outcome(
             {"matches": [], "why_not": reason}, printable(f"No match: {reason}"), Exit.NO
         )
-    found = list(
-        map(_match_facts, find(sought.pattern if isinstance(sought, Rule) else sought, mod))
-    )
+    found = list(map(_match_facts, matches_of(sought, mod)))
     lines = [printable(_match_line(**each)) for each in found]
     return Outcome({"matches": found, "why_not": None}, "\n".join(lines))
 

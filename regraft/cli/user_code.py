@@ -1,6 +1,7 @@
 """Rules and patterns that the user wrote, in files or on the command line."""
 
 import builtins
+import contextlib
 import runpy
 import traceback
 from collections.abc import Iterable
@@ -9,7 +10,8 @@ from typing import Any
 
 from regraft import matcher
 from regraft.graph.operators import unknown_name
-from regraft.matcher import Pattern, Rule
+from regraft.matcher import Declined, Match, Pattern, Rule, find
+from regraft.matcher.search import Program, matches_at
 from regraft.rewrites.rules import RULES
 
 
@@ -59,3 +61,17 @@ def parse_pattern(text: str, paths: Iterable[Path]) -> Pattern | Rule:
     if not isinstance(sought, Pattern | Rule):
         raise ValueError(f"the pattern is invalid: it is of type {type(sought).__name__}")
     return sought
+
+
+def matches_of(sought: Pattern | Rule, program: Program) -> list[Match]:
+    """For a rule, only those at which it would fire."""
+    if not isinstance(sought, Rule):
+        return find(sought, program)
+    return [found for found in find(sought.pattern, program) if _would_fire(sought, found)]
+
+
+def _would_fire(rule: Rule, found: Match) -> bool:
+    for match in matches_at(rule.pattern, found.root, is_strict=True):
+        with contextlib.suppress(Declined):
+            return bool(rule.replacements(match))
+    return False

@@ -4,14 +4,12 @@ A description counts with loops, and NumPy with axes. So each piece of text carr
 runs along each of its axes, and is transposed or given new axes where its neighbours need that.
 """
 
-import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from regraft.indexing.access import Access, Coordinate, Load, Tensor, extents, flatten, unflatten
 from regraft.indexing.algebra import (
-    Atom,
     Index,
     Loop,
     Polynomial,
@@ -20,7 +18,6 @@ from regraft.indexing.algebra import (
     format_terms,
     linear_form,
     loops_in,
-    terms,
 )
 from regraft.indexing.arithmetic import Binary, Maximum, Minimum, Quotient, Remainder
 from regraft.indexing.axes import axes_of
@@ -33,8 +30,8 @@ Axes = tuple[Loop | None, ...]
 
 _UFUNCS = {"add": "add", "mul": "multiply", "min": "minimum", "max": "maximum"}
 _BINARY: dict[type[Binary], str] = {
-    Quotient: "({} // {})",
-    Remainder: "({} % {})",
+    Quotient: "{} // {}",
+    Remainder: "{} % {}",
     Minimum: "np.minimum({}, {})",
     Maximum: "np.maximum({}, {})",
 }
@@ -135,7 +132,7 @@ class _Writer:
         picks = [position for (_, position), cut in zip(axes, slices, strict=True) if not cut]
         shared = self._shared_axes(picks, idle)
         key = [
-            cut.text if cut else self._index(_unchecked(position), shared)
+            cut.text if cut else self._index(position, shared)
             for (_, position), cut in zip(axes, slices, strict=True)
         ]
         if idle:
@@ -158,22 +155,21 @@ class _Writer:
         return self._read(Access(load.tensor, load.offset))
 
     def _index(self, index: Index, axes: Axes) -> str:
-        return format_terms(terms(index), functools.partial(self._atom, axes=axes))
-
-    def _atom(self, atom: Atom, axes: Axes) -> str:
-        if isinstance(atom, Load):
-            return self._read_as(Access(atom.tensor, atom.offset), axes)
-        if isinstance(atom, Loop):
-            return _aligned(Array(f"np.arange({atom.extent})", (atom,)), axes)
-        if isinstance(atom, Coordinate):
-            return self._operand(atom.index, axes)
-        if isinstance(atom, Binary):
-            return _BINARY[type(atom)].format(*(self._operand(part, axes) for part in atom.parts))
-        return str(atom)
+        if isinstance(index, Load):
+            return self._read_as(Access(index.tensor, index.offset), axes)
+        if isinstance(index, Loop):
+            return _aligned(Array(f"np.arange({index.extent})", (index,)), axes)
+        if isinstance(index, Coordinate):
+            return self._index(index.index, axes)
+        if isinstance(index, Binary):
+            return _BINARY[type(index)].format(*(self._operand(part, axes) for part in index.parts))
+        if isinstance(index, Polynomial):
+            return format_terms(index.terms, lambda atom: self._operand(atom, axes))
+        return str(index)
 
     def _operand(self, index: Index, axes: Axes) -> str:
-        text = self._index(index, axes)
-        return f"({text})" if isinstance(index, Polynomial) else text
+        is_compound = isinstance(_unchecked(index), Polynomial | Quotient | Remainder)
+        return f"({self._index(index, axes)})" if is_compound else self._index(index, axes)
 
 
 def _unchecked(position: Index) -> Index:

@@ -2,10 +2,11 @@
 
 import functools
 import multiprocessing
+import signal
 import statistics
-import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import tvm
@@ -60,12 +61,14 @@ def crashes(call: Callable[[], object]) -> bool:
     if "fork" not in multiprocessing.get_all_start_methods():
         return False
 
-    def in_new_thread() -> None:  # The thread pool of the forking thread has lost its workers.
-        thread = threading.Thread(target=call)
-        thread.start()
-        thread.join()
+    def in_child() -> None:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        # A new thread, since the forking thread's pool has lost its workers. An exception stays
+        # in the future: the parent will meet it too.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(call)
 
-    child = multiprocessing.get_context("fork").Process(target=in_new_thread, daemon=True)
+    child = multiprocessing.get_context("fork").Process(target=in_child, daemon=True)
     child.start()
     child.join()
     return child.exitcode != 0

@@ -98,6 +98,17 @@ def test_match_takes_a_name_from_a_file(cli):
     assert len(cli.json("match step.onnx turn --rules own.py")["matches"]) == 3
 
 
+def test_a_rule_matches_only_where_it_would_fire(cli):
+    Path("own.py").write_text(
+        "from regraft.matcher import *\n"
+        "@rule(op.permute_dims(capture('x')).ignoring())\n"
+        "def only_k(x):\n"
+        "    return x if x.name == 'k' else None"
+    )
+    [found] = cli.json("match step.onnx only_k --rules own.py")["matches"]
+    assert found["captures"] == {"x": "k"}
+
+
 @pytest.mark.parametrize(
     ("pattern", "message"),
     [

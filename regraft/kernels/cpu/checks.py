@@ -33,9 +33,12 @@ class Alarm:
         code.store(alarm.flag, 0, tirx.const(0, "int32"))
         return alarm
 
-    def sound(self, code: Code, condition: Expr | None = None) -> None:
-        heard = tirx.const(1, "int32") if condition is None else condition.astype("int32")
-        code.store(self.flag, 0, heard if condition is None else self.flag[0] | heard)
+    def sound(self, code: Code) -> None:
+        code.store(self.flag, 0, tirx.const(1, "int32"))
+
+    def sound_if(self, code: Code, condition: Expr) -> None:
+        """Has no branch, and so is safe only for a flag that one thread keeps to itself."""
+        code.store(self.flag, 0, self.flag[0] | condition.astype("int32"))
 
     @property
     def has_sounded(self) -> Expr:
@@ -105,7 +108,7 @@ def _scan(code: Code, scope: Scope, guard: Coordinate, worker: Worker, alarm: Al
         at = outer.given({loops[-1]: step})
         ends = {loop: end * (loop.extent - 1) for loop, end in probes.items() if end != loop}
         at = at.given({loop: at.value(counter) for loop, counter in ends.items()})
-        alarm.sound(code, at.is_fault(guard))
+        alarm.sound_if(code, at.is_fault(guard))
 
 
 def _probes(guard: Coordinate) -> dict[Loop, Loop]:

@@ -7,17 +7,20 @@ from functools import cached_property
 
 from tvm import tirx
 
-from regraft.indexing.access import Access, Coordinate, Load
-from regraft.indexing.algebra import Atom, atoms, linear_form, loops_in, product, stride_of, total
-from regraft.indexing.nests import estimate
+from regraft.indexing.access import Access, Coordinate
+from regraft.indexing.algebra import atoms, loops_in, stride_of
 from regraft.kernels.addressing import Scope, any_of
-from regraft.kernels.code import Code, Expr, int64
+from regraft.kernels.code import Code, Expr
 from regraft.kernels.cpu.checks import Alarm
 from regraft.kernels.cpu.job import Job
-from regraft.kernels.cpu.loops import Span, Worker, quotient, runs, workers
+from regraft.kernels.cpu.loops import Span, Worker, runs, workers
 from regraft.kernels.cpu.machine import LINE, streaming
+from regraft.kernels.cpu.prefetching import row_ahead, steps_ahead, unforeseeable
 from regraft.kernels.cpu.rows import Move, Row
 from regraft.kernels.cpu.sharing import Share, Sharing, owned_steps, share_of, sharing_for
+
+# A write is sparse if it touches less than one element in this many.
+_SPARSE = 4
 
 Later = Callable[[Expr], Expr]
 """The step that this thread will take so many steps from now, or its last one."""
@@ -45,7 +48,7 @@ class Direct:
         unit = "elements" if job.row.extent == 1 else f"rows of {job.row.extent}"
         words = [", then ".join([*start, unit]), self._sharing.value]
         words += ["in blocks"] if self._transposes else []
-        return ", ".join(words + (["prefetched"] if self._scattered else []))
+        return ", ".join(words + (["prefetched"] if self._prefetched else []))
 
     def emit(self, code: Code) -> None:
         job = self.job
@@ -69,27 +72,8 @@ class Direct:
         return inner in loops_in(offset) and any(stride_of(offset, loop) == 1 for loop in outer)
 
     @cached_property
-    def _scattered(self) -> list[Access]:
-        """The accesses that would keep a step waiting, since the hardware cannot foresee them."""
-        job, scatter = self.job, self.job.scatter
-        if not self.is_large:
-            return []
-        is_long = estimate(job.row.extent) * job.element.size >= job.machine.long_run
-        if is_long and scatter.reduction == "update":  # Nothing waits for a run of stores.
-            return [scatter.source] if self._jumps(scatter.source) else []
-        if self._sharing is Sharing.OWNERS:  # An owner skips the rows of the others.
-            return [scatter.target, scatter.source]
-        return [access for access in scatter.accesses if self._jumps(access)]
-
-    def _jumps(self, access: Access) -> bool:
-        """Whether an index that each step reads anew can move `access` out of the cache."""
-        job, strides = self.job, linear_form(access.offset)[0]
-        reach = total(
-            part.size * stride if isinstance(part, Coordinate) else product(access.tensor.shape)
-            for part, stride in strides.items()
-            if job.steps[-1] in loops_in(*(at for at in atoms(part) if isinstance(at, Load)))
-        )
-        return not isinstance(reach, int) or abs(reach) * job.element.size > job.machine.batch
+    def _prefetched(self) -> list[Access]:
+        return unforeseeable(self.job, self._sharing is Sharing.OWNERS) if self.is_large else []
 
     @cached_property
     def _streams(self) -> Expr:
@@ -104,7 +88,7 @@ class Direct:
         streams = tirx.const(False)
         if self.is_large:
             # What the steps are about to read again is better left in the cache.
-            is_sparse = job.scope.value(4 * job.scatter.iterations) < size
+            is_sparse = job.scope.value(_SPARSE * job.scatter.iterations) < size
             streams = tirx.all(job.machine.streams(job.bytes(job.size)), is_sparse)
         with workers(code, self.is_large) as worker, streaming(code, streams):
             part = worker.share(size, LINE).named(code, "part")
@@ -115,11 +99,11 @@ class Direct:
         job = self.job
         share = share_of(code, job, self._sharing, worker)
         streams = code.let("streams", self._streams)
-        lines = tirx.max(share.columns.length * job.element.size, int64(LINE))
-        distance = code.let("distance", quotient(int64(job.machine.look_ahead), lines))
+        distance = steps_ahead(code, job, share.columns.length)
         with streaming(code, streams), self._each_step(code, share) as (outer, step, later):
-            ahead = self._rows_ahead(code, outer.given({job.steps[-1]: later(distance)}))
-            scope = _with_coordinates(code, outer.given({job.steps[-1]: step}), job)
+            future = outer.given({job.steps[-1]: later(distance)})
+            ahead = [row_ahead(code, job, future, access) for access in self._prefetched]
+            scope = self._at_step(code, outer, step)
             with self._watching(code, scope):
                 self._move(code, scope, share.columns, ahead, streams)
 
@@ -142,13 +126,12 @@ class Direct:
                 step = code.let("step", queue[place])
                 yield scope, step, lambda distance: queue[tirx.min(place + distance, count - 1)]
 
-    def _rows_ahead(self, code: Code, scope: Scope) -> list[Row]:
-        """Any address may be prefetched, so these indices are neither wrapped nor checked."""
-        rows = []
-        for access in self._scattered:
-            raw = scope.given((at, scope.value(at.index)) for at in _coordinates(access))
-            rows.append(self.job.row_of(code, raw, replace(access, guards=())))
-        return rows
+    def _at_step(self, code: Code, outer: Scope, step: Expr) -> Scope:
+        """The scope of `step`, with each of its coordinates computed once."""
+        scope = outer.given({self.job.steps[-1]: step})
+        found = dict.fromkeys(atoms(*self.job.scatter.indices))
+        coordinates = [atom for atom in found if isinstance(atom, Coordinate)]
+        return scope.given({each: code.let("position", scope.value(each)) for each in coordinates})
 
     @contextmanager
     def _watching(self, code: Code, scope: Scope) -> Iterator[None]:
@@ -174,14 +157,3 @@ class Direct:
             ahead = [each.after(columns.begin) for each in ahead]
             move = Move(job.element, target, source, scale, scatter.reduction, ahead)
             move.emit(code, columns.length, streams)
-
-
-def _coordinates(*accesses: Access) -> list[Coordinate]:
-    found = atoms(*(index for access in accesses for index in access.indices))
-    return list(dict.fromkeys(atom for atom in found if isinstance(atom, Coordinate)))
-
-
-def _with_coordinates(code: Code, scope: Scope, job: Job) -> Scope:
-    """`scope` with each coordinate of its step computed once."""
-    found: list[Atom] = [*_coordinates(*job.scatter.accesses)]
-    return scope.given([(atom, code.let("position", scope.value(atom))) for atom in found])

@@ -18,11 +18,12 @@ from regraft.kernels.cpu.job import Job
 from regraft.kernels.cpu.loops import Span, choice, count_of, nest, quotient, workers
 from regraft.kernels.cpu.machine import LINE, streaming
 from regraft.kernels.cpu.memory import workspace
+from regraft.kernels.cpu.prefetching import steps_ahead
 from regraft.kernels.cpu.rows import Move, Row
 
 _EMPTY = -1
 _NOTES_PER_STEP = 4
-# Enough for each thread of the largest machine to have some.
+# Enough for each thread of the largest machine to have a few.
 _SPARE_NOTES = 4096
 # A shorter row costs less to write twice than to look up.
 _SHORTEST_ROW = 2 * LINE
@@ -74,7 +75,7 @@ class Sweep:
             mine = worker.share(capacity).named(code, "mine")
             part = worker.share(size, LINE).named(code, "part")
             touched = Span(self._slot_of(part.begin), self._slot_of(part.end - 1) + 1)
-            with touched.named(code, "touched").in_blocks(code, "slots", mine.length) as slots:
+            with touched.named(code, "touched").in_blocks(code, "slots", mine.length - 1) as slots:
                 noted = Row(notes, code.let("shift", mine.begin - slots.begin))
                 self._note_rows(code, noted, slots)
                 covered = Span(self._start_of(slots.begin), self._start_of(slots.end))
@@ -91,7 +92,11 @@ class Sweep:
         return self.job.scope.value(self.origin) + slot * self._pitch
 
     def _note_rows(self, code: Code, notes: Row, slots: Span) -> None:
-        """Note where in the source each slot's row is. A later step overwrites an earlier one."""
+        """Note where in the source each slot's row is. A later step overwrites an earlier one.
+
+        There is one more note than `slots`. It takes the steps that land elsewhere, which saves a
+        branch that could not be predicted, and is then set so that the last gap gets closed.
+        """
         job, scatter = self.job, self.job.scatter
         with slots.each(code, "slot") as slot:
             code.store(notes.buffer, notes.start + slot, int64(_EMPTY))
@@ -99,27 +104,25 @@ class Sweep:
             with nest(code, job.scope, job.steps) as scope:
                 for _ in code.provided(scope.is_valid(scatter.target)):
                     slot = code.let("slot", scope.value(self.slot))
-                    with code.when(tirx.all(slot >= slots.begin, slot < slots.end)):
-                        source = job.row_of(code, scope, scatter.source)
-                        code.store(notes.buffer, notes.start + slot, source.start)
+                    place = choice(slot < slots.begin, slots.end, tirx.min(slot, slots.end))
+                    source = job.row_of(code, scope, scatter.source)
+                    code.store(notes.buffer, notes.start + place, source.start)
+        code.store(notes.buffer, notes.start + slots.end, int64(0))
 
     def _write(self, code: Code, notes: Row, slots: Span, out: Span, streams: Expr) -> None:
-        """Write the elements `out`. The last slot is never skipped, as it has to close the gap."""
+        """Write the elements `out`: for each row that was noted, the gap before it and the row."""
         job, length = self.job, self.job.scope.value(self.job.row.extent)
-        streams = code.let("streams", streams)
-        distance = code.let(
-            "distance", quotient(int64(job.machine.look_ahead), job.bytes(job.row.extent))
-        )
+        streams, distance = code.let("streams", streams), steps_ahead(code, job, length)
         done = code.local("done", "int64")
         code.store(done, 0, out.begin)
         with Span(slots.begin, slots.end + 1).each(code, "slot") as slot:
-            note = code.let("note", notes.buffer[notes.start + tirx.min(slot, slots.end - 1)])
-            with code.when(tirx.any(note != _EMPTY, slot == slots.end)):
+            note = code.let("note", notes.buffer[notes.start + slot])
+            with code.when(note != _EMPTY):
                 start = code.let("start", self._start_of(slot))
                 row = Span(*(_clamp(at, out) for at in (start, start + length))).named(code, "row")
                 gap = Span(code.let("gap", done[0]), row.begin)
                 self._move(code, gap, job.base.after(gap.begin), [], streams)
-                later = notes.buffer[notes.start + tirx.min(slot + distance, slots.end - 1)]
+                later = notes.buffer[notes.start + tirx.min(slot + distance, slots.end)]
                 ahead = self._source(code.let("later", choice(later == _EMPTY, note, later)))
                 self._move(code, row, self._source(note).after(row.begin - start), [ahead], streams)
                 code.store(done, 0, row.end)

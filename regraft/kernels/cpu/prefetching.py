@@ -1,0 +1,49 @@
+"""Which rows to ask for before a step needs them, and how long before."""
+
+from dataclasses import replace
+
+from tvm import tirx
+
+from regraft.indexing.access import Access, Coordinate, Load
+from regraft.indexing.algebra import atoms, linear_form, loops_in, product, total
+from regraft.indexing.nests import estimate
+from regraft.kernels.addressing import Scope
+from regraft.kernels.code import Code, Expr, int64
+from regraft.kernels.cpu.job import Job
+from regraft.kernels.cpu.loops import quotient
+from regraft.kernels.cpu.machine import LINE
+from regraft.kernels.cpu.rows import Row
+
+
+def unforeseeable(job: Job, skips_steps: bool) -> list[Access]:
+    """The accesses that would keep a step waiting, since the hardware cannot foresee them."""
+    scatter = job.scatter
+    is_long = estimate(job.row.extent) * job.element.size >= job.machine.long_run
+    if is_long and scatter.reduction == "update":  # Nothing waits for a run of stores.
+        return [scatter.source] if _jumps(job, scatter.source) else []
+    if skips_steps:
+        return [scatter.target, scatter.source]
+    return [access for access in scatter.accesses if _jumps(job, access)]
+
+
+def _jumps(job: Job, access: Access) -> bool:
+    """Whether an index that each step reads anew can move `access` out of the cache."""
+    reach = total(
+        part.size * stride if isinstance(part, Coordinate) else product(access.tensor.shape)
+        for part, stride in linear_form(access.offset)[0].items()
+        if job.steps[-1] in loops_in(*(atom for atom in atoms(part) if isinstance(atom, Load)))
+    )
+    return not isinstance(reach, int) or abs(reach) * job.element.size > job.machine.batch
+
+
+def steps_ahead(code: Code, job: Job, length: Expr) -> Expr:
+    """How far to look, if each step moves `length` elements."""
+    fetched = tirx.max(length * job.element.size, int64(LINE))
+    return code.let("distance", quotient(int64(job.machine.look_ahead), fetched))
+
+
+def row_ahead(code: Code, job: Job, scope: Scope, access: Access) -> Row:
+    """Any address may be prefetched, so the indices are neither wrapped nor checked."""
+    coordinates = (atom for atom in atoms(access.offset) if isinstance(atom, Coordinate))
+    raw = scope.given((each, scope.value(each.index)) for each in coordinates)
+    return job.row_of(code, raw, replace(access, guards=()))

@@ -5,7 +5,16 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Protocol
 
-from regraft.indexing.algebra import Atom, Index, Loop, Shape, product, substitute, total
+from regraft.indexing.algebra import (
+    Atom,
+    Index,
+    Loop,
+    Shape,
+    hashed_once,
+    product,
+    substitute,
+    total,
+)
 from regraft.indexing.arithmetic import divide, undo_divisions
 from regraft.indexing.proofs import at_most, is_within
 
@@ -48,6 +57,7 @@ class Result:
         return "result"
 
 
+@hashed_once
 @dataclass(frozen=True)
 class Load(Atom):
     """An element of an integer tensor, as an int64. `offset` is flat, and always in range."""
@@ -79,6 +89,7 @@ class Outside(Enum):
     """A skip below zero, and a mistake past the end."""
 
 
+@hashed_once
 @dataclass(frozen=True)
 class Coordinate(Atom):
     """A position on an axis of length `size`, which has to be checked before it is used.

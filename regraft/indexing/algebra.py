@@ -9,16 +9,19 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 
 class Expression:
     """An index that is not a plain number."""
 
     def __add__(self, other: Index) -> Index:
-        return from_terms([*terms(self), *terms(other)])
+        return self if other == 0 else from_terms([*terms(self), *terms(other)])
 
     def __mul__(self, other: Index) -> Index:
+        if isinstance(other, int):  # Scaling keeps the terms apart and in order.
+            scaled = tuple((monomial, number * other) for monomial, number in terms(self))
+            return self if other == 1 else _from_ordered_terms(scaled if other else ())
         return from_terms(
             (_multiply(left, right), a * b) for left, a in terms(self) for right, b in terms(other)
         )
@@ -72,6 +75,22 @@ Monomial: TypeAlias = tuple[Atom, ...]
 Term: TypeAlias = tuple[Monomial, int]
 
 
+Kind = TypeVar("Kind", bound=type)
+
+
+def hashed_once(kind: Kind) -> Kind:
+    """Expressions nest, and are looked up far more often than they are made."""
+    compute = kind.__hash__
+
+    def remembered(self: Any) -> int:
+        known: int | None = self.__dict__.get("_hash")
+        return self.__dict__.setdefault("_hash", compute(self)) if known is None else known
+
+    kind.__hash__ = remembered  # type: ignore[assignment, method-assign]
+    return kind
+
+
+@hashed_once
 @dataclass(frozen=True)
 class Polynomial(Expression):
     """A sum of products of atoms. Arithmetic builds these; `terms` takes them apart."""
@@ -82,6 +101,7 @@ class Polynomial(Expression):
         return format_terms(self.terms, str)
 
 
+@hashed_once
 @dataclass(frozen=True)
 class Symbol(Atom):
     """A number known only at run time. `origin` tells apart symbols that share a name."""
@@ -97,6 +117,7 @@ class Symbol(Atom):
         return self.name
 
 
+@hashed_once
 @dataclass(frozen=True)
 class Loop(Atom):
     """The counter of the loop at `position` in a nest, from 0 to `extent - 1`."""
@@ -131,6 +152,10 @@ def from_terms(pairs: Iterable[Term]) -> Index:
     for monomial, coefficient in pairs:
         totals[monomial] = totals.get(monomial, 0) + coefficient
     kept = [term for term in totals.items() if term[1]]
+    return _from_ordered_terms(tuple(sorted(kept, key=_term_order) if len(kept) > 1 else kept))
+
+
+def _from_ordered_terms(kept: tuple[Term, ...]) -> Index:
     if not kept:
         return 0
     if len(kept) == 1:
@@ -139,7 +164,7 @@ def from_terms(pairs: Iterable[Term]) -> Index:
             return coefficient
         if coefficient == 1 and len(monomial) == 1:
             return monomial[0]
-    return Polynomial(tuple(sorted(kept, key=_term_order)))
+    return Polynomial(kept)
 
 
 def _multiply(left: Monomial, right: Monomial) -> Monomial:
@@ -209,7 +234,12 @@ def substitute(index: Index, replace: Callable[[Atom], Index | None]) -> Index:
 
     if isinstance(index, int):
         return index
-    return total(product(map(visit, monomial)) * number for monomial, number in terms(index))
+    if isinstance(index, Atom):
+        return visit(index)
+    visited = [(tuple(map(visit, monomial)), number) for monomial, number in terms(index)]
+    if tuple(visited) == terms(index):
+        return index
+    return total(product(monomial) * number for monomial, number in visited)
 
 
 def linear_form(index: Index) -> tuple[dict[Index, Index], Index]:
@@ -217,8 +247,8 @@ def linear_form(index: Index) -> tuple[dict[Index, Index], Index]:
     strides: dict[Index, Index] = {}
     rest: Index = 0
     for monomial, number in terms(index):
-        varying = product(atom for atom in monomial if not atom.is_fixed)
-        stride = product(atom for atom in monomial if atom.is_fixed) * number
+        varying = _from_ordered_terms(((tuple(a for a in monomial if not a.is_fixed), 1),))
+        stride = _from_ordered_terms(((tuple(a for a in monomial if a.is_fixed), number),))
         if varying == 1:
             rest = rest + stride
         else:

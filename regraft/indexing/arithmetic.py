@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from regraft.indexing.algebra import (
     Atom,
@@ -12,6 +13,7 @@ from regraft.indexing.algebra import (
     atoms,
     factors,
     from_terms,
+    hashed_once,
     is_fixed,
     linear_form,
     terms,
@@ -23,6 +25,7 @@ from regraft.indexing.proofs import at_most, is_within
 BEYOND_ANY_SIZE = 2**62
 
 
+@hashed_once
 @dataclass(frozen=True)
 class Binary(Atom):
     left: Index
@@ -40,16 +43,22 @@ class Quotient(Binary):
         return divide(*parts)[0]
 
     def lower_bounds(self) -> Iterable[Index]:
-        return (0,) if at_most(0, self.left) else ()
+        return self._bounds[0]
 
-    def upper_bounds(self) -> Iterator[Index]:
+    def upper_bounds(self) -> Iterable[Index]:
+        return self._bounds[1]
+
+    @cached_property
+    def _bounds(self) -> tuple[list[Index], list[Index]]:
+        highs = list(self._fixed_highs())
+        return ([0], [*highs, self.left]) if at_most(0, self.left) else ([], highs)
+
+    def _fixed_highs(self) -> Iterator[Index]:
         for bound in _upper_bounds(self.left):
             if isinstance(bound, int) and isinstance(self.right, int):
                 yield bound // self.right
             elif (count := exact_quotient(bound + 1, self.right)) is not None:
                 yield count - 1
-        if at_most(0, self.left):
-            yield self.left
 
     def __str__(self) -> str:
         return f"({_grouped(self.left)} // {_grouped(self.right)})"

@@ -49,11 +49,11 @@ class Operation(ABC):
     def indices(self) -> list[Index]:
         return [index for access in self.accesses for index in access.indices]
 
-    @property
+    @cached_property
     def guards(self) -> tuple[Coordinate, ...]:
         return tuple(dict.fromkeys(guard for access in self.accesses for guard in access.guards))
 
-    @property
+    @cached_property
     def index_tensors(self) -> tuple[Tensor, ...]:
         guards_first = atoms(*self.guards, *self.indices)
         return tuple(dict.fromkeys(at.tensor for at in guards_first if isinstance(at, Load)))

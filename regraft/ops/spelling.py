@@ -18,7 +18,7 @@ from regraft.ops.shaping import broadcast, cast, reshaped
 
 def is_plain(operation: Operation) -> bool:
     """Whether plain Relax can say all that `operation` does, its bounds checks included."""
-    if operation.iterations == 0:
+    if operation.iterations == 0 or not operation.guards:
         return True
     for access in along_axes(operation).accesses:
         axes = axes_of(access)

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from tests.fuzz import idioms, operands
 from tests.fuzz.draft import Code, Draft
+from tests.fuzz.oracle import Undefined
 from tests.fuzz.program import Program, Settings
 from tests.fuzz.shrinking import without_dead_lines
 
@@ -61,7 +62,10 @@ def _outputs(d):
 
 @st.composite
 def programs(draw, paths=tuple(SHARES)):
-    d = _begin(draw, paths)
+    try:
+        d = _begin(draw, paths)
+    except Undefined:
+        hypothesis.reject()
     if d.settings.finite:
         d.attempt(_step, idioms.blend_position)
     wanted = d.pick(1, 1, 1, 2, 2, 3) - len(d.results)

@@ -19,6 +19,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from tvm.support.cc import get_cc
 
 from regraft.cli import main
 from scripts import rules_page
@@ -63,6 +64,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
             Path(marker.removeprefix("file: ")).write_text(code)
         if marker.startswith("not run"):
             continue
+        if re.search(r"\.so\b", code) and not get_cc():
+            pytest.skip("the rest of the page links a library, which needs a C++ compiler")
         if block["language"] == "python":
             # TVMScript reads its own source, and a traceback should give the page's line.
             source = tmp_path / f"{page.stem}_{block.start()}.py"

@@ -6,6 +6,7 @@ import pytest
 import tvm
 from tvm import relax
 from tvm.relax import op
+from tvm.support.cc import get_cc
 
 import regraft
 from regraft.rewrites.calls import Recipe
@@ -48,6 +49,7 @@ def test_stock_tvm_compiles_the_result_and_it_writes_in_place(cli):
         assert_steps(executable, in_place=True)
 
 
+@pytest.mark.skipif(not get_cc(), reason="linking a library needs a C++ compiler")
 def test_a_library_needs_no_target(cli):
     cli("rewrite step.onnx -o out.so --donate 0")
     assert_steps(tvm.runtime.load_module(str(Path("out.so").resolve())), in_place=True)

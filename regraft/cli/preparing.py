@@ -9,10 +9,10 @@ from regraft.cli.terminal import Progress
 from regraft.cli.user_code import rules_in
 from regraft.formats import load
 from regraft.graph.operators import unknown_name
-from regraft.inspection.names import parameters_matching
 from regraft.inspection.rewriting import Options, Rewriting, rewrite
 from regraft.kernels.targets import resolve_target
 from regraft.rewrites.donation import entry_points
+from regraft.rewrites.names import parameters_matching
 from regraft.rewrites.rules import NEED_FINITE_VALUES, RULES
 
 

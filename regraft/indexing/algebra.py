@@ -80,7 +80,7 @@ Kind = TypeVar("Kind", bound=type)
 
 def hashed_once(kind: Kind) -> Kind:
     """Expressions nest, and are looked up far more often than they are made."""
-    compute = kind.__hash__
+    compute: Any = kind.__hash__
 
     def remembered(self: Any) -> int:
         known: int | None = self.__dict__.get("_hash")

@@ -18,8 +18,8 @@ from regraft.indexing.algebra import Index, Shape, Symbol, atoms, loops_in
 from regraft.indexing.describe import format_shape
 from regraft.indexing.operations import Scatter
 from regraft.indexing.reference import Array, Nest
-from regraft.inspection.names import parameter_named
 from regraft.patterns.indexed import as_value
+from regraft.rewrites.names import parameter_named
 from regraft.rewrites.report import Site
 
 DEFAULT_SIZE = 8

@@ -9,7 +9,7 @@ import numpy as np
 
 from regraft.formats.sniffing import sniff
 from regraft.indexing.reference import Array
-from regraft.inspection.names import parameter_named
+from regraft.rewrites.names import parameter_named
 
 
 class Source(NamedTuple):

@@ -7,6 +7,8 @@ from typing import TypeAlias
 import tvm
 from tvm import relax
 
+from regraft.rewrites.names import parameter_named
+
 Donation: TypeAlias = str | int | Iterable[str | int]
 
 DONATED = "regraft.donate"
@@ -47,14 +49,19 @@ def requested(
             (name, parameter)
             for name, function in entries.items()
             if isinstance(wanted, str) or name == "main" or "main" not in entries
-            for at, parameter in enumerate(function.params)
-            if wanted in (at, str(parameter.name))
+            for parameter in _meant_by(wanted, function)
         ]
         if not matches:
             raise ValueError(f"cannot donate {wanted!r}: {_parameters(entries)}")
         for name, parameter in matches:
             found[name].add(parameter)
     return found
+
+
+def _meant_by(wanted: str | int, function: relax.Function) -> list[relax.Var]:
+    names = [str(parameter.name) for parameter in function.params]
+    key = parameter_named(wanted, names) if isinstance(wanted, str) else wanted
+    return [parameter for at, parameter in enumerate(function.params) if key in (at, names[at])]
 
 
 def declared(function: relax.Function) -> set[relax.Var]:

@@ -110,8 +110,12 @@ class Driver:
         users = [user for old in changes for user in old.users]
         operands = [each for value in fresh for each in value.operands if each.is_live]
         self._unreached.difference_update(match.calls, changes, changes.values(), operands)
-        history = self._extend_history(rule, match.root, [*match.roots, *match.calls, *changes])
         relieved = replacing.apply(self.graph, changes, fresh)
+        absorbed = [
+            each for each in match.root.operands if not (each.is_live or match.root.history)
+        ]
+        involved = [*match.roots, *match.calls, *changes, *absorbed]
+        history = self._extend_history(rule, match.root, involved)
         for value in (*fresh, *changes):
             value.history = history
         self._fired[rule.name] += 1

@@ -23,6 +23,11 @@ def test_by_name_or_position(donate):
     assert operators(placed(write(), donate)) == ["call_tir_inplace"]
 
 
+def test_by_the_name_in_the_model_file():
+    mod = module(ops.setitem, past_0_key=X, pos=AT, k=V)
+    assert operators(placed(mod, "past.0.key")) == ["call_tir_inplace"]
+
+
 @pytest.mark.parametrize("wrong", ["cach", 3, -1])
 def test_an_unknown_parameter_is_an_error_that_lists_them(wrong):
     with pytest.raises(ValueError, match="the parameters of `main` are cache, pos, k"):

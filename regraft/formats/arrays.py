@@ -70,7 +70,14 @@ def cast(b: Builder, x: Any, dtype: str) -> Expr:
 
 
 def from_sizes(b: Builder, sizes: Sequence[Size]) -> Expr:
-    return b.emit(relax.op.shape_to_tensor(shape_expr(sizes)))
+    """A vector of sizes. TVM's `shape_to_tensor` fails once it is fused with another operator."""
+    parts = [
+        constant([size], "int64")
+        if isinstance(size, int)
+        else b.conform(b.emit(relax.op.arange(size, size + 1, prim(1), "int64")), [1])
+        for size in sizes
+    ]
+    return concat(b, parts, 0)
 
 
 def full(b: Builder, shape: Sequence[Size], value: Any, dtype: str) -> Expr:

@@ -35,6 +35,8 @@ def test_writes():
     def writes(x, at, rows, each):
         return (
             x.index_put((at,), rows, accumulate=True),
+            x.put(at, rows[:, 0], accumulate=True),
+            x[0, 0].index_reduce(0, at[1:2], rows[0, 0], "amax"),
             x.index_copy(0, at[:2], rows[:2]),
             x.index_add(0, at, rows, alpha=2),
             x.index_fill(1, at[3:], -1.5),
@@ -123,7 +125,11 @@ def test_layers():
     def layers(x, weight, mean):
         y = functional.batch_norm(functional.conv2d(x, weight), mean, mean.abs())
         y = functional.instance_norm(functional.interpolate(y, scale_factor=1.5))
-        return functional.max_pool2d(y, 2)
+        return (
+            functional.max_pool2d(functional.group_norm(y, 3), 2),
+            functional.max_pool2d(y[0], 3, 2, 1, ceil_mode=True),
+            functional.max_pool3d(y[None], 2, dilation=(1, 2, 2)),
+        )
 
     check(layers, (floats(1, 2, 5, 5), floats(3, 2, 2, 2), floats(3)))
 

@@ -104,6 +104,12 @@ def index_put(
     return _put(b, x, _key(b, indices), values, reduction)
 
 
+@converts("put")
+def put(b: Builder, node: Node, x: Expr, indices: Expr, values: Expr, accumulate: bool) -> Expr:
+    flat, positions, values = (arrays.reshape(b, each, [-1]) for each in (x, indices, values))
+    return arrays.reshape(b, index_put(b, node, flat, [positions], values, accumulate), dims(x))
+
+
 def _put_under_mask(b: Builder, x: Expr, axis: int, mask: Expr, values: Expr, add: bool) -> Expr:
     """Without the mask's coordinates, so that no shape depends on the data."""
     covered = dims(x)[axis : axis + mask.ty.ndim]
@@ -183,7 +189,8 @@ def index_reduce(
     def write(base: Expr, values: Expr, reduction: str) -> Expr:
         return _put(b, base, key, values, reduction)
 
-    return _reduced(b, write, x, source, reduce, include_self)
+    written = _reduced(b, write, _at_least_1d(b, x), source, reduce, include_self)
+    return arrays.reshape(b, written, dims(x))
 
 
 def _reduced(

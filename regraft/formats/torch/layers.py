@@ -31,10 +31,21 @@ def layer(b: Builder, node: Node, *arguments: Any) -> Expr:
     return b.emit(result[0]) if isinstance(result.ty, relax.TupleType) else result
 
 
-@converts("max_pool2d_with_indices", "max_pool3d_with_indices")
-@converts("native_layer_norm", "native_group_norm")
-def first_result(b: Builder, node: Node, *arguments: Any) -> list[Expr]:
+@converts("native_layer_norm")
+def layer_norm(b: Builder, node: Node, *arguments: Any) -> list[Expr]:
     return [layer(b, node, *arguments)]
+
+
+@converts("max_pool2d_with_indices", "max_pool3d_with_indices")
+def max_pool(
+    b: Builder, node: Node, x: Expr, kernel: list[int], stride: list[int], *options: Any
+) -> list[Expr]:
+    """TVM's converter does not know that an empty stride stands for the kernel's size."""
+    is_flat = "2d" in str(node.target)
+    pool = relax.op.nn.max_pool2d if is_flat else relax.op.nn.max_pool3d
+    added = range((4 if is_flat else 5) - x.ty.ndim)
+    pooled = pool(arrays.unsqueeze(b, x, added), kernel, stride or kernel, *options)
+    return [arrays.squeeze(b, b.emit(pooled), added)]
 
 
 @converts("avg_pool2d", "avg_pool3d")

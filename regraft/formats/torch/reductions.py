@@ -117,7 +117,7 @@ def search_sorted(
     operands = (arrays.cast(b, each, dtype) for each in (edges, arrays.unsqueeze(b, x, [-1])))
     after = relax.op.greater if right or side == "right" else relax.op.greater_equal
     before = relax.op.logical_not(apply(b, after, *operands))
-    return relax.op.sum(relax.op.astype(before, "int64"), -1)
+    return arithmetic.reduce(b, relax.op.sum, b.emit(relax.op.astype(before, "int64")), [-1], False)
 
 
 @converts("bucketize.Tensor")

@@ -63,8 +63,12 @@ def _is_tir_call(value: Any) -> bool:
 
 
 def _is_unscheduled(function: Any) -> bool:
-    has_blocks = isinstance(getattr(function, "body", None), s_tir.SBlockRealize)
-    return has_blocks and not function.attrs.get("tirx.is_scheduled", False)
+    """Whether `function` is loop nests in a plain root block, as TVM makes from an operator."""
+    body = getattr(function, "body", None)
+    if not isinstance(body, s_tir.SBlockRealize):
+        return False
+    is_plain = body.block.name_hint == "root" and not body.block.match_buffers
+    return is_plain and not function.attrs.get("tirx.is_scheduled", False)
 
 
 def _threaded(function: tirx.PrimFunc, machine: Machine) -> tirx.PrimFunc:

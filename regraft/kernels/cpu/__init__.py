@@ -9,6 +9,7 @@ from contextlib import contextmanager, nullcontext
 
 from tvm.target import Target
 
+from regraft.indexing.algebra import loops_in
 from regraft.indexing.dependence import colliding_loops
 from regraft.indexing.operations import Operation, Scatter
 from regraft.kernels.addressing import Signature
@@ -52,7 +53,7 @@ def _one_pass(job: Job) -> Sweep | Tiles | None:
 @contextmanager
 def _checking(code: Code, scatter: Scatter, job: Job) -> Iterator[Watch | None]:
     """A new result is thrown away after an error, so `Direct` may check its steps as it goes."""
-    if job.in_place or _one_pass(job) or checks.window_guards(scatter):
+    if job.in_place or _one_pass(job) or job.row in loops_in(*scatter.guards):
         checks.check_first(code, job.scope, scatter, job.machine)
         yield None
     else:

@@ -50,7 +50,7 @@ def strict_guards(scatter: Scatter) -> list[Coordinate]:
     return [guard for guard in scatter.guards if guard.outside is not Outside.SKIP]
 
 
-def window_guards(scatter: Scatter) -> list[Coordinate]:
+def _window_guards(scatter: Scatter) -> list[Coordinate]:
     """The guards that follow the innermost loop in a straight line, as in `x[start + i]`."""
     return [
         guard
@@ -61,7 +61,7 @@ def window_guards(scatter: Scatter) -> list[Coordinate]:
 
 def once_checked(scatter: Scatter) -> Scatter:
     """`scatter` as it is when no error is raised. Its windows become rows again."""
-    windows = window_guards(scatter)
+    windows = _window_guards(scatter)
 
     def unguarded(atom: Atom) -> Index | None:
         return atom.index if isinstance(atom, Coordinate) and atom in windows else None

@@ -61,7 +61,7 @@ def random_source(new: Dice, loops, dtype) -> Access:
 def random_operation(new: Dice):
     shape = [new.length(1, 3, 8, 13) for _ in range(new.pick(0, 1, 1, 2))]
     dtype = new.pick("float32", new.pick(*DTYPES))
-    data = new.values(*shape, new.length(3, 16, 37, 64, 150, 700), dtype=dtype, special=True)
+    data = new.values(*shape, new.length(1, 3, 16, 37, 64, 150, 700), dtype=dtype, special=True)
     selection = select(data, random_key(new, data.shape))
     outside = new.pick(Outside.FAULT, Outside.FAULT, *Outside)
     access = selection.access.substituted(

@@ -4,14 +4,19 @@ from dataclasses import dataclass, replace
 
 from tvm.target import Target
 
+from regraft.graph.build import Builder
 from regraft.graph.graph import Graph
 from regraft.graph.value import Value
-from regraft.indexing.operations import Gather, Scatter
-from regraft.indexing.reference import Bounds
+from regraft.indexing.algebra import product
+from regraft.indexing.nests import estimate
+from regraft.indexing.operations import Gather, Operation, Scatter
+from regraft.indexing.reference import Bounds, evaluate
 from regraft.kernels import Settings
-from regraft.patterns.indexed import Indexed
+from regraft.patterns.indexed import Indexed, as_value
 from regraft.rewrites.absorbing import Absorber, finish, spelled
 from regraft.rewrites.calls import Kernels
+
+_MOST_FOLDED = 2**14
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,8 @@ class Lowering:
         target = self._target_of(value)
         # A GPU could report an error only by making the host wait for it.
         bounds = self.bounds or ("drop" if "gpu" in target.keys else "error")
+        if "gpu" in target.keys and bounds == "drop" and (folded := _folded(operation)) is not None:
+            return folded, None
         return self.kernels.call(operation, value.ty, target, Settings(bounds, self.deterministic))
 
     def _target_of(self, value: Value) -> Target:
@@ -44,3 +51,17 @@ class Lowering:
         placed = getattr(value.ty.vdevice, "target", None)
         is_elsewhere = placed is not None and placed.kind.name != self.target.kind.name
         return placed if is_elsewhere else self.target
+
+
+def _folded(operation: Operation) -> Value | None:
+    """The result of a small operation on constants, which exporters use to compute shapes.
+
+    TVM folds a kernel by running it on the host, which it cannot do with one for a GPU.
+    """
+    work = estimate(operation.iterations + product(operation.shape))
+    if operation.symbols or work > _MOST_FOLDED:
+        return None
+    arrays = {t: array for t in operation.tensors if (array := as_value(t).array) is not None}
+    if len(arrays) < len(operation.tensors):
+        return None
+    return Builder.const(evaluate(operation, arrays, bounds="drop"), operation.dtype)

@@ -43,9 +43,13 @@ def test_a_donated_cache_is_written_in_place():
     support.assert_same(tensors[0].numpy(), expected()[0])
 
 
-def test_a_write_among_constants_is_not_folded_by_running_gpu_code_on_the_host():
+@pytest.mark.parametrize("is_computed", [False, True])
+def test_a_write_among_constants(is_computed):
+    """Either regraft folds it, or TVM finds out that it cannot run the kernel on the host."""
+
     def body(x):
-        new = support.const(NEW + NEW, "float32")
+        half = support.const(NEW, "float32")
+        new = half + half if is_computed else support.const(NEW + NEW, "float32")
         return relax.op.scatter_nd(support.const(CACHE, "float32"), support.const(SLOTS), new) + x
 
     support.assert_same(pocl.run(support.module(body, x=CACHE), CACHE), expected()[0] + CACHE)

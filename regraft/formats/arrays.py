@@ -22,6 +22,7 @@ from regraft.formats.builder import (
     constant,
     dims,
     dtype_of,
+    is_float,
     prim,
     same,
     shape_expr,
@@ -65,12 +66,15 @@ def cast(b: Builder, x: Any, dtype: str) -> Expr:
     if isinstance(x, int | float):
         return constant(x, dtype)
     if not is_tensor(x):
-        x = reshape(b, from_sizes(b, [x.astype("int64")]), [])
+        vector = from_sizes(b, [x.astype("int64")])
+        # TVM fails to fuse a symbol with tensors whose sizes are sums of other symbols.
+        # An integer may be an index, which regraft's rules have to see through.
+        x = reshape(b, b.recast(vector, [1]) if is_float(dtype) else vector, [])
     return x if dtype_of(x) == dtype else b.emit(relax.op.astype(x, dtype))
 
 
 def from_sizes(b: Builder, sizes: Sequence[Size]) -> Expr:
-    """A vector of sizes. TVM's `shape_to_tensor` fails once it is fused with another operator."""
+    """A vector of sizes, with each symbol as an `arange`, which is how regraft's rules know it."""
     parts = [
         constant([size], "int64")
         if isinstance(size, int)

@@ -97,7 +97,7 @@ class Builder:
         """The module whose `main` returns what `body` emits: one tensor, or a tuple of several."""
         # A dataflow block cannot hold an `if`, so the blocks are formed afterwards.
         with self.bb.function("main", self.params), self._assumptions:
-            results = self._abandoned_on_error(body)
+            results = [self._unfoldable(x) for x in self._abandoned_on_error(body)]
             single = len(results) == 1
             self.bb.emit_func_output(self.bb.emit(results[0] if single else relax.Tuple(results)))
         mod = self.bb.get()
@@ -175,6 +175,10 @@ class Builder:
             raise ModelError(f"the shapes {found} and {list(shape)} do not match")
         if all(same(a, b) for a, b in pairs):
             return x
+        return self.recast(x, shape)
+
+    def recast(self, x: Expr, shape: Sequence[Size]) -> Expr:
+        """`x` behind a check of its shape that TVM neither removes nor fuses across."""
         # TVM reads a direct cast from `m` to `n` as a definition of `n`, and drops the check.
         erased = self.bb.match_cast(x, relax.TensorType(ndim=len(shape), dtype=dtype_of(x)))
         return self.bb.match_cast(erased, relax.TensorType(shape_expr(shape), dtype_of(x)))
@@ -236,6 +240,14 @@ class Builder:
         flag = self.emit(relax.op.reshape(relax.op.astype(condition, "bool"), shape_expr([])))
         results = self.bb.emit(relax.If(flag, self._arm(yes), self._arm(no)))
         return [self.shaped(self.emit(results[i])) for i in range(len(results.ty.fields))]
+
+    def _unfoldable(self, x: Expr) -> Expr:
+        """TVM would fold an empty result into a constant, which it cannot load from a library."""
+        shape = dims(x) if isinstance(x.ty, relax.TensorType) else []
+        if not any(isinstance(size, int) and size == 0 for size in shape):
+            return x
+        hidden = [self._name(size) if isinstance(size, int) else size for size in shape]
+        return self.conform(self.emit(relax.op.zeros(shape_expr(hidden), dtype_of(x))), shape)
 
     def _arm(self, body: Callable[[], list[Expr]]) -> Expr:
         self.bb._begin_binding_block()

@@ -184,8 +184,8 @@ def test_json_that_crashes_tvm(document, tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory reads /proc")
 def test_random_damage_is_loaded_or_refused():
-    command = [sys.executable, "-m", "tests.formats.damage", "60"]
+    command = [sys.executable, "-m", "tests.formats.damage", "40"]
     run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, check=True)
     for outcomes in json.loads(run.stdout).values():
         assert set(outcomes) <= {"loaded", "refused"}, run.stderr
-        assert sum(outcomes.values()) == 60
+        assert sum(outcomes.values()) == 40

@@ -91,6 +91,16 @@ def test_the_count_of_a_mask_is_not_read_to_write_one_number():
     assert "match_cast" not in check(graph, (floats(2, 3), floats(2, 3) > 0))
 
 
+def test_a_size_scales_a_tensor_whose_own_size_is_a_sum():
+    graph = """(float[n] x, float[m] w) => (float[?] y) {
+            longer = Concat<axis = 0>(x, x)
+            count = Size(w)
+            factor = Cast<to = 1>(count)
+            y = Mul(longer, factor)
+        }"""
+    check(graph, (floats(3), floats(2)))
+
+
 def test_a_tensor_filled_with_infinity():
     graph = """(float[n] x) => (float[n] y) {
             shape = Shape(x)
@@ -145,7 +155,10 @@ def test_branches_and_loops():
     "options",
     [
         'mode = "linear"',
-        'mode = "cubic", coordinate_transformation_mode = "align_corners"',
+        pytest.param(
+            'mode = "cubic", coordinate_transformation_mode = "align_corners"',
+            marks=pytest.mark.slow,
+        ),
         'nearest_mode = "floor", coordinate_transformation_mode = "asymmetric"',
     ],
 )

@@ -13,7 +13,9 @@ from tests.formats.samples import assert_close, compiled
 
 INDEXED = "gather gatherelements gathernd scatter scatterelements scatternd tensorscatter"
 # Operators that TVM converts wrongly in some form, without saying so.
-PITFALLS = "argmax averagepool batchnorm bitshift convtranspose dropout isinf mod pad reducemax"
+PITFALLS = (
+    "argmax averagepool batch_normalization bitshift convtranspose dropout isinf mod pad reducemax"
+)
 PITFALLS += " resize reversesequence roialign spacetodepth nonmaxsuppression upsample"
 
 

@@ -64,12 +64,12 @@ def check_random_key(seed):
     check(function, (x, values, *arrays))
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(10))
 def test_random_keys(seed):
     check_random_key(seed)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(16, 200))
+@pytest.mark.parametrize("seed", range(10, 200))
 def test_more_random_keys(seed):
     check_random_key(seed)

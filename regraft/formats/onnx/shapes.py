@@ -43,6 +43,8 @@ def cast(b: Builder, node: Node) -> Expr:
         each.startswith(("float8", "float6", "float4")) for each in (dtype, node.value(0).dtype)
     ):
         raise ModelError("casts of floats under 16 bits are not supported: TVM gets them wrong")
+    if (known := node.value(0).elements) is not None and known.dtype == object and known.size == 1:
+        return arrays.reshape(b, arrays.cast(b, known.item(), dtype), known.shape)
     return arrays.cast(b, node.tensor(0), dtype)
 
 

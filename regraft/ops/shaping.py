@@ -11,7 +11,12 @@ from regraft.indexing.algebra import Index, Loop
 def reshaped(value: Value, shape: Sequence[Index]) -> Value:
     if value.op == "reshape" and not value.is_live:
         value = value.inputs[0]
-    return value if value.known_shape == tuple(shape) else build.reshape(value, tuple(shape))
+    if value.known_shape == tuple(shape):
+        return value
+    # To Relax's reshape, a zero means "the operand's length on this axis".
+    return (
+        build.zeros(tuple(shape), value.dtype) if 0 in shape else build.reshape(value, tuple(shape))
+    )
 
 
 def broadcast(value: Value, shape: Sequence[Index]) -> Value:

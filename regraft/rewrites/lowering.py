@@ -15,6 +15,7 @@ from regraft.kernels import Settings
 from regraft.patterns.indexed import Indexed, as_value
 from regraft.rewrites.absorbing import Absorber, finish, spelled
 from regraft.rewrites.calls import Kernels
+from regraft.rewrites.empty import allocated
 
 _MOST_FOLDED = 2**14
 
@@ -34,6 +35,8 @@ class Lowering:
 
     def _lowered(self, value: Indexed) -> tuple[Value, str | None]:
         operation = value.operation
+        if 0 in operation.shape and value.ty.vdevice is None:
+            return allocated(value), None
         # A plain slice is left to TVM, which fuses it with its neighbours.
         if 0 in operation.shape or (isinstance(operation, Gather) and operation.is_view):
             return spelled(value), None

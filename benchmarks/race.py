@@ -59,9 +59,10 @@ def run(name: str, names: Iterable[str], scale: float = 1, rounds: int = timing.
         try:
             calls[contender] = referee.checked(contenders.CONTENDERS[contender](workload), is_ours)
         except Exception as error:
-            if is_ours:
+            if contender in contenders.ROUTES:
                 raise
             left_out[contender] = "wrong" if isinstance(error, WrongResult) else "fails"
+            print(f"  {contender} is left out: {error!r:.200}", file=sys.stderr)
     seconds = timing.medians(calls | {"copy": _copy()}, rounds)
     floor = seconds.pop("copy") * workload.moved_bytes / (2 * _COPIED_BYTES)
     return Race(name, seconds, left_out, floor, workload.moves_rows, _extra_bytes(calls, workload))

@@ -43,9 +43,12 @@ def _against_peers(race: Race) -> list[str]:
 
 def _details(race: Race) -> list[str]:
     onnx, static = map(race.seconds.get, contenders.ROUTES)
-    symbolic = map(race.seconds.get, contenders.SYMBOLIC)
     reached = f"{race.floor / race.ours:.0%}" if race.ours and race.moves_rows else MISSING
-    slowdowns = [times(each / static if each and static else None) for each in symbolic]
+    slowdowns = [
+        race.left_out.get(name)
+        or times(race.seconds[name] / static if static and name in race.seconds else None)
+        for name in contenders.SYMBOLIC
+    ]
     return [
         race.name,
         duration(onnx),

@@ -27,7 +27,7 @@ SOURCES = sorted(
 )
 TESTS = ["tests/rewrites/rules", *(f"tests/rewrites/test_{x}.py" for x in ("planner", "donation"))]
 MOST_TESTS = 12
-SECONDS = 90
+CPU_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ def install(run: Run) -> None:
 def passes_in_a_child(run: Run, tests: list[str], record: Path | None = None) -> bool:
     if (child := os.fork()) == 0:
         if record is None:
-            signal.alarm(SECONDS)
+            signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
             for stream in (1, 2):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         install(run)

@@ -15,7 +15,8 @@ from regraft.kernels import Settings
 from regraft.patterns.indexed import Indexed, as_value
 from regraft.rewrites.absorbing import Absorber, finish, spelled
 from regraft.rewrites.calls import Kernels
-from regraft.rewrites.empty import allocated
+from regraft.rewrites.driver import Driver, RuleSet
+from regraft.rewrites.rules.empties import allocate_empty
 
 _MOST_FOLDED = 2**14
 
@@ -32,11 +33,10 @@ class Lowering:
     def lower(self, function: str, graph: Graph) -> None:
         for value in self.absorber.absorb(function, graph):
             finish(function, graph, value, *self._lowered(value))
+        Driver(graph).run(RuleSet([allocate_empty]))
 
     def _lowered(self, value: Indexed) -> tuple[Value, str | None]:
         operation = value.operation
-        if 0 in operation.shape and value.ty.vdevice is None:
-            return allocated(value), None
         # A plain slice is left to TVM, which fuses it with its neighbours.
         if 0 in operation.shape or (isinstance(operation, Gather) and operation.is_view):
             return spelled(value), None

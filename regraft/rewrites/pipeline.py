@@ -13,10 +13,9 @@ from regraft.kernels.gpu.scratch import with_planned_scratch
 from regraft.kernels.targets import TargetLike, resolve_target
 from regraft.rewrites.calls import Recipe
 from regraft.rewrites.donation import Donation, as_list
-from regraft.rewrites.empty import allocate_empty_result
 from regraft.rewrites.modules import module_pass
 from regraft.rewrites.offload import Offload, load_runtime_for
-from regraft.rewrites.passes import Lower, Rewrite, UseInPlace
+from regraft.rewrites.passes import Lower, UseInPlace
 from regraft.rewrites.producers import ThreadProducers
 from regraft.rewrites.storage import sparing_branches
 
@@ -46,7 +45,6 @@ def pipeline(
         with stated or resolve_target(None) as chosen:
             stages = [
                 lower,
-                Rewrite(allocate_empty_result, "regraft.AllocateEmptyResults"),
                 *stock.library_dispatch_passes(chosen),
                 *with_forgiving_schedules(stock.legalize_passes(chosen), chosen),
                 relax.transform.RewriteDataflowReshape(),

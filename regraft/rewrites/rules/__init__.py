@@ -7,6 +7,7 @@ from regraft.graph.operators import unknown_name
 from regraft.matcher import Rule
 from regraft.rewrites.rules import (
     concats,
+    empties,
     exporters,
     indices,
     lifting,
@@ -26,7 +27,13 @@ class Stage:
 
 SPELLINGS = Stage(
     "Spellings that have to be seen before their parts are lifted",
-    (*exporters.RULES, *masks.RULES, lifting.take_with_nan, lifting.scatter_mean),
+    (
+        empties.drop_empty_work,
+        *exporters.RULES,
+        *masks.RULES,
+        lifting.take_with_nan,
+        lifting.scatter_mean,
+    ),
 )
 LIFTS = Stage("Lifting the indexed operators", lifting.RULES)
 STRUCTURE = Stage(

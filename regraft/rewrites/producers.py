@@ -5,6 +5,7 @@ take far longer than the write. Their loops are only shared out, never merged: t
 rounding between two operators.
 """
 
+import math
 from contextlib import suppress
 from typing import Any
 
@@ -19,6 +20,7 @@ from regraft.rewrites.modules import module_pass
 _CALLS = ("relax.call_tir", "relax.call_tir_inplace")
 # Enough to share among threads. Merging more loops costs divisions where a tensor is broadcast.
 _PARTS = 64
+_GUESSED_LENGTH = 32
 # An element is read and written, and is seldom narrower than four bytes.
 _BYTES_PER_ELEMENT = 8
 
@@ -79,7 +81,7 @@ def _threaded(function: tirx.PrimFunc, machine: Machine) -> tirx.PrimFunc:
     largest = tirx.IntImm("int64", 0)
     for loops in filter(None, nests):
         extents = [schedule.get(loop).extent.astype("int64") for loop in loops]
-        size = _product(extents) * _BYTES_PER_ELEMENT
+        size = math.prod(extents) * _BYTES_PER_ELEMENT
         if not isinstance(size, tirx.IntImm) or size.value >= machine.worth_threads:
             largest = tirx.max(largest, size)
             # TVM refuses a loop whose iterations it cannot prove to be independent.
@@ -93,18 +95,13 @@ def _is_elementwise(block: s_tir.SBlock) -> bool:
     return kinds == {tirx.IterVar.DataPar}
 
 
-def _product(extents: list[tirx.Expr]) -> tirx.Expr:
-    return extents[0] * _product(extents[1:]) if extents else tirx.IntImm("int64", 1)
-
-
 def _outer_count(extents: list[tirx.Expr]) -> int:
     """How many loops to share out. The innermost is left for LLVM to turn into vector code."""
-    for count in range(1, len(extents)):
-        parts = _product(extents[:count])
-        if isinstance(parts, tirx.IntImm) and parts.value >= _PARTS:
+    lengths = [each.value if isinstance(each, tirx.IntImm) else _GUESSED_LENGTH for each in extents]
+    for count in range(1, len(lengths)):
+        if math.prod(lengths[:count]) >= _PARTS:
             return count
-    alone = _product(extents[:-1])
-    return len(extents) - (not isinstance(alone, tirx.IntImm) or alone.value > 1)
+    return len(lengths) - 1 if math.prod(lengths[:-1]) > 1 else len(lengths)
 
 
 def _either(condition: tirx.Expr, then: tirx.PrimFunc, otherwise: tirx.PrimFunc) -> tirx.PrimFunc:

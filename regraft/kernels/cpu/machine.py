@@ -29,6 +29,8 @@ class Machine:
     """The hardware's own prefetching stops here, so threads share out memory in such blocks."""
     look_ahead: int = 8 << 10
     """How much to have on its way from memory, to hide the latency."""
+    cache: int = 512 << 10
+    """A tensor this small soon sits in a core's second-level cache."""
     batch: int = 16 << 10
     """The size of a thread's scratch arrays, which must stay in the first-level cache."""
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from tvm import tirx
 
 from regraft.indexing.access import Access, Coordinate, Load
-from regraft.indexing.algebra import atoms, linear_form, loops_in, product, total
+from regraft.indexing.algebra import Index, atoms, linear_form, loops_in, product, total
 from regraft.indexing.nests import estimate
 from regraft.kernels.addressing import Scope
 from regraft.kernels.code import Code, Expr, int64
@@ -33,7 +33,12 @@ def _jumps(job: Job, access: Access) -> bool:
         for part, stride in linear_form(access.offset)[0].items()
         if job.steps[-1] in loops_in(*(atom for atom in atoms(part) if isinstance(atom, Load)))
     )
-    return not isinstance(reach, int) or abs(reach) * job.element.size > job.machine.batch
+    is_cached = _fits(job, product(access.tensor.shape), job.machine.cache)
+    return not is_cached and not _fits(job, reach, job.machine.batch)
+
+
+def _fits(job: Job, elements: Index, room: int) -> bool:
+    return isinstance(elements, int) and abs(elements) * job.element.size <= room
 
 
 def steps_ahead(code: Code, job: Job, length: Expr) -> Expr:

@@ -20,7 +20,9 @@ from tests.kernels.cases import Case, assert_same_bits, numpy_dtype
 
 THREADS = (1, 2, 5)
 
-EAGER = Machine(worth_threads=0, worth_streaming=0, long_run=8, page=64, look_ahead=512, batch=128)
+EAGER = Machine(
+    worth_threads=0, worth_streaming=0, long_run=8, page=64, look_ahead=512, cache=0, batch=128
+)
 """Uses every technique at any size, and makes several batches, blocks and tiles of a small job."""
 
 _LIBC = ctypes.CDLL(None, use_errno=True)

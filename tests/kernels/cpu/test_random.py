@@ -84,6 +84,7 @@ def random_machine(new: Dice) -> Machine:
         long_run=new.pick(8, 200),
         page=new.pick(16, 64, 256),
         look_ahead=new.pick(64, 4096),
+        cache=0,
         batch=new.pick(64, 200, 16384),
     )
 

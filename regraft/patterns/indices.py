@@ -183,7 +183,8 @@ def unwrapped(load: Load) -> tuple[Load, Index] | None:
         zero, size = (_known_or_loaded(load, match[name]) for name in ("zero", "n"))
         if index is None or size is None or not index.tensor.dtype.startswith("int"):
             continue
-        if zero == 0 and is_fixed(size) and at_most(0, size):
+        cannot_overflow = index.tensor.dtype == "int64" or at_most(0, size)
+        if zero == 0 and is_fixed(size) and cannot_overflow:
             return index, size
     return None
 

@@ -34,6 +34,11 @@ _ALLOCATING = (
     *("sort", "argsort", "topk", "cumsum", "cumprod", "multinomial_from_uniform"),
 )
 _RETURN_THEIR_OPERAND = ("grad.no_grad", "grad.start_checkpoint", "grad.end_checkpoint")
+# The place of an operand whose elements do not matter. TVM drops it, and may then fold the rest.
+_READ_ONLY_FOR_ITS_SHAPE = {
+    **dict.fromkeys(("zeros_like", "ones_like", "full_like", "eye_like", "shape_of", "size"), 0),
+    **{"collapse_sum_like": 1, "grad.take_backward": 1},
+}
 
 
 class Buffer(NamedTuple):
@@ -150,6 +155,7 @@ def constants(graph: Graph, fixed_inputs: frozenset[relax.Var]) -> set[Value]:
 
 
 def _is_foldable(value: Value, known: set[Value]) -> bool:
-    if value.op == "shape_of":
-        return value.inputs[0].known_shape is not None
-    return all(each in known for each in value.inputs)
+    if value.op.startswith("inspect."):
+        return True
+    shape_only = _READ_ONLY_FOR_ITS_SHAPE.get(value.op)
+    return all(each in known for at, each in enumerate(value.inputs) if at != shape_only)

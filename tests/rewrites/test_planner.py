@@ -113,6 +113,16 @@ def test_zeros_are_filled_anew_in_each_call(length):
     check(mod, lambda i, v: written(np.zeros(length, "float32"), i, v), arrays=arrays)
 
 
+@pytest.mark.parametrize(
+    "like", [R.ones_like, lambda x: R.full_like(x, const(1, "float32"))], ids=["ones", "full"]
+)
+def test_what_only_a_shape_gives_is_never_written(like):
+    def body(x, i, v):
+        return emit(ops.setitem(emit(-emit(like(x))), i, v, "add"))
+
+    check(program(body), lambda x, i, v: written(0 * x - 1, i, v, np.add), "constants alone")
+
+
 def test_what_weights_alone_give_is_never_written():
     mod = module(lambda i, v, x: put(emit(-x), i, v), i=AT, v=V, x=X)
     mod["main"] = mod["main"].with_attr("num_input", 2)

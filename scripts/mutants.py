@@ -25,7 +25,12 @@ SOURCES = sorted(
     [*ROOT.glob("regraft/rewrites/rules/*.py"), *ROOT.glob("regraft/patterns/*.py")]
     + [ROOT / f"regraft/rewrites/{name}.py" for name in ("planner", "memory")]
 )
-TESTS = ["tests/rewrites/rules", *(f"tests/rewrites/test_{x}.py" for x in ("planner", "donation"))]
+TESTS = [
+    "tests/patterns",
+    "tests/rewrites/rules",
+    *(f"tests/rewrites/test_{x}.py" for x in ("planner", "donation")),
+]
+TESTS += ["tests/rewrites/test_pipeline.py::test_bad_options_are_refused_at_once"]
 MOST_TESTS = 12
 CPU_SECONDS = 30
 

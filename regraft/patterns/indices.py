@@ -59,9 +59,10 @@ def element_of_view(load: Load) -> Index | None:
 def element_of_cast(load: Load) -> Index | None:
     """Only a cast that keeps every value: a narrowing one can bring an index back into range."""
     cast = as_value(load.tensor)
-    if cast.op != "astype" or not is_index_dtype((x := cast.operands[0]).dtype):
-        return None
-    return operand_element(load, x) if np.can_cast(x.dtype, cast.dtype) else None
+    element = operand_element(load, cast.operands[0]) if cast.op == "astype" else None
+    return (
+        element if element is not None and np.can_cast(element.tensor.dtype, cast.dtype) else None
+    )
 
 
 def element_of_stack(load: Load) -> Index | None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from regraft.graph.attributes import normalised
+from regraft.graph.scope import dimensions
 from regraft.graph.value import TUPLE, TUPLE_ITEM, Value
 from regraft.indexing.access import Access, broadcast_positions, flatten, loops_over
 from regraft.indexing.algebra import Index, Loop, product, total
@@ -37,7 +38,7 @@ def _sliced(view: Value, x: Value, loops: Sequence[Loop]) -> Positions:
     if not all(isinstance(part, tuple) and len(part) == len(parts[0]) for part in parts):
         return None
     for axis, begin, end, step in zip(*parts, strict=True):
-        if not isinstance(step, int) or not isinstance(begin + end, Index):
+        if not isinstance(step, int) or not all(isinstance(at, Index) for at in (begin, end)):
             return None
         size, length = x.shape[axis], view.shape[axis]
         cut = window(slice(begin, end, step), size)
@@ -69,11 +70,11 @@ def _repeated(view: Value, x: Value, loops: Sequence[Loop]) -> Positions:
 def _split_off(view: Value, x: Value, loops: Sequence[Loop]) -> Positions:
     split = view.operands[0]
     axis = normalised(split, "axis")
-    earlier = [split.scope.shape(ty) for ty in split.ty.fields[: view.attrs["index"]]]
     cuts = split.attrs["indices_or_sections"]
-    if None in earlier or (isinstance(cuts, tuple) and list(cuts) != sorted(map(abs, cuts))):
+    if isinstance(cuts, tuple) and list(cuts) != sorted(map(abs, cuts)):
         return None
-    start = total(shape[axis] for shape in earlier if shape)
+    earlier = split.ty.fields[: view.attrs["index"]]
+    start = total(split.scope.index(dimensions(ty)[axis]) for ty in earlier)
     return [loop + start if loop.position == axis else loop for loop in loops]
 
 
@@ -90,9 +91,8 @@ _POSITIONS: dict[str, Callable[[Value, Value, Sequence[Loop]], Positions]] = {
 
 def viewed(value: Value) -> Value | None:
     """The tensor that `value` may be a view of. This is the cheap half of `view_of`."""
-    if value.op == GATHER:
-        read = described(value, Gather)
-        return tensor_of(read.source) if read and read.is_view else None
+    if read := described(value, Gather):
+        return tensor_of(read.source) if read.is_view else None
     if value.op not in _POSITIONS and value.op not in RESHAPES:
         return None
     x = value.operands[0]

@@ -401,6 +401,23 @@ def test_a_branch_does_not_write_what_constants_alone_give():
     assert "constants alone" in reason
 
 
+def test_a_branch_does_not_write_a_view_of_a_parameter():
+    def body(x, i, v, flag):
+        return write_if(flag, emit(R.reshape(x, (4, 3))), i, v)
+
+    mod = function(body, flag=np.array(True), x=X.reshape(12))
+    assert planned(mod, ())[1] == ["`x` is a parameter that is not donated"]
+
+
+def test_a_local_function_does_not_write_what_it_captures():
+    def body(x, i, v):
+        local = emit(relax.Function([], branch(lambda: put(x, i, v)), x.ty))
+        return relax.Tuple([emit(local()), emit(local())])
+
+    [reason] = planned(function(body), ["x"])[1]
+    assert "may be called again" in reason
+
+
 def test_running_the_passes_again_is_harmless():
     once, _ = planned(program(lambda x, i, v: put(put(x, i, v), 1, 2.0)), ["x"])
     assert operators(once) == ["call_tir_inplace"] * 2

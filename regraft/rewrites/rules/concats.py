@@ -131,10 +131,10 @@ def skip_padding(root: Value) -> Value | None:
     write = described(written, Scatter)
     assert write is not None
     padded = as_value(write.base)
-    if not write.copies_base or padded.op != "concat" or padded.operands[0].op != TUPLE:
+    if padded is None or padded.op != "concat" or padded.operands[0].op != TUPLE:
         return None
     axis, (*_, x) = normalised(padded, "axis"), padded.operands[0].operands
-    if axis is None or x.shape != root.shape or x.shape[axis] + 1 != padded.shape[axis]:
+    if axis is None or x.shape != root.shape:
         return None
     if not is_used_once(written) or view_of(root) != _without_first(written, axis):
         return None

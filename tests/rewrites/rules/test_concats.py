@@ -5,7 +5,7 @@ from tvm.relax import op as R
 
 import regraft
 from regraft import ops
-from tests.rewrites.checks import declines, fires, operators, written
+from tests.rewrites.checks import declines, fires, operators, stays, written
 from tests.support import const, emit, floats, ints, module, run
 
 n = tirx.Var("n", "int64")
@@ -133,18 +133,38 @@ def test_a_slot_past_the_end_is_still_an_error():
 def padded_write(lowest=-1, keep=np.s_[1:], spare=1, shared=False):
     def body(x, i, v):
         padded = R.concat([R.zeros((spare,), "float32"), x])
-        result = emit(R.index_put(padded, (R.add(R.maximum(i, const(lowest)), const(1)),), v))
+        clamped = i if lowest is None else R.maximum(i, const(lowest))
+        result = emit(R.index_put(padded, (R.add(clamped, const(1)),), v))
         return relax.Tuple([ops.getitem(result, keep), *[result] * shared])
 
     def meaning(x, i, v):
-        result = written(np.pad(x, (spare, 0)), np.maximum(i, lowest) + 1, v)
+        result = written(np.pad(x, (spare, 0)), np.maximum(i, lowest or -9) + 1, v)
         return [result[keep], *[result] * shared]
 
     return body, meaning
 
 
 @pytest.mark.parametrize(
-    "differs", [{"lowest": -2}, {"keep": np.s_[:-1]}, {"spare": 2}, {"shared": True}], ids=str
+    "differs",
+    [{"lowest": -2}, {"lowest": None}, {"keep": np.s_[:-1]}, {"spare": 2}, {"shared": True}],
+    ids=str,
 )
 def test_other_padded_writes_stay(differs):
     declines("skip_padding", *padded_write(**differs), x=floats(4), i=ints(-2, 1), v=floats(2))
+
+
+def test_a_padded_write_at_a_known_place_stays():
+    def body(x, v):
+        padded = emit(R.concat([R.zeros((1,), "float32"), x]))
+        return ops.getitem(emit(ops.setitem(padded, np.s_[:2], v)), np.s_[1:])
+
+    declines("skip_padding", body, lambda x, v: written(x, 0, v[1]), x=floats(4), v=floats(2))
+
+
+def test_a_concat_of_an_opaque_tuple_stays():
+    def body(parts, i, v):
+        result = R.index_put(R.concat(parts), (R.add(R.maximum(i, const(-1)), const(1)),), v)
+        return ops.getitem(emit(result), np.s_[1:])
+
+    parts = relax.TupleType([relax.TensorType((size,), "float32") for size in (1, 4)])
+    stays("skip_padding", body, parts=parts, i=ints(0), v=(1,))

@@ -81,3 +81,12 @@ def test_a_float_quotient_is_not_truncated():
         return R.subtract(R.divide(a, four), R.astype(is_too_high, "float32"))
 
     declines("recover_floor_divide", body, lambda a: a / 4 - (a < 0), a=floats(6))
+
+
+def test_a_divisor_that_broadcasts_the_correction_is_kept():
+    def body(a):
+        wide = R.not_equal(R.floor_mod(a, const([[4], [4]])), const(0))
+        is_too_high = R.logical_and(R.less(a, const(0)), wide)
+        return R.subtract(R.divide(a, const(4)), R.astype(is_too_high, "int64"))
+
+    declines("recover_floor_divide", body, lambda a: np.stack([a // 4] * 2), a=SLOTS)

@@ -4,7 +4,7 @@ from tvm import relax, tirx
 from tvm.relax import op as R
 
 from regraft.indexing.dependence import index_loops
-from tests.rewrites.checks import Case, declines, fires, written
+from tests.rewrites.checks import Case, declines, fires, stays, written
 from tests.support import const, emit, floats, ints, module, run
 
 n = tirx.Var("n", "int64")
@@ -311,3 +311,10 @@ def test_a_start_known_only_at_run_time():
         {"x": X, "v": floats(2, 3), "start": ints(3)},
     )
     assert case.compiled().fired["lift_slice_scatter"]
+
+
+def test_integer_values_are_not_taken_for_indices():
+    def body(x, i):
+        return R.take(R.astype(x, "int32"), i, 0)
+
+    assert stays("absorb_index_cast", body, x=ints(1, 2), i=ints(0)) == []

@@ -21,7 +21,7 @@ class Machine:
 
     worth_threads: int = 256 << 10
     """Less work than this is done before other threads would have joined in."""
-    worth_streaming: int | None = 8 << 20
+    worth_streaming: int | None = 16 << 20
     """A result this large would not stay in the cache. None if stores cannot bypass it."""
     long_run: int = 512
     """In a run this long, the partial cache lines at its ends do not matter."""

@@ -52,6 +52,14 @@ def emit(expr):
     return relax.BlockBuilder.current().emit(expr)
 
 
+def stated(expr, ty):
+    """A call whose type is taken on trust, as it is in a graph from a file."""
+    variable = relax.DataflowVar("stated", ty)
+    call = relax.Call(expr.op, expr.args, expr.attrs, expr.ty_args, None, ty)
+    relax.BlockBuilder.current().emit_normalized(relax.VarBinding(variable, call))
+    return variable
+
+
 def to_numpy(result):
     return result.numpy() if hasattr(result, "numpy") else [to_numpy(each) for each in result]
 

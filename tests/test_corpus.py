@@ -32,8 +32,8 @@ UPDATING = [
 ]
 INDEXED = {"take", "gather_nd", "gather_elements", "index_tensor"}
 INDEXED |= {"scatter_nd", "scatter_elements", "index_put", "slice_scatter"}
-# docs/formats.md says why these differ.
-UNEQUAL_ROUTES = {"moe_expert_loop", "swin_mask_and_roll"}
+# docs/formats.md says why.
+UNEQUAL_ROUTES = {"swin_mask_and_roll"}
 
 
 def recorded(file):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tests.fuzz import idioms, operands
 from tests.fuzz.draft import Code, Draft
-from tests.fuzz.oracle import Undefined
+from tests.fuzz.oracle import Undefined, is_defined
 from tests.fuzz.program import Program, Settings
 from tests.fuzz.shrinking import without_dead_lines
 
@@ -78,6 +78,7 @@ def programs(draw, paths=tuple(SHARES)):
     program = without_dead_lines(Program.parse("\n".join(lines)))
     if program.settings.path != "simplify" and not d.one_in(5):
         program.settings.donate = [x for x in program.parameter_names if not d.one_in(4)]
+    hypothesis.assume(is_defined(program))
     return program
 
 

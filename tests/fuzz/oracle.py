@@ -269,3 +269,11 @@ def evaluate(program):
     for call in calls:
         call.run(code)
     return calls
+
+
+def is_defined(program):
+    try:
+        evaluate(program)
+    except Undefined:
+        return False
+    return True

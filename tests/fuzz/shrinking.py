@@ -86,14 +86,6 @@ def _weight(program):
     return nodes, len(str(program.settings))
 
 
-def _is_defined(program):
-    try:
-        oracle.evaluate(program)
-    except oracle.Undefined:
-        return False
-    return True
-
-
 def shrink(program, still_fails):
     tried = set()
     while True:
@@ -101,7 +93,7 @@ def shrink(program, still_fails):
         for candidate in sorted(map(without_dead_lines, edits), key=_weight):
             if _weight(candidate) < _weight(program) and str(candidate) not in tried:
                 tried.add(str(candidate))
-                if _is_defined(candidate) and still_fails(candidate):
+                if oracle.is_defined(candidate) and still_fails(candidate):
                     program = candidate
                     break
         else:

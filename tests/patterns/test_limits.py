@@ -13,7 +13,7 @@ from regraft.patterns.indexed import Indexed
 from regraft.patterns.indices import MOST_ATOMS, expanded
 from regraft.patterns.selections import pick_of
 from regraft.patterns.views import is_view, traced, view_of
-from tests.support import const, emit, module
+from tests.support import const, emit, module, stated
 
 n, m = tirx.Var("n", "int64"), tirx.Var("m", "int64")
 INDICES = ((4,), "int64")
@@ -22,14 +22,6 @@ INDICES = ((4,), "int64")
 def result_of(body, **params):
     [(_, graph)] = graphs_of(module(body, **params))
     return graph.result.operands[0]
-
-
-def stated(expr, ty):
-    """A call whose type is taken on trust, as it is in a graph from a file."""
-    variable = relax.DataflowVar("stated", ty)
-    call = relax.Call(expr.op, expr.args, expr.attrs, expr.ty_args, None, ty)
-    relax.BlockBuilder.current().emit_normalized(relax.VarBinding(variable, call))
-    return variable
 
 
 @pytest.mark.parametrize(

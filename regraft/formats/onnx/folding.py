@@ -24,7 +24,7 @@ _MOVES = {
     **dict.fromkeys(["Squeeze", "Tile", "Transpose", "Unsqueeze"], _FIRST),
     "Concat": _ALL,
     "Where": slice(1, None),
-    "ScatterND": slice(0, None, 2),
+    **dict.fromkeys(["ScatterElements", "ScatterND"], slice(0, None, 2)),
 }
 _ON_SIZES: dict[str, Callable[..., Size]] = {
     "Abs": lambda b, x: b.most(x, -x),

@@ -129,7 +129,7 @@ def absorb_scale(write: Scatter, scaled: Value, x: Value, y: Value) -> Value | N
 @rule(scatter("write", ..., gather("read").named("rows"), ...))
 def fuse_gather(write: Scatter, rows: Indexed, read: Gather) -> Value | None:
     """y[i] = x[j] -> one kernel, which never builds the rows in between"""
-    if read.is_view or not _reads(write, rows):
+    if not _reads(write, rows):
         return None
     require(is_used_once(rows), f"`{rows.name}` has other users")
     for tensor in rows.operands:

@@ -122,7 +122,8 @@ def test_a_narrowing_cast_stays():
 
 def test_a_cast_from_a_mask_stays():
     body = take_of(lambda i: R.astype(i, "int64"))
-    declines("absorb_index_cast", body, lambda x, i: x[[1, 0]], x=X, i=np.array([True, False]))
+    mask = np.array([True, False])
+    assert not declines("absorb_index_cast", body, lambda x, i: x[[1, 0]], x=X, i=mask).refusals
 
 
 @pytest.mark.parametrize(
@@ -318,3 +319,19 @@ def test_integer_values_are_not_taken_for_indices():
         return R.take(R.astype(x, "int32"), i, 0)
 
     assert stays("absorb_index_cast", body, x=ints(1, 2), i=ints(0)) == []
+
+
+def test_a_wrap_inside_arithmetic_is_not_the_axis_own():
+    body = take_of(lambda i: R.subtract(wrap(i, const(6)), const(1)))
+    fires("absorb_wrap", body, lambda x, i: x[[4, 5]], x=X, i=ints(-1, 0))
+
+
+def test_constant_indices_on_a_symbolic_axis_may_meet():
+    declines(
+        "prove_distinct",
+        lambda x, v: R.scatter_nd(x, const([[5], [0], [-1]]), v),
+        lambda x, v: written(x, [5, 0, -1], v),
+        types={"x": (n, 3)},
+        x=X,
+        v=floats(3, 3),
+    )

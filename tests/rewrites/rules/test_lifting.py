@@ -5,7 +5,7 @@ from tvm import relax, tirx
 from tvm.relax import op as R
 
 from tests.rewrites.checks import Case, fires, stays, written
-from tests.support import const, floats, ints, module, run
+from tests.support import const, floats, ints, module, run, stated
 
 n = tirx.Var("n", "int64")
 
@@ -180,3 +180,21 @@ def test_values_that_do_not_fit_are_left_alone():
         "lift_index_put", lambda x, v: R.index_put(x, (const([0, 1, 2]),), v), x=(4,), v=(2,)
     )
     assert "cannot broadcast" in reason
+
+
+def test_a_call_whose_type_contradicts_its_operands_is_left_alone():
+    def body(x, i):
+        return stated(R.take(x, i, 0), relax.TensorType((3,), "float32"))
+
+    assert stays("lift_take", body, x=(4,), i=ints(0)) == [
+        "its operands do not give the shape (3,)"
+    ]
+
+
+def test_bounds_that_are_no_integers_are_left_alone():
+    def body(x, v):
+        call = R.slice_scatter(x, v, 0, 1, 1)
+        arguments = [x, v, relax.prim_value(0.5), *call.args[3:]]
+        return stated(relax.Call(call.op, arguments, call.attrs), x.ty)
+
+    assert stays("lift_slice_scatter", body, x=(4,), v=(1,)) == ["its bounds are not integers"]

@@ -4,7 +4,7 @@ from tvm import relax
 from tvm.relax import op as R
 
 from regraft import ops
-from tests.rewrites.checks import declines, fires, written
+from tests.rewrites.checks import declines, fires, stays, written
 from tests.support import const, emit, floats, ints
 
 X, V, I = floats(6, 4), floats(2, 4), ints(5, -5)  # noqa: E741
@@ -289,4 +289,74 @@ def test_a_checked_position_does_not_pick_an_index():
         y=floats(6),
         i=I,
         pos=ints(10**9),
+    )
+
+
+def test_a_filled_index_is_no_value():
+    options = {"skip": ["absorb_index_range"]}
+    body = lambda x: R.take(x, R.zeros((2,), "int64"), 0)  # noqa: E731
+    declines("absorb_fill", body, lambda x: x[[0, 0]], options=options, x=X)
+
+
+def test_a_sum_written_into_zeros_is_no_reduction():
+    declines(
+        "reduce_in_place",
+        lambda i, v: put(zeros(), i, emit(v + v)),
+        lambda i, v: written(ZEROS, i, v + v),
+        i=I,
+        v=V,
+    )
+
+
+@pytest.mark.parametrize("rule", ["reduce_in_place", "absorb_scale"])
+def test_arithmetic_on_truth_values_is_left_to_tvm(rule):
+    def body(x, d):
+        if rule == "absorb_scale":
+            return put(x, 1, emit(d * d), "add")
+        return put(x, 1, emit(get(x, 1) + d))
+
+    stays(rule, body, x=X > 0, d=floats(4) > 0)
+
+
+def test_values_that_may_be_too_few_are_no_reduction():
+    """A dropped read gives zero, which an assignment writes and a reduction would add."""
+
+    def body(x, d, pos):
+        return R.where(R.equal(R.arange(0, 4, 1), pos), x + d, x)
+
+    stays("reduce_in_place", body, x=floats(4), d=floats(4), pos=ints(1))
+
+
+def test_a_product_as_the_base_is_no_scale():
+    declines(
+        "absorb_scale",
+        lambda x, i, v: put(emit(x * x), i, v, "add"),
+        lambda x, i, v: written(x * x, i, v, np.add),
+        x=X,
+        i=I,
+        v=V,
+    )
+
+
+def test_the_larger_factor_is_the_source():
+    journal = fires(
+        "absorb_scale",
+        lambda x, i, v, w: put(x, i, emit(w * v), "add"),
+        lambda x, i, v, w: written(x, i, w * v, np.add),
+        x=X,
+        i=I,
+        v=V,
+        w=floats(2, 1),
+    )
+    assert journal.sites[0].operation.source.tensor.name == "v"
+
+
+def test_a_gather_of_the_base_or_of_the_indices_is_not_fused():
+    declines(
+        "fuse_gather",
+        lambda x, i, v: put(get(x, i), get(i, emit(i * const(0))), v),
+        lambda x, i, v: written(x[i], [1, 1], v),
+        x=X,
+        i=ints(1, 0),
+        v=V,
     )

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-from tvm import relax
+from tvm import relax, tirx
 from tvm.relax import op as R
 
 import regraft
 from tests.rewrites.checks import declines, fires, operators, stays, written
-from tests.support import const, emit, floats, ints, module
+from tests.support import const, emit, floats, ints, module, stated
 
 X, V = floats(2, 5), floats(2, 1)
 FINITE = {"assume_finite": True}
@@ -151,3 +151,11 @@ def test_a_blend_spreads_an_infinity():
 )
 def test_other_weights_are_no_blend(body):
     stays("blend_one_hot", body, x=X, pos=ints(3), v=V)
+
+
+def test_values_that_may_not_broadcast_stay():
+    def body(x, pos, v):
+        return stated(R.where(at(pos), v, x), x.ty)
+
+    rows = tirx.Var("rows", "int64")
+    assert stays("write_where_equal", body, x=X, pos=ints(1), v=(rows, 1))

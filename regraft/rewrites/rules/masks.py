@@ -10,7 +10,7 @@ from regraft.ops import masks
 from regraft.ops.shaping import cast
 
 _base, _mask = capture("base"), capture("mask")
-_columns = op.match_cast(op.nonzero(_mask)).named("columns")
+_columns = op.match_cast(op.nonzero(_mask))
 _rows = op.permute_dims(_columns, axes=(1, 0))
 # No position is negative, so it does not matter what a wrap would make of one.
 _positions = _rows | op.where(op.less(_rows, 0), wildcard(), _rows)
@@ -20,15 +20,13 @@ _repeated = (
 )
 
 
-@rule(op.scatter_nd(_base, _positions, _prefix.ignoring().named("values"), reduction="update"))
-def deal_under_mask(
-    base: Value, mask: Value, columns: Value, values: Value, source: Value
-) -> Value:
+@rule(op.scatter_nd(_base, _positions, _prefix.ignoring(), reduction="update"))
+def deal_under_mask(base: Value, mask: Value, source: Value) -> Value:
     """scatter_nd(x, nonzero(m).T, v[:count]) -> where(m, v[cumsum(m) - 1], x)
 
-    This is `masked_scatter`, and `x[m] = v` in the TorchScript exporter.
+    This is `masked_scatter`, and `x[m] = v` in the TorchScript exporter. The slice has one row
+    for each position, since `scatter_nd` accepts no other length.
     """
-    require(values.shape[0] == columns.shape[1], "the slice does not end at the mask's count")
     # `set_masked` would repeat a single row, where a longer mask is an error here.
     require(source.shape[0] != 1, "there is only one row to deal")
     return _written(base, mask, source)

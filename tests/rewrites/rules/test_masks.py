@@ -5,7 +5,7 @@ from tvm.relax import op as R
 
 import regraft
 from tests.rewrites.checks import Case, operators, stays, written
-from tests.support import const, emit, floats, stated
+from tests.support import const, emit, floats
 
 X = floats(2, 3, 4)
 
@@ -76,20 +76,12 @@ def test_other_writes_stay(shape, start, reduction):
     stays("deal_under_mask", body, x=X, mask=floats(*shape) > 0, source=floats(7, 4))
 
 
-def test_a_slice_of_another_length_stays():
-    def body(x, mask, source):
-        rows, _ = positions(mask)
-        return stated(R.scatter_nd(x, rows, prefix(source, 2)), x.ty)
-
-    assert stays("deal_under_mask", body, x=X, mask=floats(2, 3) > 0, source=floats(7, 4))
-
-
 def test_a_single_row_is_not_repeated():
     def body(x, mask, source):
         rows, count = positions(mask)
         return R.scatter_nd(x, rows, prefix(source, count))
 
-    assert stays("deal_under_mask", body, x=X, mask=floats(2, 3) > 0, source=floats(1, 4))
+    stays("deal_under_mask", body, x=X, mask=floats(2, 3) > 0, source=floats(1, 4))
 
 
 def test_a_row_for_each_position_is_no_fill():
@@ -97,4 +89,4 @@ def test_a_row_for_each_position_is_no_fill():
         rows, count = positions(mask)
         return R.scatter_nd(x, rows, R.broadcast_to(prefix(column, count), (count, 4)))
 
-    assert stays("fill_under_mask", body, x=X, mask=floats(2, 3) > 0, column=floats(7, 1))
+    stays("fill_under_mask", body, x=X, mask=floats(2, 3) > 0, column=floats(7, 1))

@@ -142,3 +142,17 @@ def test_a_view_across_the_rows_stays():
         v=floats(1, 3),
     )
     assert any("division" in each.reason for each in journal.refusals)
+
+
+def test_a_view_that_fills_the_result_is_not_hoisted():
+    def body(s, i, v):
+        return R.permute_dims(rows(R.broadcast_to(R.reshape(s, (1, 1)), (5, 3)), i, v))
+
+    declines(
+        "hoist_view",
+        body,
+        lambda s, i, v: written(np.full((5, 3), s), i, v).T,
+        s=floats(1),
+        i=ints(1),
+        v=floats(1, 3),
+    )

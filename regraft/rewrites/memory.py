@@ -37,7 +37,8 @@ _RETURN_THEIR_OPERAND = ("grad.no_grad", "grad.start_checkpoint", "grad.end_chec
 # The place of an operand whose elements do not matter. TVM drops it, and may then fold the rest.
 _READ_ONLY_FOR_ITS_SHAPE = {
     **dict.fromkeys(("zeros_like", "ones_like", "full_like", "eye_like", "shape_of", "size"), 0),
-    **{"collapse_sum_like": 1, "grad.take_backward": 1},
+    "collapse_sum_like": 1,
+    "grad.take_backward": 1,
 }
 
 

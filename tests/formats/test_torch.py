@@ -88,6 +88,13 @@ def test_symbolic_sizes():
     check(function, (X, AT), (floats(7, 5), ints(6, -7)), dynamic=True)
 
 
+def test_guards_that_join_conditions():
+    def function(cache, at, k):
+        return cache.clone().index_copy_(2, at, k)
+
+    check(function, (floats(1, 2, 6, 3), ints(4, 1), floats(1, 2, 2, 3)), dynamic=True)
+
+
 def test_a_branch_on_a_size_is_guarded():
     def function(x):
         return x + 1 if x.shape[0] > x.shape[1] else x - 1

@@ -24,10 +24,16 @@ def _power(b: Builder, x: Size, exponent: Size) -> Size:
     return math.prod([x] * exponent)
 
 
+def _joined(logical: Callable[..., Any], bitwise: Callable[..., Any], x: Any, y: Any) -> Any:
+    """TVM's `&` is bitwise even on conditions, and its simplifier cannot see through that."""
+    x, y = prim(x), prim(y)
+    return (logical if str(x.ty.dtype) == str(y.ty.dtype) == "bool" else bitwise)(x, y)
+
+
 ON_SIZES: dict[str, Callable[..., Any]] = {
     "abs": lambda b, x: b.most(x, -x),
     "add": lambda b, x, y: x + y,
-    "and_": lambda b, x, y: prim(x) & prim(y),
+    "and_": lambda b, x, y: _joined(tirx.all, operator.and_, x, y),
     "eq": lambda b, x, y: equal(x, y),
     "floordiv": lambda b, x, y: x // y,
     "ge": lambda b, x, y: x >= y,
@@ -38,7 +44,7 @@ ON_SIZES: dict[str, Callable[..., Any]] = {
     "mul": lambda b, x, y: x * y,
     "ne": lambda b, x, y: tirx.NE(prim(x), prim(y)),
     "neg": lambda b, x: -x,
-    "or_": lambda b, x, y: prim(x) | prim(y),
+    "or_": lambda b, x, y: _joined(tirx.any, operator.or_, x, y),
     "pos": lambda b, x: x,
     "pow": _power,
     "sub": lambda b, x, y: x - y,

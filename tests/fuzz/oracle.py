@@ -159,6 +159,9 @@ class Call:
         )
         return shared | {
             "ops": builders,
+            "write_at_nonzero": lambda x, mask, v: self._move_in(
+                x, _numbers(x)[mask], v[: mask.sum()] if v.ndim == x.ndim else v, "update"
+            ),
             "index_tensor": lambda x, i: self.read(x, tuple(i)),
             "slice_scatter": lambda x, v, start, end, step, axis: self._move_in(
                 x, _strided_slice(_numbers(x), [axis], [start], [end], [step]), v, "update"

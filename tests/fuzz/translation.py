@@ -57,12 +57,23 @@ class _Translator:
             "opaque": lambda x: relax.call_pure_packed("fuzz.opaque", x, ty_args=x.ty),
             "note": lambda x: relax.Call(_NOTE, [x], ty_args=[relax.TupleType([])]),
             "reshape": _reshape,
+            "write_at_nonzero": self._write_at_nonzero,
             "check": lambda: relax.op.assert_op(_const(True, "bool")),
         }
         self.names = vars(relax.op) | special
         self.names |= {"data": _declared, "given": _declared, "ops": ops, "at": np.s_}
         self.names |= {"n": tirx.Var("n", "int64"), "nan": np.nan, "inf": np.inf}
         self.names["scalar"] = lambda value, dtype: relax.prim_value(tirx.const(value, dtype))
+
+    def _write_at_nonzero(self, x, mask, values):
+        """`x[mask] = values`, as TVM's own ONNX importer spells it. There may be spare rows."""
+        count, op = tirx.Var("count", "int64"), relax.op
+        columns = self.builder.match_cast(op.nonzero(mask), relax.TensorType((1, count), "int64"))
+        if values.ty.ndim == x.ty.ndim:
+            rows = op.strided_slice(values, [0], [0], [count], [1], assume_inbound=True)
+        else:
+            rows = op.broadcast_to(values, (count, *values.ty.shape))
+        return op.scatter_nd(x, op.permute_dims(columns), rows)
 
     def evaluate(self, node):
         if isinstance(node, ast.Tuple):

@@ -6,9 +6,13 @@ that are not negative: the others have faults, as these do outside that range.
 
 from dataclasses import replace
 
+from tvm import tirx
+
 from regraft.graph.build import build
+from regraft.graph.scope import to_expr
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, Outside, Result, extents
+from regraft.indexing.algebra import Index
 from regraft.indexing.axes import along_axes, axes_of
 from regraft.indexing.nests import canonical, reordered
 from regraft.indexing.operations import Operation, Reduction, Scatter
@@ -53,7 +57,8 @@ def _write(scatter: Scatter) -> Value:
         return starting_value(scatter)
     axes = axes_of(scatter.target) or [(1, 0)]
     whole = whole_axes(axes)
-    count = max((axis for axis in range(len(axes)) if axis not in whole), default=0) + 1
+    indexed = [at for at, (size, _) in enumerate(axes) if at not in whole or _is_compound(size)]
+    count = max(indexed, default=0) + 1
     row = [loop for axis, loop in whole.items() if axis >= count and loop]
     points = [loop for loop in scatter.loops if loop not in row]
     sizes = [size for size, _ in axes]
@@ -68,6 +73,11 @@ def _write(scatter: Scatter) -> Value:
         reshaped(values, [*(extents(points) or [1]), *sizes[count:]]),
         scatter.reduction,
     )
+
+
+def _is_compound(size: Index) -> bool:
+    """Stock `scatter_nd` cannot tell that two rows of length `n - 1` are equally long."""
+    return not isinstance(to_expr(size), tirx.IntImm | tirx.Var)
 
 
 def _scatter_nd(base: Value, rows: Value, values: Value, reduction: Reduction) -> Value:

@@ -16,6 +16,7 @@ from regraft.indexing.algebra import (
     total,
 )
 from regraft.indexing.arithmetic import divide, undo_divisions
+from regraft.indexing.overflow import may_overflow
 from regraft.indexing.proofs import at_most, is_within
 
 
@@ -131,7 +132,8 @@ def checked(
         return index + size
     if is_within(index, size):
         return index
-    return Coordinate(index, size, wraps and not at_most(0, index), outside)
+    may_be_negative = may_overflow(index) or not at_most(0, index)
+    return Coordinate(index, size, wraps and may_be_negative, outside)
 
 
 @dataclass(frozen=True)

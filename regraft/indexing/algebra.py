@@ -6,10 +6,13 @@ An `Index` is a Python int or a polynomial over atoms. The same type describes a
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
+
+UNBOUNDED = 2**63
 
 
 class Expression:
@@ -58,6 +61,12 @@ class Atom(Expression):
     def upper_bounds(self) -> Iterable[Index]:
         """Expressions that this atom is never above."""
         return ()
+
+    @cached_property
+    def reach(self) -> int:
+        """How far from zero this atom can be, if each symbol is one."""
+        sides = self.lower_bounds(), self.upper_bounds()
+        return max(1, *(min(map(reach, bounds), default=UNBOUNDED) for bounds in sides))
 
     @cached_property
     def is_fixed(self) -> bool:
@@ -109,6 +118,8 @@ class Symbol(Atom):
     name: str
     origin: Hashable = None
     is_size: bool = field(default=True, compare=False)
+
+    reach = 1
 
     def lower_bounds(self) -> Iterable[Index]:
         return (0,) if self.is_size else ()
@@ -220,6 +231,14 @@ def loops_in(*indices: Index) -> set[Loop]:
 
 def is_fixed(index: Index) -> bool:
     return all(atom.is_fixed for atom in factors(index))
+
+
+def reach(index: Index, unbounded: int = UNBOUNDED) -> int:
+    """How far from zero `index` can be, if each symbol is one and each free atom `unbounded`."""
+    return sum(
+        abs(number) * math.prod(a.reach if a.reach < UNBOUNDED else unbounded for a in monomial)
+        for monomial, number in terms(index)
+    )
 
 
 def substitute(index: Index, replace: Callable[[Atom], Index | None]) -> Index:

@@ -6,19 +6,21 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from regraft.indexing.algebra import (
+    UNBOUNDED,
     Atom,
     Index,
     Monomial,
     Polynomial,
     atoms,
-    factors,
     from_terms,
     hashed_once,
     is_fixed,
     linear_form,
+    reach,
     terms,
     total,
 )
+from regraft.indexing.overflow import SAFE_REACH, may_overflow
 from regraft.indexing.proofs import at_most, is_within
 
 # Exporters write "to the end" as the largest int64, and no tensor comes near this size.
@@ -49,7 +51,14 @@ class Quotient(Binary):
         return self._bounds[1]
 
     @cached_property
+    def reach(self) -> int:
+        furthest = reach(self.left)
+        return furthest // reach(self.right) + 1 if furthest < SAFE_REACH else UNBOUNDED
+
+    @cached_property
     def _bounds(self) -> tuple[list[Index], list[Index]]:
+        if may_overflow(self.left):
+            return [], []
         highs = list(self._fixed_highs())
         return ([0], [*highs, self.left]) if at_most(0, self.left) else ([], highs)
 
@@ -80,31 +89,44 @@ class Remainder(Binary):
         return f"({_grouped(self.left)} % {_grouped(self.right)})"
 
 
-class Minimum(Binary):
+class Extreme(Binary):
+    """One of its two parts."""
+
+    @cached_property
+    def reach(self) -> int:
+        furthest = max(1, *map(reach, self.parts))
+        return furthest if furthest < SAFE_REACH else super().reach
+
+    @property
+    def _exact_parts(self) -> list[Index]:
+        return [part for part in self.parts if not may_overflow(part)]
+
+
+class Minimum(Extreme):
     def rebuilt(self, *parts: Index) -> Index:
         return minimum(*parts)
 
     def lower_bounds(self) -> Iterable[Index]:
         lows = [*_lower_bounds(self.left), *_lower_bounds(self.right)]
-        return [low for low in lows if all(at_most(low, part) for part in self.parts)]
+        return [low for low in lows if all(_is_ordered(low, part) for part in self.parts)]
 
     def upper_bounds(self) -> Iterable[Index]:
-        return self.parts
+        return self._exact_parts
 
     def __str__(self) -> str:
         return f"min({self.left}, {self.right})"
 
 
-class Maximum(Binary):
+class Maximum(Extreme):
     def rebuilt(self, *parts: Index) -> Index:
         return maximum(*parts)
 
     def lower_bounds(self) -> Iterable[Index]:
-        return self.parts
+        return self._exact_parts
 
     def upper_bounds(self) -> Iterable[Index]:
         highs = [*_upper_bounds(self.left), *_upper_bounds(self.right)]
-        return [high for high in highs if all(at_most(part, high) for part in self.parts)]
+        return [high for high in highs if all(_is_ordered(part, high) for part in self.parts)]
 
     def __str__(self) -> str:
         return f"max({self.left}, {self.right})"
@@ -135,43 +157,49 @@ def _upper_bounds(index: Index) -> Iterable[Index]:
     return [bound]
 
 
+def _is_ordered(small: Index, large: Index) -> bool:
+    """Whether `small <= large` when both are computed in int64."""
+    return at_most(small, large) and not may_overflow(small) and not may_overflow(large)
+
+
 def minimum(left: Index, right: Index) -> Index:
-    if at_most(left, right) or _exceeds_every_size(right, left):
+    if _is_ordered(left, right) or _exceeds_every_size(right, left):
         return left
-    if at_most(right, left) or _exceeds_every_size(left, right):
+    if _is_ordered(right, left) or _exceeds_every_size(left, right):
         return right
     return Minimum(*sorted((left, right), key=str))
 
 
 def maximum(left: Index, right: Index) -> Index:
-    if at_most(right, left):
+    if _is_ordered(right, left):
         return left
-    if at_most(left, right):
+    if _is_ordered(left, right):
         return right
     return Maximum(*sorted((left, right), key=str))
 
 
 def _exceeds_every_size(number: Index, other: Index) -> bool:
-    return isinstance(number, int) and number >= BEYOND_ANY_SIZE and is_fixed(other)
+    is_huge = isinstance(number, int) and BEYOND_ANY_SIZE <= number < UNBOUNDED
+    return is_huge and is_fixed(other) and reach(other) < SAFE_REACH
 
 
 def if_negative(index: Index, then: Index, otherwise: Index) -> Index:
     """`then if index < 0 else otherwise`."""
-    if at_most(0, index):
+    if _is_ordered(0, index):
         return otherwise
-    if at_most(index, -1):
+    if _is_ordered(index, -1):
         return then
     return otherwise + maximum(minimum(index, 0), -1) * (otherwise - then)
 
 
 def divide(index: Index, divisor: Index) -> tuple[Index, Index]:
     """`divmod(index, divisor)` for a positive divisor."""
-    if isinstance(index, int) and isinstance(divisor, int):
-        return divmod(index, divisor)
     if divisor == 1:
         return index, 0
-    if not _cannot_overflow(index):
+    if may_overflow(index):
         return Quotient(index, divisor), Remainder(index, divisor)
+    if isinstance(index, int) and isinstance(divisor, int):
+        return divmod(index, divisor)
     if (simple := divide_simply(index, divisor)) is not None:
         return simple
     quotient, rest = _take_multiples(index, divisor)
@@ -200,11 +228,6 @@ def exact_quotient(size: Index, divisor: Index) -> Index | None:
         return None
     quotient, rest = _long_division(size, divisor)
     return quotient if rest == 0 else None
-
-
-def _cannot_overflow(index: Index) -> bool:
-    """Whether `index` is bounded. Arithmetic on raw tensor elements may wrap round."""
-    return all(atom.is_fixed or _upper_bounds(atom) for atom in factors(index))
 
 
 def _take_multiples(index: Index, divisor: Index) -> tuple[Index, Index]:

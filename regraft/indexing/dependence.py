@@ -58,6 +58,12 @@ def is_bijective(access: Access, loops: tuple[Loop, ...]) -> bool:
     return is_whole and is_injective(access, loops)
 
 
+def shows_base(scatter: Scatter) -> bool:
+    """Whether the result may depend on the base."""
+    is_covered = scatter.reduction == "update" and is_bijective(scatter.target, scatter.loops)
+    return scatter.base is not None and not is_covered
+
+
 def _determined_loops(access: Access) -> set[Loop]:
     """The loops whose counters can be told from the offset alone."""
     digits = _digits(access.offset, product(access.tensor.shape))

@@ -6,7 +6,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self
 
-from regraft.indexing.access import Access, Coordinate, Load, Operand, Result, Tensor, extents
+from regraft.indexing.access import (
+    Access,
+    Coordinate,
+    Load,
+    Operand,
+    Result,
+    Tensor,
+    extents,
+    flatten,
+)
 from regraft.indexing.algebra import (
     Atom,
     Index,
@@ -175,3 +184,12 @@ class Scatter(Operation):
         assign = "=" if self.reduction == "update" else f"{self.reduction}="
         value = f"{self.source} * {self.scale}" if self.scale else self.source
         return f"{self.target} {assign} {value}{self._format_loops()}"
+
+
+def as_scatter(operation: Operation) -> Scatter:
+    """A gather is a scatter that writes each element of its result in turn."""
+    if isinstance(operation, Scatter):
+        return operation
+    shape, loops = operation.shape, operation.loops
+    target = Access(Result(shape, operation.dtype), flatten(loops, extents(loops)))
+    return Scatter(shape, loops, operation.source, target, base=None, distinct=True)

@@ -1,7 +1,7 @@
 """The one address computation: a description's indices, guards and reads as TIR expressions."""
 
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import TypeVar
@@ -12,11 +12,13 @@ from regraft.indexing.access import Access, Coordinate, Load, Outside, Result, T
 from regraft.indexing.algebra import Atom, Index, product, terms
 from regraft.indexing.arithmetic import Binary, Maximum, Minimum, Quotient, Remainder
 from regraft.indexing.operations import Operation, Scatter
+from regraft.indexing.overflow import may_overflow
 from regraft.kernels.code import Buffer, Expr
 from regraft.kernels.elements import Element, Multiply
 from regraft.kernels.settings import Settings
 
 AnyAtom = TypeVar("AnyAtom", bound=Atom)
+Products = Sequence[Sequence[Expr]]
 
 _OPAQUE_TO_FUSION = 8
 _DEFAULT_ALIGNMENT = -1
@@ -28,6 +30,10 @@ _BINARY: dict[type[Binary], Callable[[Expr, Expr], Expr]] = {
     Minimum: tirx.min,
     Maximum: tirx.max,
 }
+
+
+def plain_sum(products: Products) -> Expr:
+    return reduce(operator.add, (reduce(operator.mul, factors) for factors in products))
 
 
 def all_of(conditions: Iterable[Expr]) -> Expr:
@@ -48,6 +54,8 @@ class Scope:
 
     buffers: Mapping[Tensor, Buffer]
     known: Mapping[Atom, Expr]
+    wrapping_sum: Callable[[Products], Expr] = plain_sum
+    """For an index that may overflow. Compilers assume that a plain sum never does."""
 
     def given(self, values: Mapping[AnyAtom, Expr] | Iterable[tuple[Atom, Expr]]) -> "Scope":
         known = dict(self.known)
@@ -61,13 +69,12 @@ class Scope:
     def value(self, index: Index) -> Expr:
         """`index`, as an integer of its `width`."""
         dtype = self.width(index)
-        zero, one = tirx.IntImm(dtype, 0), tirx.IntImm(dtype, 1)
-        addends = (
-            reduce(operator.mul, (self._atom(atom).astype(dtype) for atom in monomial), one)
-            * tirx.IntImm(dtype, number)
+        products = [
+            [*(self._atom(atom).astype(dtype) for atom in monomial), tirx.IntImm(dtype, number)]
             for monomial, number in terms(index)
-        )
-        return reduce(operator.add, addends, zero)
+        ]
+        wraps = dtype == "int64" and may_overflow(index)
+        return (self.wrapping_sum if wraps else plain_sum)(products or [[tirx.IntImm(dtype, 0)]])
 
     def position(self, guard: Coordinate) -> Expr:
         """Where `guard` points, at a width that holds even if it misses its axis."""

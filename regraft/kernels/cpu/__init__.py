@@ -6,18 +6,19 @@ sizes are symbolic the kernel holds both, and chooses when it is called.
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 
 from tvm.target import Target
 
 from regraft.indexing.algebra import loops_in
 from regraft.indexing.dependence import colliding_loops
-from regraft.indexing.operations import Operation, Scatter
+from regraft.indexing.operations import Operation, Scatter, as_scatter
 from regraft.kernels.addressing import Signature
 from regraft.kernels.code import Code
 from regraft.kernels.cpu import checks
 from regraft.kernels.cpu.direct import Direct, Watch
-from regraft.kernels.cpu.job import Job, as_scatter
-from regraft.kernels.cpu.machine import Machine, with_support
+from regraft.kernels.cpu.job import Job
+from regraft.kernels.cpu.machine import Machine, with_support, wrapping_sum
 from regraft.kernels.cpu.memory import StackCode
 from regraft.kernels.cpu.sweep import Sweep
 from regraft.kernels.cpu.tiles import Tiles
@@ -31,7 +32,8 @@ def build(
     scatter, machine = as_scatter(operation), machine or Machine.of(target)
     raises = settings.bounds == "error" and bool(checks.strict_guards(scatter))
     checked = checks.once_checked(scatter) if raises else scatter
-    job = Job(checked, colliding_loops(scatter), signature.scope, machine, settings.in_place)
+    scope = replace(signature.scope, wrapping_sum=wrapping_sum)
+    job = Job(checked, colliding_loops(scatter), scope, machine, settings.in_place)
     with _checking(code, scatter, job) if raises else nullcontext() as watch:
         described = []
         for is_large in code.either(job.cost >= machine.worth_threads):

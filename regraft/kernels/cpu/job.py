@@ -5,10 +5,10 @@ from functools import cached_property
 
 from tvm import tirx
 
-from regraft.indexing.access import Access, Result, extents, flatten
+from regraft.indexing.access import Access, extents
 from regraft.indexing.algebra import Index, Loop, product, stride_of
-from regraft.indexing.dependence import index_loops, is_bijective
-from regraft.indexing.operations import Operation, Scatter
+from regraft.indexing.dependence import index_loops, shows_base
+from regraft.indexing.operations import Scatter
 from regraft.kernels.addressing import Scope
 from regraft.kernels.code import Code, Expr, int64
 from regraft.kernels.cpu.machine import LINE, Machine
@@ -17,15 +17,6 @@ from regraft.kernels.elements import Element
 
 # Finding a row takes about as long as moving this many bytes.
 _BYTES_PER_STEP = 16
-
-
-def as_scatter(operation: Operation) -> Scatter:
-    """A gather is a scatter that writes each element of its result in turn."""
-    if isinstance(operation, Scatter):
-        return operation
-    shape, loops = operation.shape, operation.loops
-    target = Access(Result(shape, operation.dtype), flatten(loops, extents(loops)))
-    return Scatter(shape, loops, operation.source, target, base=None, distinct=True)
 
 
 @dataclass(frozen=True)
@@ -64,9 +55,7 @@ class Job:
     @property
     def starts_from_base(self) -> bool:
         """Whether the base has to be copied into the result, or the result filled with it."""
-        scatter = self.scatter
-        covers = scatter.reduction == "update" and is_bijective(scatter.target, scatter.loops)
-        return scatter.base is not None and not self.in_place and not covers
+        return not self.in_place and shows_base(self.scatter)
 
     @property
     def size(self) -> Index:

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial, reduce
 
 from tvm import tirx
 from tvm.target import Target, codegen
 
+from regraft.kernels.addressing import Products
 from regraft.kernels.code import Code, Expr, int64
 
 LINE = 64
@@ -59,6 +61,7 @@ def rounded_product(left: Expr, right: Expr) -> Expr:
 
 # TIR has no store that bypasses the cache, and TVM's passes fail on a pointer cast to a number.
 # Nor can it call a variadic function, which on some systems takes its arguments elsewhere.
+# And it tells LLVM that no sum or product overflows, even an unsigned one.
 _SUPPORT = """
 define i64 @regraft_address(ptr %pointer) {
   %number = ptrtoint ptr %pointer to i64
@@ -71,6 +74,14 @@ define void @regraft_stream(ptr %address, <16 x i32> %line) {
 define void @regraft_fence() {
   fence seq_cst
   ret void
+}
+define i64 @regraft_add(i64 %left, i64 %right) {
+  %sum = add i64 %left, %right
+  ret i64 %sum
+}
+define i64 @regraft_multiply(i64 %left, i64 %right) {
+  %product = mul i64 %left, %right
+  ret i64 %product
 }
 declare i32 @sprintf(ptr, ptr, ...)
 declare void @TVMFFIErrorSetRaisedFromCStr(ptr, ptr)
@@ -86,6 +97,13 @@ define void @regraft_set_error(ptr %kind, ptr %form, i64 %first, i64 %second) {
 def with_support(body: tirx.Stmt) -> tirx.Stmt:
     """`body`, able to use the functions below. They are inlined, so a library needs no others."""
     return tirx.AttrStmt(0, "pragma_import_llvm", _SUPPORT, body)
+
+
+def wrapping_sum(products: Products) -> Expr:
+    add, multiply = (
+        partial(tirx.call_pure_extern, "int64", f"regraft_{name}") for name in ("add", "multiply")
+    )
+    return reduce(add, (reduce(multiply, factors) for factors in products))
 
 
 def bytes_to_next_line(address: Expr) -> Expr:

@@ -12,7 +12,7 @@ from regraft.indexing.access import Outside
 from regraft.indexing.operations import Operation
 from regraft.kernels.addressing import Signature
 from regraft.kernels.gpu.cuda import Cuda
-from regraft.kernels.gpu.device import Device, Limits, WebGpu
+from regraft.kernels.gpu.device import Device, Limits, Rocm, WebGpu
 from regraft.kernels.gpu.opencl import OpenCl
 from regraft.kernels.gpu.program import Program
 from regraft.kernels.gpu.strategies import emit
@@ -22,7 +22,7 @@ _DEVICES: dict[str, type[Device]] = {
     "cuda": Cuda,
     "opencl": OpenCl,
     "metal": Device,
-    "rocm": Device,
+    "rocm": Rocm,
     "vulkan": Device,
     "webgpu": WebGpu,
 }

@@ -7,6 +7,7 @@ from typing import ClassVar
 from tvm import tirx
 
 from regraft.indexing.operations import Operation, Reduction
+from regraft.kernels.addressing import Products, plain_sum
 from regraft.kernels.code import Expr
 from regraft.kernels.elements import Element
 
@@ -48,6 +49,11 @@ class Device:
     def multiply(self, left: Expr, right: Expr) -> Expr:
         return tirx.Mul(left, right)
 
+    def wrapping_sum(self, products: Products) -> Expr:
+        """In C and its kin, unsigned numbers wrap round."""
+        unsigned = [[tirx.reinterpret("uint64", each) for each in factors] for factors in products]
+        return tirx.reinterpret("int64", plain_sum(unsigned))
+
     def finish(self, kernel: tirx.Stmt, dtype: str) -> tirx.Stmt:
         """The body of a launch on elements of `dtype`, with the declarations that it needs."""
         return kernel
@@ -74,6 +80,12 @@ class Device:
     def fetch_max(self, address: Expr, value: Expr) -> Expr:
         """On a uint32. Returns what it held."""
         raise NotImplementedError
+
+
+class Rocm(Device):
+    def wrapping_sum(self, products: Products) -> Expr:
+        """TVM would tell LLVM that an unsigned sum never wraps, which `i - 1` does at once."""
+        return plain_sum(products)
 
 
 class WebGpu(Device):

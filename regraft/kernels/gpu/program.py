@@ -89,7 +89,7 @@ class Program(Code):
         super().__init__()
         self.device, self.limits = device, device.limits
         self.element = device.element(dtype)
-        self.scope = NarrowScope(scope.buffers, scope.known)
+        self.scope = NarrowScope(scope.buffers, scope.known, device.wrapping_sum)
 
     def when(self, condition: Expr) -> AbstractContextManager[None]:
         # TVM spends seconds on solving inequalities, unless they are hidden behind a name.

@@ -4,11 +4,10 @@ from functools import partial
 
 from tvm import tirx
 
-from regraft.indexing.access import Access, Result, extents, flatten
 from regraft.indexing.algebra import product
-from regraft.indexing.dependence import is_bijective
+from regraft.indexing.dependence import shows_base
 from regraft.indexing.nests import estimate
-from regraft.indexing.operations import Operation, Scatter
+from regraft.indexing.operations import Operation, Scatter, as_scatter
 from regraft.kernels.gpu.atomics import has_atomics_for, reduce_atomically
 from regraft.kernels.gpu.collisions import Collisions
 from regraft.kernels.gpu.electing import elect_by_hashing, fits_a_ballot
@@ -30,7 +29,7 @@ _MAX_CELLS_PER_POINT = 8
 
 
 def emit(program: Program, operation: Operation, settings: Settings) -> str:
-    scatter = _as_scatter(operation)
+    scatter = as_scatter(operation)
     collisions = Collisions.of(scatter)
 
     def over_the_base(write: Strategy) -> str:
@@ -38,7 +37,7 @@ def emit(program: Program, operation: Operation, settings: Settings) -> str:
         return f"{'copy' if scatter.copies_base else 'fill'}, then {write()}"
 
     write = partial(_write, program, collisions, settings.deterministic)
-    if settings.in_place or not _shows_base(scatter):
+    if settings.in_place or not shows_base(scatter):
         return write()
     inverse = Inverse.of(collisions)
     if inverse is None or not _is_worth_pulling(program, inverse):
@@ -48,20 +47,6 @@ def emit(program: Program, operation: Operation, settings: Settings) -> str:
         partial(pull, program, inverse),
         partial(over_the_base, partial(one_by_one, program, collisions)),
     )
-
-
-def _as_scatter(operation: Operation) -> Scatter:
-    """A gather is a scatter that writes its result from start to end."""
-    if isinstance(operation, Scatter):
-        return operation
-    shape, loops = operation.shape, operation.loops
-    target = Access(Result(shape, operation.dtype), flatten(loops, extents(loops)))
-    return Scatter(shape, loops, operation.source, target, None, distinct=True)
-
-
-def _shows_base(scatter: Scatter) -> bool:
-    is_covered = scatter.reduction == "update" and is_bijective(scatter.target, scatter.loops)
-    return scatter.base is not None and not is_covered
 
 
 def _write(program: Program, collisions: Collisions, deterministic: bool) -> str:

@@ -4,6 +4,7 @@ from regraft.graph.value import Value
 from regraft.indexing.composition import nests_coordinates
 from regraft.indexing.nests import canonical, divides_a_loop
 from regraft.indexing.operations import Operation, Scatter
+from regraft.indexing.overflow import overflows_by_design
 from regraft.matcher import require
 from regraft.patterns.indexed import Indexed
 from regraft.patterns.indices import INDEX_DTYPES, is_index_dtype
@@ -15,6 +16,10 @@ def call(operation: Operation) -> Value:
     operation = canonical(operation)
     _require_known_dtypes(operation)
     require(not nests_coordinates(operation), "one checked index would pick another")
+    require(
+        not overflows_by_design(*operation.indices),
+        "the index is computed with numbers large enough to overflow, as a hash is",
+    )
     return Indexed(operation)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from regraft.graph.value import INPUT, Value
 from regraft.indexing.access import Access
 from regraft.indexing.composition import Inverse, whole
-from regraft.indexing.dependence import colliding_loops, is_bijective
+from regraft.indexing.dependence import colliding_loops, is_bijective, shows_base
 from regraft.indexing.nests import canonical
 from regraft.indexing.operations import Gather, Scatter
 from regraft.indexing.tables import is_countable, offsets_touched
@@ -117,9 +117,7 @@ def drop_overwritten_base(write: Scatter) -> Value | None:
     A parameter stays the base, so that it is still the result if it is donated.
     """
     is_computed = write.base is not None and origin(as_value(write.base)).op != INPUT
-    if write.reduction == "update" and is_computed and is_bijective(write.target, write.loops):
-        return call(replace(write, base=None))
-    return None
+    return None if not is_computed or shows_base(write) else call(replace(write, base=None))
 
 
 RULES = (drop_idle_write, write_through_view, drop_overwritten_write, drop_overwritten_base)

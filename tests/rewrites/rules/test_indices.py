@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from tvm import relax, tirx
@@ -5,7 +7,7 @@ from tvm.relax import op as R
 
 from regraft.indexing.dependence import index_loops
 from tests.rewrites.checks import Case, declines, fires, stays, written
-from tests.support import const, emit, floats, ints, module, run
+from tests.support import assert_same, const, emit, floats, ints, module, run
 
 n = tirx.Var("n", "int64")
 X = floats(6, 3)
@@ -335,3 +337,30 @@ def test_constant_indices_on_a_symbolic_axis_may_meet():
         x=X,
         v=floats(3, 3),
     )
+
+
+HUGE = ints(2**63 - 1, 1, 2**62 + 12345, 7, 123456789012, -(2**63))
+OVERFLOWING = {
+    "a clamped sum": lambda op, c, i: op.minimum(op.maximum(i, c(0)) + c(1), c(4)),
+    "a clamped product": lambda op, c, i: op.minimum(op.maximum(i, c(0)) * c(2), c(4)),
+    "a product that wraps to a small number": lambda op, c, i: op.maximum(i, c(0)) * c(2),
+    "a multiple of the modulus": lambda op, c, i: op.floor_mod(i * c(1000000005), c(5)),
+    "a halved double": lambda op, c, i: op.floor_divide(i * c(2), c(2)),
+    "a hash": lambda op, c, i: op.floor_mod(i * c(6364136223846793005) + c(11), c(5)),
+    "a hash of a remainder": lambda op, c, i: op.floor_mod(
+        op.floor_mod(i, c(1000)) * c(2**61 + 5), c(5)
+    ),
+    "two large factors": lambda op, c, i: op.floor_mod(i * c(2**40 + 1) * c(2**40 + 3), c(5)),
+    "a hash of a range": lambda op, c, i: op.floor_mod(op.arange(6) * c(2**62 + 1), c(5)),
+    "a hash of constants": lambda op, c, i: op.floor_mod(c([2**62 + 1] * 6) * c(6), c(5)),
+}
+
+
+@pytest.mark.parametrize("index", OVERFLOWING.values(), ids=OVERFLOWING)
+def test_index_arithmetic_wraps_round_as_in_numpy(index):
+    in_numpy = SimpleNamespace(**vars(np), floor_mod=np.mod)
+    rows = index(in_numpy, np.array, HUGE)
+    is_inside = (rows >= -6) & (rows < 6)
+    expected = np.where(is_inside[:, None], X[rows.clip(-6, 5)], 0)
+    mod = module(take_of(lambda i: index(R, const, i)), x=X, i=HUGE)
+    assert_same(run(mod, X, HUGE, bounds="drop"), expected)

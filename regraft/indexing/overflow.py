@@ -1,0 +1,22 @@
+"""Where the algebra, whose integers have no limit, parts from int64, which wraps round.
+
+Sums and products agree with int64 in their low 64 bits, so they can always be rearranged. A
+division, a comparison or a bound sees the difference, and must not look into what may overflow.
+"""
+
+from regraft.indexing.algebra import Index, Polynomial, atoms, reach
+
+SAFE_REACH = 2**40
+"""No address comes near this, and it leaves room for the symbols that `reach` counts as one."""
+
+
+def may_overflow(index: Index) -> bool:
+    if isinstance(index, int):
+        return not -(2**63) <= index < 2**63
+    return isinstance(index, Polynomial) and reach(index) >= SAFE_REACH
+
+
+def overflows_by_design(*indices: Index) -> bool:
+    """Whether a step of `indices` may overflow even if tensors hold small numbers, as in a hash."""
+    steps = (part for atom in atoms(*indices) for part in atom.parts)
+    return any(may_overflow(step) and reach(step, unbounded=1) >= SAFE_REACH for step in steps)

@@ -66,7 +66,7 @@ def put_together(
 def has_effects(op: str, expr: relax.Expr) -> bool:
     """Whether evaluating `expr` may change a tensor or anything else."""
     if op == NESTED:
-        return any(has_effects(take_apart(call)[0], call) for call in _calls_in(expr))
+        return any(has_effects(take_apart(call)[0], call) for call in parts_of(expr, relax.Call))
     if op == LITERAL or not isinstance(expr, relax.Call):
         return False
     if op == CALL:
@@ -80,10 +80,11 @@ def has_effects(op: str, expr: relax.Expr) -> bool:
 _is_pure: dict[str, bool] = dict.fromkeys([*IN_PLACE_CALLS, "invoke_pure_closure"], False)
 
 
-def _calls_in(expr: relax.Expr) -> list[relax.Call]:
+def parts_of(expr: relax.Expr, kind: type) -> list[relax.Expr]:
+    """The expressions of this kind in `expr`, at any depth."""
     parts: list[relax.Expr] = []
     relax.analysis.post_order_visit(expr, parts.append)
-    return [each for each in parts if isinstance(each, relax.Call)]
+    return [each for each in parts if isinstance(each, kind)]
 
 
 class _Callees:

@@ -5,14 +5,13 @@ from typing import Any
 import tvm
 from tvm import relax, tirx
 
+from regraft.graph.expressions import parts_of
 from regraft.graph.scope import dimensions
 
 
 def with_empty_slices_repaired(function: relax.Function) -> relax.Function:
     """`function` with empty tensors for such slices, and the types that follow inferred again."""
-    parts: list[relax.Expr] = []
-    relax.analysis.post_order_visit(function, parts.append)
-    if not any(map(_is_backward_slice, parts)):
+    if not any(map(_is_backward_slice, parts_of(function, relax.Call))):
         return function
     repaired = _Repairer().visit_expr(function)
     return relax.Function(

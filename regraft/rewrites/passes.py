@@ -17,6 +17,7 @@ from regraft.matcher import Rule
 from regraft.rewrites import donation
 from regraft.rewrites.absorbing import Absorber, finish, spelled
 from regraft.rewrites.calls import Kernels
+from regraft.rewrites.casts import with_cast_operands_exposed, with_opaque_casts
 from regraft.rewrites.driver import Driver, RuleSet
 from regraft.rewrites.empty_slices import with_empty_slices_repaired
 from regraft.rewrites.lowering import Lowering
@@ -97,7 +98,10 @@ def Lower(
 
         def lower_function(name: str, function: relax.Function) -> relax.Function:
             function = with_empty_slices_repaired(function)
-            return edit_function(function, everywhere(functools.partial(lowering.lower, name)))
+            lowered = edit_function(function, everywhere(functools.partial(lowering.lower, name)))
+            if lowered.same_as(function):
+                return function
+            return with_opaque_casts(with_cast_operands_exposed(lowered))
 
         return kernels.added_to(map_functions(mod, lower_function))
 

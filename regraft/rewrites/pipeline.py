@@ -12,6 +12,7 @@ from regraft.kernels.gpu.schedules import with_forgiving_schedules
 from regraft.kernels.gpu.scratch import with_planned_scratch
 from regraft.kernels.targets import TargetLike, resolve_target
 from regraft.rewrites.calls import Recipe
+from regraft.rewrites.casts import ExposeCastOperands
 from regraft.rewrites.donation import Donation, as_list
 from regraft.rewrites.modules import module_pass
 from regraft.rewrites.offload import Offload, load_runtime_for
@@ -45,6 +46,7 @@ def pipeline(
         with stated or resolve_target(None) as chosen:
             stages = [
                 lower,
+                ExposeCastOperands(),
                 *stock.library_dispatch_passes(chosen),
                 *with_forgiving_schedules(stock.legalize_passes(chosen), chosen),
                 relax.transform.RewriteDataflowReshape(),

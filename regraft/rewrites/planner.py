@@ -21,6 +21,7 @@ from regraft.indexing.algebra import product
 from regraft.indexing.operations import Scatter
 from regraft.rewrites.calls import Kernels, Recipe
 from regraft.rewrites.memory import Buffer, Memory, constants, is_allocated
+from regraft.rewrites.replacing import can_stand_for
 from regraft.rewrites.report import Placement, journal
 
 
@@ -74,6 +75,8 @@ class Planner:
         try:
             if operation.base in operation.read_tensors:
                 raise MustCopy("the write also reads its base")
+            if not can_stand_for(base, write):
+                raise MustCopy("TVM has given the result other sizes than the base, after a cast")
             readers = self._claim(base, write, others)
         except MustCopy as reason:
             obstacle, lacking = str(reason), ()

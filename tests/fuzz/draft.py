@@ -52,6 +52,7 @@ class Draft:
         self.indices = []
         """Index tensors that later lines may share, each with the size that it fits."""
         self.dtype, self.is_symbolic, self.flavour = "float32", False, ""
+        self.calls_functions = False
 
     def number(self, low, high):
         return self._draw(st.integers(low, high))
@@ -115,6 +116,8 @@ class Draft:
 
     def let(self, expression):
         name = self.name()
+        if self.calls_functions and self.one_in(4):
+            expression = f"outlined({expression})"
         self.say(f"{name} = {expression}")
         return self.tensor(name)
 

@@ -247,6 +247,17 @@ def through_tuple(d, x):
     return written
 
 
+def write_under_new_sizes(d, x):
+    """As importers do: a cast names the sizes anew, and another checks them against the old."""
+    axis = any_axis(d, x)
+    i = index(d, (d.length(),), x.shape[axis])
+    v = operands.values(d, d.pick(replaced(x.shape, axis, *i.shape), ()))
+    key = f"at[{':, ' * axis}{i},]"
+    name, reduction = d.name(), "update" if d.dtype == "bool" else d.pick("update", "add")
+    d.say(f"{name} = recast(ops.setitem(renamed({x}), {key}, {v}, {reduction!r}), like={x})")
+    return d.tensor(name)
+
+
 def any_write(d, x):
     if not 0 < x.rank < 5:
         raise Undefined("the tensor has no axes to index, or too many")
@@ -259,6 +270,7 @@ WRITES = (
     *(overwrite, overwrite_all, write_through_part, write_through_part),
     *(write_through_rearrangement, gather_scale_scatter, gather_scale_scatter),
     *(select_position, blend_position, shift, shift, write_masked, branch),
+    write_under_new_sizes,
 )
 STEPS = (
     *WRITES,

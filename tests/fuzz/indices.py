@@ -19,7 +19,7 @@ def integers(d, shape, low, high, dtype="int64", strays=()):
         if count and start >= stop:
             raise Undefined("no index is in range")
         values = [rng.randrange(start, stop) for _ in range(count)]
-        if d.settings.path == "npu" and count <= stop - max(start, 0):
+        if (d.settings.path == "npu" or d.settings.distinct) and count <= stop - max(start, 0):
             values = [v + rng.choice([0, start]) for v in rng.sample(range(stop), count)]
         calls.append([rng.choice(others) if others and rng.random() < 0.3 else v for v in values])
     return d.parameter(f"given({shape}, {dtype!r}, {', '.join(map(str, calls))})")
@@ -28,7 +28,7 @@ def integers(d, shape, low, high, dtype="int64", strays=()):
 def _given(d, shape, size, dtype="int64", is_direct=False):
     """Just below -size is left to direct indices: behind a wrap, its meaning is the rule's."""
     strays = []
-    if d.settings.drop and dtype in ("int64", "int32") and d.one_in(2):
+    if (d.settings.drop or d.settings.strays) and dtype in ("int64", "int32") and d.one_in(2):
         strays = [size, size, *(_FAR if dtype == "int64" else _FAR[:2])]
         strays += [d.size(f"-{size} - 1")] * 3 if is_direct else []
     low = 0 if dtype.startswith("u") else d.size(f"-{size}")
@@ -171,6 +171,20 @@ def _arithmetic(d, shape, size):
     return d.let(spell())
 
 
+def _overflowing(d, shape, size):
+    """Arithmetic that wraps round, and is then brought into range."""
+    if d.settings.path in ("simplify", "npu"):
+        raise Undefined("TVM's own kernels take it that nothing overflows")
+    raw = integers(d, shape, -9, 9, strays=[*_FAR, 2**63 - 1, 1 - 2**63, 3**39, -(5**27)])
+    x = d.pick(raw, f"maximum({raw}, const(0, 'int64'))", f"floor_mod({raw}, const(7, 'int64'))")
+    for _ in range(d.pick(1, 1, 2)):
+        number = d.pick(1, 2, 6, 1000000005, 2**40 + 1, 6364136223846793005)
+        x = d.let(f"{d.pick('add', 'multiply', 'multiply')}({x}, const({number}, 'int64'))")
+    last = _number(d.size(f"{size} - 1"))
+    clamped = f"minimum(maximum({x}, const(0, 'int64')), {last})"
+    return d.let(d.pick(f"floor_mod({x}, {_divisor(d, size)})", clamped))
+
+
 def _filled(d, shape, size):
     return d.let(d.pick(f"zeros({shape}, 'int64')", f"full({shape}, const(-1, 'int64'))"))
 
@@ -178,7 +192,7 @@ def _filled(d, shape, size):
 _SPELLINGS = (
     *[_given] * 3,
     *[_constant, _ramp, _wrap, _view] * 2,
-    *(_cast, _cast, _arithmetic, _arithmetic, _joined, _looked_up, _filled),
+    *(_cast, _cast, _arithmetic, _arithmetic, _overflowing, _joined, _looked_up, _filled),
 )
 
 

@@ -82,11 +82,15 @@ def _points_key(indices, batch_dims=0, layout="rows"):
 
 
 class Call:
-    """One call of a program: its names, and what its impure calls saw."""
+    """One call of a program: its names, and what its impure calls saw.
 
-    def __init__(self, settings, number):
-        self.settings, self.number = settings, number
+    An index that is out of range is dropped, or if the call `clamps` taken for the last one.
+    """
+
+    def __init__(self, settings, number, clamps=False):
+        self.settings, self.number, self.clamps = settings, number, clamps
         self.noted = []
+        self.has_strayed = False
         self._has_rounded_product = False
         self.names = {"n": settings.sizes[number], **self._plain(), **self._indexed()}
 
@@ -119,7 +123,9 @@ class Call:
             "one_hot": _one_hot,
             "shape_tensor": lambda x: np.array(x.shape, "int64"),
             "pack": lambda *fields: fields,
-            "recast": lambda x: x,
+            "recast": lambda x, like=None: x,
+            "renamed": lambda x: x,
+            "outlined": lambda x: x,
             "opaque": lambda x: x,
             "note": lambda x: self.noted.append(np.array(x)),
             "check": lambda: None,
@@ -214,8 +220,11 @@ class Call:
                 size, item = x.shape[axis], np.asarray(item).astype("int64")
                 is_padding = (item < 0) & skip_negative
                 is_stray = ((item < -size) | (item >= size)) & ~is_padding
-                if is_stray.any() and (not self.settings.drop or size == 0):
+                self.has_strayed |= bool(is_stray.any())
+                if is_stray.any() and not (size and (self.settings.drop or self.settings.strays)):
                     raise Undefined("an index is out of range")
+                if self.clamps:
+                    item, is_stray = np.where(is_stray, -1, item), False
                 numbers = np.insert(numbers, size, OUTSIDE, axis)
                 item = np.where(is_stray | is_padding, size, item % max(size, 1))
             items.append(item)
@@ -231,9 +240,12 @@ class Call:
     def _move_in(self, x, places, values, reduction):
         values = np.broadcast_to(values, places.shape)[places != OUTSIDE]
         places = places[places != OUTSIDE]
+        if self.settings.distinct and reduction == "update" and len(set(places)) < len(places):
+            raise Undefined("the indices were promised to be distinct")
         result = _combined(x, places, values, reduction)
         path = self.settings.path
-        if path == "npu" or (path == "opencl" and reduction != "update"):
+        has_atomics = path == "opencl" and not self.settings.deterministic
+        if path == "npu" or (has_atomics and reduction != "update"):
             order = np.random.default_rng(0).permutation(len(places))
             for each in (order, slice(None, None, -1)):
                 if not has_same_bits(result, _combined(x, places[each], values[each], reduction)):
@@ -265,10 +277,11 @@ def has_same_bits(got, expected, signed_zeros=True):
     return np.array_equal(got, expected, equal_nan=True) and (signs.all() or not signed_zeros)
 
 
-def evaluate(program):
+def evaluate(program, clamps=False):
     """Each call of `program`, after it has run."""
     code = compile(ast.Module(program.parameters + program.body, []), "<program>", "exec")
-    calls = [Call(program.settings, number) for number in range(len(program.settings.sizes))]
+    settings = program.settings
+    calls = [Call(settings, number, clamps) for number in range(len(settings.sizes))]
     for call in calls:
         call.run(code)
     return calls
@@ -277,6 +290,7 @@ def evaluate(program):
 def is_defined(program):
     try:
         evaluate(program)
+        evaluate(program, clamps=program.settings.strays)
     except Undefined:
         return False
     return True

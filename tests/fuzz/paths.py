@@ -4,7 +4,8 @@ import ast
 import difflib
 import functools
 import warnings
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from unittest import mock
 
 import numpy as np
 import tvm
@@ -13,12 +14,14 @@ from tvm import relax
 from tvm.target import Target
 
 import regraft
+from regraft.kernels.cpu.machine import Machine
 from regraft.kernels.targets import resolve_target
 from regraft.rewrites.donation import UnusedDonationWarning
 from regraft.rewrites.report import recording
 from tests.fuzz import oracle
 from tests.fuzz.translation import NOTED, to_relax
 from tests.kernels.ascend import support as ascend
+from tests.kernels.cpu.harness import EAGER, on_threads
 from tests.kernels.gpu import pocl
 from tests.support import machine, to_numpy
 
@@ -34,7 +37,12 @@ def _target(name, optimise):
 
 
 def _options(settings):
-    return {"bounds": "drop" if settings.drop else None, "assume_finite": settings.finite}
+    return {
+        "bounds": "drop" if settings.drop else None,
+        "assume_finite": settings.finite,
+        "distinct": settings.distinct,
+        "deterministic": settings.deterministic,
+    }
 
 
 @contextmanager
@@ -101,8 +109,36 @@ def _compare(what, got, expected, settings):
             raise Mismatch(f"{what}\ngot {len(got)} tensors, expected {len(expected)}")
         for pair in zip(got, expected, strict=True):
             _compare(what, *pair, settings)
-    elif not oracle.has_same_bits(got, np.asarray(expected), signed_zeros=not settings.finite):
+    elif not oracle.has_same_bits(
+        np.asarray(got), np.asarray(expected), signed_zeros=not settings.finite
+    ):
         raise Mismatch(f"{what}\ngot\n{got!r}\nexpected\n{expected!r}")
+
+
+def _depends_on_a_stray(program, call):
+    """Work whose result nobody uses may be removed, and its bad index with it."""
+    clamped = oracle.evaluate(program, clamps=True)[call.number]
+    try:
+        _compare("", clamped.names["result"], call.names["result"], program.settings)
+    except Mismatch:
+        return True
+    return False
+
+
+def _result_of(main, tensors, program, call):
+    """None if the call reports an index that is out of range, as it may and sometimes must."""
+    may_raise = program.settings.strays and call.has_strayed
+    NOTED.clear()
+    try:
+        result = main(*tensors)
+    except IndexError:
+        if may_raise:
+            return None
+        raise
+    if may_raise and _depends_on_a_stray(program, call):
+        raise Mismatch(f"an index out of range is not reported\nin call {call.number}")
+    _compare("an impure call sees a wrong value", NOTED, call.noted, program.settings)
+    return result
 
 
 def _run(main, program):
@@ -111,9 +147,8 @@ def _run(main, program):
     for call in [*calls, calls[0]]:
         arrays = {name: np.array(call.names[name]) for name in program.parameter_names}
         tensors = {name: tvm.runtime.tensor(array) for name, array in arrays.items()}
-        NOTED.clear()
-        results.append((call, main(*tensors.values())))
-        _compare("an impure call sees a wrong value", NOTED, call.noted, settings)
+        if (result := _result_of(main, tensors.values(), program, call)) is not None:
+            results.append((call, result))
         for name in arrays.keys() - settings.donate:
             what = f"an input that was not donated has changed\n{name}"
             _compare(what, tensors[name].numpy(), arrays[name], settings)
@@ -136,6 +171,10 @@ def check(program):
     with (
         warnings.catch_warnings(action="ignore", category=UnusedDonationWarning),
         _pass_context(program),
+        mock.patch.object(Machine, "of", lambda _: EAGER) if settings.eager else nullcontext(),
         PATHS[settings.path](to_relax(program), settings) as executable,
     ):
-        _run(machine(executable), program)
+        if settings.eager:
+            on_threads(3, lambda: _run(machine(executable), program))
+        else:
+            _run(machine(executable), program)

@@ -23,6 +23,12 @@ class Settings:
     sizes: list[int] = field(default_factory=lambda: [2, 1, 3])
     drop: bool = False
     """Compile with `bounds="drop"`."""
+    strays: bool = False
+    """Indices may be out of range although they are not dropped, which has to be reported."""
+    distinct: bool = False
+    deterministic: bool = False
+    eager: bool = False
+    """Give CPU kernels, however small, the strategies and the threads of large ones."""
     finite: bool = False
     """Compile with `assume_finite`."""
     dataflow: bool = True

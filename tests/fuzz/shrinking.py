@@ -76,7 +76,7 @@ def _fewer_steps(program):
 
 def _plainer_settings(program):
     plain = Settings()
-    for name in ("donate", "drop", "finite", "dataflow", "cse", "optimise"):
+    for name in sorted(vars(plain).keys() - {"path", "sizes"}):
         settings = replace(program.settings, **{name: getattr(plain, name)})
         yield replace(program, settings=settings)
 

@@ -5,6 +5,7 @@ import itertools
 
 import numpy as np
 import tvm
+import tvm_ffi
 from tvm import relax, tirx
 
 from regraft import ops
@@ -53,7 +54,11 @@ class _Translator:
             "size": _size,
             "shape_tensor": lambda x: relax.op.shape_to_tensor(relax.op.shape_of(x)),
             "pack": lambda *fields: relax.Tuple(fields),
-            "recast": lambda x: self.builder.match_cast(x, x.ty),
+            "recast": lambda x, like=None: self.builder.match_cast(
+                x, (x if like is None else like).ty
+            ),
+            "renamed": self._renamed,
+            "outlined": self._outlined,
             "opaque": lambda x: relax.call_pure_packed("fuzz.opaque", x, ty_args=x.ty),
             "note": lambda x: relax.Call(_NOTE, [x], ty_args=[relax.TupleType([])]),
             "reshape": _reshape,
@@ -64,6 +69,30 @@ class _Translator:
         self.names |= {"data": _declared, "given": _declared, "ops": ops, "at": np.s_}
         self.names |= {"n": tirx.Var("n", "int64"), "nan": np.nan, "inf": np.inf}
         self.names["scalar"] = lambda value, dtype: relax.prim_value(tirx.const(value, dtype))
+
+    def _renamed(self, x):
+        sizes = [tirx.Var(f"m{axis}", "int64") for axis in range(x.ty.ndim)]
+        return self.builder.match_cast(x, relax.TensorType(sizes, x.ty.dtype))
+
+    def _outlined(self, expr):
+        """A call of a function of its own that computes `expr`."""
+        operands = [v for v in relax.analysis.free_vars(expr) if not tvm.ir.is_prim_expr(v)]
+        parameters = [relax.Var(each.name, each.ty) for each in operands]
+        renamed = dict(zip(operands, parameters, strict=True))
+        body = tvm_ffi.structural_map(expr, (relax.Var, lambda var: renamed.get(var, var)))
+        outer = [relax.analysis.tir_vars_in_type(each.ty) for each in self.parameters]
+        sizes = {size: None for each in outer for size in each}
+        sizes |= {v: None for v in relax.analysis.free_vars(expr) if tvm.ir.is_prim_expr(v)}
+        if sizes:
+            operands.insert(0, relax.ShapeExpr(list(sizes)))
+            parameters.insert(0, relax.Var("sizes", relax.ShapeType(list(sizes))))
+        builder = relax.BlockBuilder()
+        with builder.function("outlined", parameters, private=True):
+            with builder.dataflow():
+                result = builder.emit_output(body)
+            builder.emit_func_output(result)
+        function = relax.utils.copy_with_new_vars(builder.get()["outlined"])
+        return self.builder.add_func(function, "outlined")(*operands)
 
     def _write_at_nonzero(self, x, mask, values):
         """`x[mask] = values`, as TVM's own ONNX importer spells it. There may be spare rows."""
@@ -122,4 +151,4 @@ def to_relax(program):
     parameters, body = translator.parameters, translator.sequence(program.body)
     is_pure = names_read(*program.body).isdisjoint(_EFFECTS)
     main = relax.Function(parameters, body, is_pure=is_pure).with_attr("global_symbol", "main")
-    return tvm.IRModule({"main": main})
+    return tvm.IRModule({**dict(translator.builder.get().functions_items()), "main": main})

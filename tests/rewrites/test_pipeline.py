@@ -203,3 +203,19 @@ def test_a_tensor_on_another_device_gets_a_kernel_for_that_device():
     x, i = (relax.TensorType((4,), dtype, device) for dtype in ("float32", "int64"))
     lowered = regraft.Lower("llvm")(module(lambda x, i: R.take(x, i, 0), x=x, i=i))
     assert '"cuda"' in Recipe.of(lowered["regraft_gather"]).target
+
+
+@pytest.mark.parametrize("has_a_kernel", [False, True])
+def test_a_cast_may_read_from_the_middle_of_a_fused_group(has_a_kernel):
+    def body(x, i):
+        middle = emit(-(R.take(x, i, 0) if has_a_kernel else x))
+        square = emit(middle * middle)
+        return relax.BlockBuilder.current().match_cast(middle, middle.ty) + square
+
+    x, i = floats(3), ints(0, 1, 2)
+    mod = module(body, x=x, i=i)
+    call_twice(regraft.compile(mod, "llvm"), [x, i], -x + x * x)
+    if has_a_kernel:
+        fusing = relax.get_default_pipeline(tvm.target.Target("llvm"))
+        saved = tvm.compile(regraft.Lower("llvm")(mod), "llvm", relax_pipeline=fusing)
+        call_twice(saved, [x, i], -x + x * x)

@@ -433,3 +433,34 @@ def test_a_second_write_does_not_follow_a_first_into_a_parameter():
     again = builder.get()
     del again["main"]
     assert planned(again, ())[1] == ["`x` is a parameter that is not donated"]
+
+
+@pytest.mark.parametrize("length", [2, "m"])
+def test_a_cast_that_equates_sizes_leaves_a_write_in_place(length):
+    n = tirx.Var("n", "int64")
+    length = tirx.Var(length, "int64") if length == "m" else length
+
+    def body(x, i, v):
+        return put(x, i, relax.BlockBuilder.current().match_cast(v, x.ty))
+
+    x = floats(2, 3, seed=1)
+    mod = module(body, x=(n, 3), i=((n,), "int64"), v=(length, 3))
+    check(mod, written, None, donate=[0], arrays=(x, ints(1, 0), V))
+
+
+def test_a_base_with_renamed_sizes_is_written_in_place():
+    def body(x, i, v):
+        renamed = relax.TensorType((tirx.Var("m", "int64"), 3), "float32")
+        builder = relax.BlockBuilder.current()
+        return builder.match_cast(put(builder.match_cast(x, renamed), i, v), x.ty)
+
+    check(program(body), written, None, donate=[0])
+
+
+def test_a_constant_that_is_cast_to_the_size_of_the_base():
+    def body(x, i, v):
+        return put(x, i, relax.BlockBuilder.current().match_cast(const(V, "float32"), x.ty))
+
+    n, x = tirx.Var("n", "int64"), floats(2, 3, seed=1)
+    mod = module(body, x=(n, 3), i=((n,), "int64"), v=V)
+    call_twice(regraft.compile(mod, donate=[0]), (x, ints(1, 0), V), V[::-1], [0])

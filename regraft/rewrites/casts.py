@@ -1,0 +1,100 @@
+"""Keeps TVM's fusion from breaking a function at a `match_cast`."""
+
+import tvm
+import tvm_ffi
+from tvm import relax
+
+from regraft.graph.expressions import listed, parts_of
+from regraft.graph.graph import Graph
+from regraft.graph.scope import dimensions, size_variables
+from regraft.graph.value import ALIAS, FENCE, INPUT, MATCH_CAST, Value
+from regraft.graph.writing import edit_function, everywhere
+from regraft.rewrites.memory import constants
+from regraft.rewrites.modules import map_functions, module_pass
+
+
+def with_cast_operands_exposed(function: relax.Function) -> relax.Function:
+    """`function` with each tensor that a cast reads among the outputs of its dataflow block.
+
+    `FuseOps` sees no edge into a cast, and would hide the tensor inside a fused function.
+    """
+    exposed = {
+        x: relax.Var(x.name, x.ty)
+        for cast in _casts(function)
+        if isinstance(x := cast.value, relax.DataflowVar) and isinstance(x.ty, relax.TensorType)
+    }
+    if not exposed:
+        return function
+    return tvm_ffi.structural_map(function, (relax.Var, lambda var: exposed.get(var, var)))
+
+
+def ExposeCastOperands() -> tvm.transform.Pass:
+    def expose(mod: tvm.IRModule) -> tvm.IRModule:
+        return map_functions(mod, lambda _, function: with_cast_operands_exposed(function))
+
+    return module_pass("regraft.ExposeCastOperands", expose)
+
+
+def with_opaque_casts(function: relax.Function) -> relax.Function:
+    """`function` with a cast that forgets all sizes before each one that equates two.
+
+    From a cast of (m,) to (n,), `FuseTIR` learns to write m for n, but only in later types. The
+    result of a write then no longer has the type of its base, and cannot be in place.
+    """
+    chosen = [cast for cast in _casts(function) if _equates_sizes(cast)]
+    # Through a second cast, a constant makes the VM's compiler try to free it, and fail.
+    folded = _folded_variables(function) if chosen else set()
+    split = {cast.var: _in_two(cast) for cast in chosen if cast.var not in folded}
+
+    def opaque(block: relax.BindingBlock) -> relax.BindingBlock:
+        return type(block)([new for old in block.bindings for new in split.get(old.var, [old])])
+
+    return tvm_ffi.structural_map(function, (relax.BindingBlock, opaque)) if split else function
+
+
+def _in_two(cast: relax.MatchCast) -> list[relax.Binding]:
+    vague = relax.Var("vague", _without_sizes(cast.ty))
+    return [relax.MatchCast(vague, cast.value, vague.ty), relax.MatchCast(cast.var, vague, cast.ty)]
+
+
+def _folded_variables(function: relax.Function) -> set[relax.Var]:
+    """The variables that may come to name a constant tensor."""
+    found: set[relax.Var] = set()
+
+    def is_static(value: Value) -> bool:
+        while value.op in (ALIAS, FENCE, MATCH_CAST):
+            value = value.inputs[0]
+        shape = value.known_shape
+        return value.op == INPUT or (shape is not None and all(isinstance(n, int) for n in shape))
+
+    def collect(graph: Graph) -> None:
+        found.update(each.var for each in constants(graph, frozenset(found)) if is_static(each))
+
+    edit_function(function, everywhere(collect))
+    return found
+
+
+def _equates_sizes(cast: relax.MatchCast) -> bool:
+    known = cast.value.ty
+    is_news = _has_sizes(known) and not tvm_ffi.structural_equal(known, cast.ty)
+    return is_news and bool(size_variables(cast.ty))
+
+
+def _has_sizes(ty: relax.Type) -> bool:
+    if isinstance(ty, relax.TupleType):
+        return any(map(_has_sizes, ty.fields))
+    return dimensions(ty) is not None
+
+
+def _without_sizes(ty: relax.Type) -> relax.Type:
+    if isinstance(ty, relax.TupleType):
+        return relax.TupleType([_without_sizes(field) for field in ty.fields])
+    if isinstance(ty, relax.TensorType):
+        return relax.TensorType(None, ty.dtype, ty.vdevice, ty.ndim)
+    return relax.ShapeType(ndim=ty.ndim) if isinstance(ty, relax.ShapeType) else ty
+
+
+def _casts(function: relax.Function) -> list[relax.MatchCast]:
+    blocks = (block for each in parts_of(function, relax.SeqExpr) for block in each.blocks)
+    bindings = (binding for block in blocks for binding in listed(block.bindings))
+    return [binding for binding in bindings if isinstance(binding, relax.MatchCast)]

@@ -1,8 +1,9 @@
 """Removes each condition of the rules and the planner in turn, to see whether a test notices.
 
-A condition is what `require` is given, or the test of an `if` that gives up, and each operand of an
-`and` or `or` there counts on its own. One run of the tests records which of them each condition
-stops; only those are run again without it, so a mutant costs a second or so.
+A condition is what `require` is given, the test of an `if` that gives up, or any test in the
+planner's analysis of memory. Each operand of an `and` or `or` counts on its own: there, in a
+predicate's result, and in a flag. One run of the tests records which of them each condition stops;
+only those are run again without it. A line marked "Only saves time" is left alone.
 """
 
 import argparse
@@ -23,15 +24,16 @@ import tvm.relax  # noqa: F401  (slow to import, so once, before forking)
 ROOT = Path(__file__).parents[1]
 SOURCES = sorted(
     [*ROOT.glob("regraft/rewrites/rules/*.py"), *ROOT.glob("regraft/patterns/*.py")]
-    + [ROOT / f"regraft/rewrites/{name}.py" for name in ("planner", "memory")]
+    + [ROOT / f"regraft/rewrites/{name}.py" for name in ("planner", "memory", "replacing")]
 )
 TESTS = [
     "tests/patterns",
     "tests/rewrites/rules",
-    *(f"tests/rewrites/test_{x}.py" for x in ("planner", "donation")),
+    *(f"tests/rewrites/test_{x}.py" for x in ("planner", "donation", "driver")),
 ]
 TESTS += ["tests/rewrites/test_pipeline.py::test_bad_options_are_refused_at_once"]
-MOST_TESTS = 12
+FLAGS = ("is_", "has_", "cannot_", "covers", "computes")
+OWN_TESTS = {"memory": "planner", "replacing": "driver"}
 CPU_SECONDS = 30
 
 
@@ -52,6 +54,8 @@ class Run:
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         self.test = item.nodeid
+        if self.removed:  # The rules may no longer come to an end.
+            signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
 
     def decide(self, place: str, passes: bool, value: object) -> object:
         if bool(value) == passes:
@@ -65,6 +69,19 @@ class Instrumenter(ast.NodeTransformer):
     def __init__(self, path: Path) -> None:
         self.name = str(path.relative_to(ROOT))
         self.conditions: list[Condition] = []
+        self.lines = path.read_text().splitlines()
+        self.is_analysis = path.stem == "memory"
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        last = node.body[-1]
+        if isinstance(last, ast.Return) and getattr(node.returns, "id", None) == "bool":
+            self.wrap_operands(last.value)
+        return self.generic_visit(node)
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        if getattr(node.targets[0], "id", "").startswith(FLAGS):
+            self.wrap_operands(node.value)
+        return self.generic_visit(node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         if isinstance(node.func, ast.Name) and node.func.id == "require":
@@ -72,7 +89,7 @@ class Instrumenter(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def visit_If(self, node: ast.If) -> ast.AST:
-        if gives_up(node.body[0]):
+        if gives_up(node.body[0]) or self.is_analysis:
             node.test = self.wrap(node.test, passes=False)
         return self.generic_visit(node)
 
@@ -81,12 +98,18 @@ class Instrumenter(ast.NodeTransformer):
             node.test = self.wrap(node.test, passes=is_none(node.orelse))
         return self.generic_visit(node)
 
+    def wrap_operands(self, test: ast.expr | None) -> None:
+        if isinstance(test, ast.BoolOp):
+            self.wrap(test, passes=isinstance(test.op, ast.And))
+
     def wrap(self, test: ast.expr, passes: bool) -> ast.expr:
         if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And) == passes:
             test.values = [self.wrap(each, passes) for each in test.values]
             return test
         if isinstance(test, ast.Compare) and is_none(test.comparators[0]):
             return test  # This only passes on another function's refusal.
+        if "# Only saves time" in self.lines[test.lineno - 1]:
+            return test
         place = f"{self.name}:{test.lineno}:{test.col_offset}"
         self.conditions.append(Condition(place, ast.unparse(test), passes))
         arguments = [ast.Constant(place), ast.Constant(passes), test]
@@ -125,7 +148,6 @@ def install(run: Run) -> None:
 def passes_in_a_child(run: Run, tests: list[str], record: Path | None = None) -> bool:
     if (child := os.fork()) == 0:
         if record is None:
-            signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
             for stream in (1, 2):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         install(run)
@@ -135,6 +157,11 @@ def passes_in_a_child(run: Run, tests: list[str], record: Path | None = None) ->
         sys.stdout.flush()
         os._exit(status)
     return os.waitpid(child, 0)[1] == 0
+
+
+def likeliest_first(tests: list[str], source: Path) -> list[str]:
+    own = f"test_{OWN_TESTS.get(source.stem, source.stem)}"
+    return sorted(tests, key=lambda test: not ("tests/patterns" in test or own in test))
 
 
 def main() -> int:
@@ -150,8 +177,7 @@ def main() -> int:
     conditions = [each for each in conditions if any(x in each.place for x in only or [""])]
     missed = 0
     for each in conditions:
-        own = f"test_{Path(each.place.split(':')[0]).stem}"
-        tests = sorted(stopped.get(each.place, []), key=lambda test: own not in test)[:MOST_TESTS]
+        tests = likeliest_first(stopped.get(each.place, []), Path(each.place.split(":")[0]))
         if not tests or passes_in_a_child(Run(each.place), tests):
             missed += 1
             print(

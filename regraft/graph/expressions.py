@@ -1,6 +1,6 @@
 """Taking one Relax expression apart into an operator and operands, and putting it together."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -85,6 +85,26 @@ def parts_of(expr: relax.Expr, kind: type) -> list[relax.Expr]:
     parts: list[relax.Expr] = []
     relax.analysis.post_order_visit(expr, parts.append)
     return [each for each in parts if isinstance(each, kind)]
+
+
+def bindings_of(body: relax.SeqExpr) -> list[relax.Binding]:
+    return [binding for block in body.blocks for binding in listed(block.bindings)]
+
+
+def casts_in(expr: relax.Expr) -> list[relax.MatchCast]:
+    bindings = (each for body in parts_of(expr, relax.SeqExpr) for each in bindings_of(body))
+    return [binding for binding in bindings if isinstance(binding, relax.MatchCast)]
+
+
+def with_bindings_replaced(
+    function: relax.Function, new: Mapping[relax.Var, Sequence[relax.Binding]]
+) -> relax.Function:
+    """`function` with other bindings in place of those that bind some variables."""
+
+    def replaced(block: relax.BindingBlock) -> relax.BindingBlock:
+        return type(block)([each for old in block.bindings for each in new.get(old.var, [old])])
+
+    return tvm_ffi.structural_map(function, (relax.BindingBlock, replaced)) if new else function
 
 
 class _Callees:

@@ -182,9 +182,14 @@ class Value:
         return f"{self.op} `{self.name}`" if self.var is not None else self.op
 
 
+def is_bound(value: Value) -> bool:
+    """Whether `value` has a binding of its own."""
+    return value.var is not None and value.op not in (FENCE, INPUT)
+
+
 def is_computed(value: Value) -> bool:
     """Whether `value` is the result of a binding, other than `a = b`."""
-    return value.var is not None and value.op not in (ALIAS, FENCE, INPUT)
+    return is_bound(value) and value.op != ALIAS
 
 
 class UnknownShape(ValueError):

@@ -10,7 +10,7 @@ from regraft.graph.aliasing import may_be_overwritten
 from regraft.graph.expressions import identity, put_together
 from regraft.graph.graph import Graph, in_order
 from regraft.graph.scope import Scope
-from regraft.graph.value import FENCE, INPUT, MATCH_CAST, NESTED, Value
+from regraft.graph.value import FENCE, MATCH_CAST, NESTED, Value, is_bound
 
 OUTSIDE_DATAFLOW = -1
 """The `block` of a value that must be bound outside any dataflow block."""
@@ -20,7 +20,7 @@ def write_back(graph: Graph) -> relax.SeqExpr:
     if not graph.is_changed:
         return graph.body
     ordered = schedule(graph)
-    runs = [list(run) for _, run in itertools.groupby(filter(_is_bound, ordered), _block_of)]
+    runs = [list(run) for _, run in itertools.groupby(filter(is_bound, ordered), _block_of)]
     run_of = {value: at for at, run in enumerate(runs) for value in run}
     for at, run in enumerate(runs):
         for value in run:
@@ -44,10 +44,6 @@ def _slot_of(value: Value) -> int:
 
 def _block_of(value: Value) -> int | None:
     return value.block
-
-
-def _is_bound(value: Value) -> bool:
-    return value.var is not None and value.op not in (INPUT, FENCE)
 
 
 def _is_dataflow(graph: Graph, value: Value) -> bool:
@@ -76,7 +72,7 @@ def _refresh(value: Value) -> bool:
             leaves[0] if is_cast else put_together(value.op, value.expr, value.mentions, leaves)
         )
         value.expr, value.mentions = rebuilt, leaves
-    return _is_bound(value)
+    return is_bound(value)
 
 
 def _differ(new: relax.Expr, old: relax.Expr) -> bool:

@@ -225,6 +225,10 @@ def atoms(*indices: Index) -> Iterator[Atom]:
             yield from atoms(*atom.parts)
 
 
+def atom_count(index: Index) -> int:
+    return sum(1 for _ in atoms(index))
+
+
 def loops_in(*indices: Index) -> set[Loop]:
     return {atom for atom in atoms(*indices) if isinstance(atom, Loop)}
 

@@ -1,6 +1,6 @@
 """Inequalities between indices. False means "not proved", never "proved false"."""
 
-from regraft.indexing.algebra import Atom, Index, Symbol, atoms, factors, from_terms, terms
+from regraft.indexing.algebra import Atom, Index, Symbol, atom_count, factors, from_terms, terms
 
 _MAX_DEPTH = 12
 
@@ -35,7 +35,7 @@ def _eliminate_an_atom(index: Index, depth: int) -> bool:
 
 def _elimination_order(atom: Atom) -> tuple[bool, bool, int]:
     """An atom goes before those that its bounds mention, so that they can cancel."""
-    return not atom.is_fixed, not isinstance(atom, Symbol), sum(1 for _ in atoms(atom))
+    return not atom.is_fixed, not isinstance(atom, Symbol), atom_count(atom)
 
 
 def _split(index: Index, atom: Atom) -> tuple[Index, Index]:

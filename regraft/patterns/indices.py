@@ -13,7 +13,7 @@ from regraft.graph.attributes import normalised
 from regraft.graph.scope import is_integer
 from regraft.graph.value import INPUT, TUPLE, Value
 from regraft.indexing.access import Access, Load, flatten, unflatten
-from regraft.indexing.algebra import Atom, Index, atoms, is_fixed, substitute
+from regraft.indexing.algebra import Atom, Index, atom_count, is_fixed, substitute
 from regraft.indexing.arithmetic import divide, if_negative, maximum, minimum
 from regraft.indexing.composition import operand_access, through
 from regraft.indexing.proofs import at_most, is_within
@@ -136,7 +136,7 @@ def element_of_arithmetic(load: Load) -> Index | None:
         return (_OVERFLOWING | _CLAMPS)[value.op](*operands)
     left, right = operands
     assert left is not None and right is not None
-    if not is_fixed(right) or right == 0 or not at_most(0, right):
+    if right == 0 or not at_most(0, right):
         return None
     return _DIVISIONS[value.op](left, maximum(right, 1))
 
@@ -214,7 +214,9 @@ def expanded(index: Index) -> Index:
 
     for _ in range(_MOST_STEPS):
         further = substitute(index, step)
-        if further == index or sum(1 for _ in atoms(further)) > MOST_ATOMS:
+        if further == index:  # Only saves time.
+            break
+        if atom_count(further) > MOST_ATOMS:
             break
         index = further
     return index

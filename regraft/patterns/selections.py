@@ -15,7 +15,7 @@ from regraft.indexing.access import (
 from regraft.indexing.algebra import Index, Loop, Shape, loops_in, stride_of
 from regraft.indexing.composition import broadcasts_to, operand_access
 from regraft.patterns.indexed import tensor_of
-from regraft.patterns.indices import expanded, is_index_dtype, operand_element
+from regraft.patterns.indices import expanded, operand_element
 from regraft.patterns.uniform import only_number
 from regraft.patterns.views import traced
 
@@ -80,9 +80,14 @@ def _alternatives(test: Access) -> list[Access | None]:
     value = tensor_of(test)
     if value.op != "logical_or":
         return [test]
-    sides = [operand_access(test, x) for x in value.operands]
-    tests = [None if side is None else _test_behind(side) for side in sides]
-    return [each[0] if each and not each[1] else None for each in tests]
+    return [_plain_test(operand_access(test, x)) for x in value.operands]
+
+
+def _plain_test(access: Access | None) -> Access | None:
+    if access is None:
+        return None
+    test, is_inverted = _test_behind(access)
+    return None if is_inverted else test
 
 
 def _difference(test: Access | None) -> Index | None:
@@ -97,7 +102,7 @@ def _difference(test: Access | None) -> Index | None:
         return None
     indices, *levels = value.operands
     on_and_off = [plain(level.leaf, value.scope) for level in levels]
-    if on_and_off != [1, 0] or not is_index_dtype(indices.dtype):
+    if on_and_off != [1, 0]:
         return None
     positions = list(unflatten(test.offset, value.shape))
     position = positions.pop(normalised(value, "axis"))
@@ -105,8 +110,8 @@ def _difference(test: Access | None) -> Index | None:
 
 
 def _solved(difference: Index | None, loop: Loop) -> Index | None:
-    """The value of `loop` at which `difference` is zero."""
-    if difference is None or (step := stride_of(difference, loop)) not in (1, -1):
+    """The value of `loop` at which `difference` is zero, if its stride there is 1 or -1."""
+    if difference is None:
         return None
-    position = loop - difference * step
+    position = loop - difference * stride_of(difference, loop)
     return None if loop in loops_in(position) else position

@@ -64,7 +64,9 @@ def _with_equal_constants_shared(*accesses: Access) -> list[Access]:
     first: dict[tvm_ffi.StructuralKey, Value] = {}
 
     def shared(atom: Atom) -> Index | None:
-        if not isinstance(atom, Load) or (table := as_value(atom.tensor)).op != CONSTANT:
+        if not isinstance(atom, Load):
+            return None
+        if (table := as_value(atom.tensor)).op != CONSTANT:  # Only saves time.
             return None
         return Load(first.setdefault(tvm_ffi.StructuralKey(table.leaf), table), atom.offset)
 

@@ -4,7 +4,7 @@ import tvm
 import tvm_ffi
 from tvm import relax
 
-from regraft.graph.expressions import listed, parts_of
+from regraft.graph.expressions import casts_in, with_bindings_replaced
 from regraft.graph.graph import Graph
 from regraft.graph.scope import dimensions, size_variables
 from regraft.graph.value import ALIAS, FENCE, INPUT, MATCH_CAST, Value
@@ -20,7 +20,7 @@ def with_cast_operands_exposed(function: relax.Function) -> relax.Function:
     """
     exposed = {
         x: relax.Var(x.name, x.ty)
-        for cast in _casts(function)
+        for cast in casts_in(function)
         if isinstance(x := cast.value, relax.DataflowVar) and isinstance(x.ty, relax.TensorType)
     }
     if not exposed:
@@ -41,15 +41,11 @@ def with_opaque_casts(function: relax.Function) -> relax.Function:
     From a cast of (m,) to (n,), `FuseTIR` learns to write m for n, but only in later types. The
     result of a write then no longer has the type of its base, and cannot be in place.
     """
-    chosen = [cast for cast in _casts(function) if _equates_sizes(cast)]
+    chosen = [cast for cast in casts_in(function) if _equates_sizes(cast)]
     # Through a second cast, a constant makes the VM's compiler try to free it, and fail.
     folded = _folded_variables(function) if chosen else set()
     split = {cast.var: _in_two(cast) for cast in chosen if cast.var not in folded}
-
-    def opaque(block: relax.BindingBlock) -> relax.BindingBlock:
-        return type(block)([new for old in block.bindings for new in split.get(old.var, [old])])
-
-    return tvm_ffi.structural_map(function, (relax.BindingBlock, opaque)) if split else function
+    return with_bindings_replaced(function, split)
 
 
 def _in_two(cast: relax.MatchCast) -> list[relax.Binding]:
@@ -68,7 +64,8 @@ def _folded_variables(function: relax.Function) -> set[relax.Var]:
         return value.op == INPUT or (shape is not None and all(isinstance(n, int) for n in shape))
 
     def collect(graph: Graph) -> None:
-        found.update(each.var for each in constants(graph, frozenset(found)) if is_static(each))
+        bound = (each for each in constants(graph, frozenset(found)) if each.var is not None)
+        found.update([each.var for each in bound if is_static(each)])
 
     edit_function(function, everywhere(collect))
     return found
@@ -92,9 +89,3 @@ def _without_sizes(ty: relax.Type) -> relax.Type:
     if isinstance(ty, relax.TensorType):
         return relax.TensorType(None, ty.dtype, ty.vdevice, ty.ndim)
     return relax.ShapeType(ndim=ty.ndim) if isinstance(ty, relax.ShapeType) else ty
-
-
-def _casts(function: relax.Function) -> list[relax.MatchCast]:
-    blocks = (block for each in parts_of(function, relax.SeqExpr) for block in each.blocks)
-    bindings = (binding for block in blocks for binding in listed(block.bindings))
-    return [binding for binding in bindings if isinstance(binding, relax.MatchCast)]

@@ -1,12 +1,15 @@
 """Each gather and scatter of a graph as a call of its kernel."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
+from tvm import relax
 from tvm.target import Target
 
 from regraft.graph.build import Builder
 from regraft.graph.graph import Graph
 from regraft.graph.value import Value
+from regraft.graph.writing import edit_function, everywhere
 from regraft.indexing.algebra import product
 from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Gather, Operation, Scatter
@@ -15,8 +18,11 @@ from regraft.kernels import Settings
 from regraft.patterns.indexed import Indexed, as_value
 from regraft.rewrites.absorbing import Absorber, finish, spelled
 from regraft.rewrites.calls import Kernels
+from regraft.rewrites.casts import with_cast_operands_exposed, with_opaque_casts
 from regraft.rewrites.driver import Driver, RuleSet
+from regraft.rewrites.empty_slices import with_empty_slices_repaired
 from regraft.rewrites.rules.empties import allocate_empty
+from regraft.rewrites.synonyms import without_synonyms
 
 _MOST_FOLDED = 2**14
 
@@ -30,7 +36,15 @@ class Lowering:
     distinct: bool
     deterministic: bool
 
-    def lower(self, function: str, graph: Graph) -> None:
+    def lower(self, name: str, function: relax.Function) -> relax.Function:
+        direct = without_synonyms(function)
+        repaired = with_empty_slices_repaired(direct)
+        lowered = edit_function(repaired, everywhere(partial(self._lower_graph, name)))
+        if lowered.same_as(direct):
+            return function
+        return with_opaque_casts(with_cast_operands_exposed(lowered))
+
+    def _lower_graph(self, function: str, graph: Graph) -> None:
         for value in self.absorber.absorb(function, graph):
             finish(function, graph, value, *self._lowered(value))
         Driver(graph).run(RuleSet([allocate_empty]))

@@ -76,6 +76,8 @@ class Memory:
         """The first value that common-subexpression elimination would make one with `value`."""
         if value.op in (ALIAS, FENCE, MATCH_CAST):
             return self._twins[value.inputs[0]]
+        if value.op == TUPLE_ITEM and (values := self._twins[value.inputs[0]]).op == TUPLE:
+            return self._twins[values.inputs[value.attrs["index"]]]
         if value.op in (INPUT, RETURN, NESTED):
             return value
         return self._first_of_kind.setdefault(self._kind(value), value)

@@ -11,7 +11,7 @@ import tvm
 import tvm_ffi
 from tvm import relax
 
-from regraft.graph.expressions import has_effects, take_apart
+from regraft.graph.expressions import bindings_of, has_effects, take_apart
 from regraft.kernels.ascend.program import Program, shim_call
 from regraft.kernels.ascend.runtime import npu
 from regraft.kernels.ascend.table import Plan, Unsupported, choose
@@ -80,7 +80,7 @@ class Offloader:
             body.receive(each) if isinstance(each.ty, relax.TensorType) else each
             for each in function.params
         ]
-        bindings = _bindings(function.body)
+        bindings = bindings_of(function.body)
         self._place(bindings, body)
         # A saved module has lost its `donate` option, but not what was written in place.
         written = {body.resolved(base) for each in bindings for base in self._overwritten_by(each)}
@@ -96,7 +96,7 @@ class Offloader:
 
     def _on_host(self, sequence: relax.SeqExpr) -> relax.SeqExpr:
         body = Residence(self._builder)
-        self._place(_bindings(sequence), body)
+        self._place(bindings_of(sequence), body)
         return self._sequence(body, body.on_host(sequence.body))
 
     def _place(self, bindings: Sequence[relax.Binding], body: Residence) -> None:
@@ -161,10 +161,6 @@ class Offloader:
         new = relax.Function(parameters, body, old.ret_ty, old.is_pure, old.attrs, old.span)
         purity = {"relax.force_pure": True} if old.is_pure else {}
         return new.with_attr({OFFLOADED: self._chip, **purity})
-
-
-def _bindings(sequence: relax.SeqExpr) -> list[relax.Binding]:
-    return [binding for block in sequence.blocks for binding in block.bindings]
 
 
 def _is_among(ty: relax.Type, types: Sequence[relax.Type]) -> bool:

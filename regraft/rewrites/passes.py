@@ -17,7 +17,6 @@ from regraft.matcher import Rule
 from regraft.rewrites import donation
 from regraft.rewrites.absorbing import Absorber, finish, spelled
 from regraft.rewrites.calls import Kernels
-from regraft.rewrites.casts import with_cast_operands_exposed, with_opaque_casts
 from regraft.rewrites.driver import Driver, RuleSet
 from regraft.rewrites.empty_slices import with_empty_slices_repaired
 from regraft.rewrites.lowering import Lowering
@@ -95,15 +94,7 @@ def Lower(
     def lower(mod: tvm.IRModule) -> tvm.IRModule:
         chosen, kernels = stated or resolve_target(None), Kernels(mod)
         lowering = Lowering(absorber, kernels, chosen, bounds, distinct, deterministic)
-
-        def lower_function(name: str, function: relax.Function) -> relax.Function:
-            function = with_empty_slices_repaired(function)
-            lowered = edit_function(function, everywhere(functools.partial(lowering.lower, name)))
-            if lowered.same_as(function):
-                return function
-            return with_opaque_casts(with_cast_operands_exposed(lowered))
-
-        return kernels.added_to(map_functions(mod, lower_function))
+        return kernels.added_to(map_functions(mod, lowering.lower))
 
     return module_pass("regraft.Lower", lower)
 

@@ -15,7 +15,7 @@ from tvm import relax
 
 from regraft.graph.expressions import IN_PLACE_CALLS
 from regraft.graph.graph import Graph
-from regraft.graph.value import FENCE, INPUT, NESTED, RETURN, TUPLE, Value
+from regraft.graph.value import INPUT, NESTED, RETURN, Value, is_bound
 from regraft.graph.writing import OUTSIDE_DATAFLOW, edit_nested
 from regraft.indexing.algebra import product
 from regraft.indexing.operations import Scatter
@@ -143,7 +143,7 @@ class Planner:
         others = [reader for reader in readers if reader is not writer]
         for reader in others:
             self._check_can_precede(reader, writer)
-        return [reader for reader in others if reader.epoch == writer.epoch and _is_bound(reader)]
+        return [reader for reader in others if reader.epoch == writer.epoch and is_bound(reader)]
 
     def _check_owned(self, buffer: Buffer) -> None:
         maker = buffer.maker
@@ -197,17 +197,13 @@ def _copies_base(recipe: Recipe) -> bool:
     return isinstance(operation, Scatter) and operation.copies_base
 
 
-def _is_bound(value: Value) -> bool:
-    return value.var is not None and value.op != FENCE
-
-
 def _named(reader: Value) -> Value:
     """The call behind a tuple of arguments."""
-    is_arguments = reader.op == TUPLE and reader.var is None
-    user = next(iter(reader.readers), reader) if is_arguments else reader
+    user = next(iter(reader.readers), reader) if reader.var is None else reader
     return reader if user.op == RETURN else user
 
 
 def _may_keep_operands(reader: Value) -> bool:
-    is_harmless = not reader.has_effects or reader.op in ("print", "assert_op", *IN_PLACE_CALLS)
-    return not is_harmless and bool(relax.analysis.contains_impure_call(reader.expr))
+    if reader.expr is None or reader.op in ("print", "assert_op"):
+        return False
+    return bool(relax.analysis.contains_impure_call(reader.expr))

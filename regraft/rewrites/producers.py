@@ -13,6 +13,7 @@ import tvm
 from tvm import relax, s_tir, tirx
 from tvm.target import Target
 
+from regraft.graph.expressions import bindings_of
 from regraft.kernels.cpu.machine import Machine
 from regraft.rewrites.calls import Recipe
 from regraft.rewrites.modules import module_pass
@@ -45,8 +46,7 @@ def _producers(mod: tvm.IRModule) -> list[relax.GlobalVar]:
         binding.var: binding.value
         for function in functions.values()
         if kernels and isinstance(function, relax.Function)
-        for block in function.body.blocks
-        for binding in block.bindings
+        for binding in bindings_of(function.body)
         if _is_tir_call(binding.value)
     }
     feeding = (

@@ -89,7 +89,9 @@ def can_stand_for(new: Value, old: Value) -> bool:
 
 
 def _are_equal(one: Index, other: Index) -> bool:
-    return one == other or bool(tvm.sym.Analyzer().can_prove_equal(to_expr(one), to_expr(other)))
+    if one == other:  # Only saves time.
+        return True
+    return bool(tvm.sym.Analyzer().can_prove_equal(to_expr(one), to_expr(other)))
 
 
 def _is_built_from_upstream(old: Value, new: Value, fresh: Sequence[Value]) -> bool:
@@ -117,5 +119,6 @@ def _closes_a_cycle(changes: Changes, fresh: Sequence[Value]) -> bool:
                 edges.append((value, source))
                 reached += [] if source in seen else [source]
                 seen.add(source)
-    passes_old_values = any(value not in new for value, _ in edges)
-    return passes_old_values and not nx.is_directed_acyclic_graph(nx.DiGraph(edges))
+    if all(value in new for value, _ in edges):  # Only saves time.
+        return False
+    return not nx.is_directed_acyclic_graph(nx.DiGraph(edges))

@@ -3,6 +3,7 @@
 import tvm
 from tvm import relax
 
+from regraft.graph.expressions import bindings_of
 from regraft.rewrites.modules import map_functions, module_pass
 
 _PLANNER = "StaticPlanBlockMemory"
@@ -27,5 +28,4 @@ def sparing_branches(stage: tvm.transform.Pass) -> tvm.transform.Pass:
 
 
 def _has_a_branch(function: relax.Function) -> bool:
-    values = (binding.value for block in function.body.blocks for binding in block.bindings)
-    return any(isinstance(value, relax.If) for value in values)
+    return any(isinstance(each.value, relax.If) for each in bindings_of(function.body))

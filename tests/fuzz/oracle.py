@@ -124,7 +124,7 @@ class Call:
             "shape_tensor": lambda x: np.array(x.shape, "int64"),
             "pack": lambda *fields: fields,
             "recast": lambda x, like=None: x,
-            "renamed": lambda x: x,
+            "renamed": lambda x, forgets=False: x,
             "outlined": lambda x: x,
             "opaque": lambda x: x,
             "note": lambda x: self.noted.append(np.array(x)),

@@ -70,7 +70,9 @@ class _Translator:
         self.names |= {"n": tirx.Var("n", "int64"), "nan": np.nan, "inf": np.inf}
         self.names["scalar"] = lambda value, dtype: relax.prim_value(tirx.const(value, dtype))
 
-    def _renamed(self, x):
+    def _renamed(self, x, forgets=False):
+        if forgets:
+            x = self.builder.match_cast(x, relax.TensorType(None, x.ty.dtype, ndim=x.ty.ndim))
         sizes = [tirx.Var(f"m{axis}", "int64") for axis in range(x.ty.ndim)]
         return self.builder.match_cast(x, relax.TensorType(sizes, x.ty.dtype))
 

@@ -7,12 +7,14 @@ from tvm.relax import op as R
 
 from regraft.indexing import describe
 from regraft.indexing.access import Access, Load, loops_over
-from regraft.indexing.algebra import atoms
+from regraft.indexing.algebra import Loop, Symbol, atoms, substitute
+from regraft.indexing.operations import Scatter
 from regraft.matcher.search import graphs_of
-from regraft.patterns.indexed import Indexed
+from regraft.patterns.indexed import Indexed, described
 from regraft.patterns.indices import MOST_ATOMS, expanded
 from regraft.patterns.selections import pick_of
-from regraft.patterns.views import is_view, traced, view_of
+from regraft.patterns.uniform import is_filled
+from regraft.patterns.views import is_reshape, is_view, traced, view_of
 from tests.support import const, emit, module, stated
 
 n, m = tirx.Var("n", "int64"), tirx.Var("m", "int64")
@@ -29,10 +31,11 @@ def result_of(body, **params):
     [
         (lambda x: R.astype(x, "int64"), {"x": (4,)}),
         (lambda x: R.concat(x), {"x": relax.TupleType([relax.TensorType(*INDICES)] * 2)}),
+        (lambda x: R.concat(R.split(x, 2), 1), {"x": ((2, 2), "int64")}),
         (lambda x: R.floor_divide(x, const(0)), {"x": INDICES}),
         (lambda x, y: R.floor_divide(x, R.maximum(y, const(1))), {"x": INDICES, "y": INDICES}),
         (lambda x: R.clip(x, 0, 300), {"x": ((4,), "int8")}),
-        (lambda x: R.clip(x, 0.5, 2.5), {"x": INDICES}),
+        (lambda x: R.clip(x, 2.5, 2.5), {"x": INDICES}),
         (lambda x: R.clip(x, 3, 1), {"x": INDICES}),
         (lambda x: R.arange(250, 260, 1, "uint8"), {"x": INDICES}),
         (
@@ -41,13 +44,30 @@ def result_of(body, **params):
         ),
     ],
     ids=[
-        *("cast from float", "concat of an opaque tuple", "division by zero", "division by data"),
+        *("cast from float", "concat of an opaque tuple", "concat of a split"),
+        *("division by zero", "division by data"),
         *("narrow clip", "float bounds", "crossed bounds", "narrow arange", "unproved broadcast"),
     ],
 )
 def test_an_element_that_is_not_understood_is_loaded(body, params):
     load = Load(result_of(body, **params), 0)
     assert expanded(load) == load
+
+
+@pytest.mark.parametrize(
+    ("body", "x"),
+    [
+        (lambda x, y: R.minimum(x, const(2, "int32")), ((4,), "int32")),
+        (lambda x, y: R.where(x < const(0), x + R.arange(n - 1, n, 1, "int64"), x), INDICES),
+    ],
+    ids=["narrow minimum", "wrap by what may be negative"],
+)
+def test_an_element_that_cannot_overflow_is_understood(body, x):
+    value = result_of(body, x=x, y=(n,))
+    loaded = {
+        atom.tensor.name for atom in atoms(expanded(Load(value, 0))) if isinstance(atom, Load)
+    }
+    assert loaded == {"x"}
 
 
 def test_expansion_stops_before_an_index_grows_large():
@@ -66,7 +86,7 @@ def tuple_of(*numbers):
 
 
 def slice_with(x, begin, end, strides, ty):
-    arguments = [x, tuple_of(0), begin, end, strides]
+    arguments = [x, tuple_of(*range(x.ty.ndim)), begin, end, strides]
     return stated(relax.Call(R.strided_slice(x, [0], [0], [1]).op, arguments, _ATTRS), ty)
 
 
@@ -82,22 +102,56 @@ BOUNDS = relax.TupleType([relax.prim_value(0).ty])
         (lambda x, y: R.strided_slice(x, [0], [0], [4], [n]), {"x": (4,), "y": (n,)}),
         (lambda x: R.strided_slice(x, [0], [2], [9], assume_inbound=True), {"x": (4,)}),
         (lambda x, b: slice_with(x, b, tuple_of(2), tuple_of(1), TWO), {"x": (4,), "b": BOUNDS}),
+        (
+            lambda x, b: slice_with(x, b, tuple_of(2, 2), tuple_of(1, 1), x.ty),
+            {"x": (2, 2), "b": relax.TupleType([*BOUNDS.fields] * 2)},
+        ),
         (lambda x: slice_with(x, tuple_of(0.5), tuple_of(2), tuple_of(1), TWO), {"x": (4,)}),
         (lambda x: emit(R.split(x, [3, 1]))[2], {"x": (4,)}),
     ],
     ids=[
         *("unproved broadcast", "symbolic step", "broken promise"),
-        *("opaque bounds", "float bounds", "cuts out of order"),
+        *("opaque bounds", "opaque bounds of two axes", "float bounds", "cuts out of order"),
     ],
 )
 def test_a_view_that_is_not_understood(body, params):
     assert view_of(result_of(body, **params)) is None
 
 
+@pytest.mark.parametrize(
+    ("begin", "end", "is_promised", "start"),
+    [(-3, n, False, 0), (-3, n, True, -1), (1, n, True, 1)],
+)
+def test_only_a_promise_spares_a_slice_its_clamp(begin, end, is_promised, start):
+    body = lambda x: R.strided_slice(x, [0], [begin], [end], assume_inbound=is_promised)  # noqa: E731
+    offset = view_of(result_of(body, x=(n,))).source.offset
+    assert substitute(offset, lambda atom: {Symbol: 2, Loop: 0}.get(type(atom))) == start
+
+
+def test_a_start_that_is_known_is_clamped_despite_a_promise():
+    body = lambda x, y: R.strided_slice(x, [0], [-9], [n], assume_inbound=True)  # noqa: E731
+    view = view_of(result_of(body, x=(4,), y=(n,)))
+    assert view.source.offset == view.loops[0]
+
+
+def test_a_view_needs_both_shapes():
+    assert not is_view(result_of(R.flatten, x=relax.TensorType(None, "float32", ndim=2)))
+
+
+def test_a_transpose_is_no_reshape():
+    assert not is_reshape(result_of(R.permute_dims, x=(2, 3)))
+
+
+def test_one_element_is_no_fill():
+    assert is_filled(result_of(lambda x: R.broadcast_to(x, (2,)), x=(1,)))
+    assert not is_filled(result_of(lambda x: R.reshape(x, (1, 1)), x=(1,)))
+
+
 def test_a_gather_that_reads_an_index_is_no_view():
     x, i = result_of(lambda x, i: R.take(x, i, 0), x=(4,), i=INDICES).operands
     gather = Indexed(describe.take(x, i, 0).read())
     assert not is_view(gather)
+    assert described(gather, Scatter) is None
     assert traced(Access(gather, 0)).tensor is gather
 
 
@@ -116,8 +170,9 @@ POSITION = ((1,), "int64")
         (lambda pos: R.equal(R.arange(0, 10, 2), pos), POSITION),
         (lambda pos: R.equal(R.reshape(pos, ()), const(1)), POSITION),
         (lambda pos: R.ewise_fma(pos, const([1] * 5), const([0] * 5)), ((5,), "int64")),
+        (lambda pos: R.clip(pos, 1, 0), ((5,), "int64")),
     ],
-    ids=["floats", "another length", "every other", "no range", "three operands"],
+    ids=["floats", "another length", "every other", "no range", "three operands", "two levels"],
 )
 def test_a_mask_that_picks_no_position(body, pos):
     assert pick_of(result_of(body, pos=pos), (5,)) is None

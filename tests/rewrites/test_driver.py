@@ -281,3 +281,59 @@ def test_random_programs_keep_their_meaning(seeds):
         assert (interpreted(after["main"]) == interpreted(before["main"])).all(), seed
         changed += not after.same_as(before)
     assert changed > len(seeds) / 2
+
+
+def test_a_rule_may_replace_only_what_is_in_the_graph():
+    stray = rule(op.exp(x))(lambda x: {build.abs(x): x})
+    with pytest.raises(RuleError, match="is not in the graph"):
+        regraft.Rewrite(stray)(applied([R.exp]))
+
+
+def test_sizes_that_only_tvm_proves_equal_are_equal():
+    n = tvm.tirx.Var("n", "int64")
+    whole = n // 2 * 2 + n % 2
+    flat = rule(op.reshape(x, wildcard()))(lambda x: x)
+    before = module(lambda a: R.reshape(a, (whole, 3)), a=(n, 3))
+    assert_matches(op.reshape, regraft.Rewrite(flat)(before), count=0)
+
+
+def with_effects(body):
+    builder, a = relax.BlockBuilder(), relax.Var("a", relax.TensorType(V, "float32"))
+    with builder.function("main", [a], pure=False):
+        builder.emit_func_output(body(a))
+    return builder.get()
+
+
+def bump(tensor):
+    emit(relax.Call(relax.ExternFunc("bump"), [tensor]))
+    return tensor
+
+
+def test_a_tensor_that_is_overwritten_does_not_become_a_constant():
+    fold = rule(op.zeros_like(x))(lambda: build.const(np.zeros(V, "float32")))
+    before = with_effects(lambda a: bump(emit(R.zeros_like(a))))
+    assert regraft.Rewrite(fold)(before).same_as(before)
+
+
+def test_a_tensor_that_is_overwritten_may_be_computed_another_way():
+    before = with_effects(lambda a: bump(emit(a + R.negative(a))))
+    assert_matches(op.subtract, regraft.Rewrite(subtract)(before))
+
+
+def test_a_call_with_side_effects_elsewhere_does_not_stop_sharing():
+    before = with_effects(lambda a: (bump(emit(R.exp(a))), emit(R.negative(R.negative(a))))[1])
+    assert_matches(op.negative, regraft.Rewrite(cancel)(before), count=0)
+
+
+def test_a_rule_cannot_reach_back_across_a_call_with_side_effects():
+    stale = rule(op.exp(x))(lambda x: build.sin(x.inputs[0]))
+    before = with_effects(lambda a: R.exp(bump(a)))
+    assert regraft.Rewrite(stale)(before).same_as(before)
+
+
+def test_a_rule_may_make_an_in_place_call_which_tvm_counts_as_pure():
+    @rule(op.exp(op.negative(x).used_once().named("scratch")))
+    def reuse(scratch):
+        return build.call_inplace_packed("exp_", scratch, inplace_indices=[0], ty_args=scratch.ty)
+
+    assert_matches(op.exp, regraft.Rewrite(reuse)(applied([R.negative, R.exp])), count=0)

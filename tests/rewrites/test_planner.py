@@ -464,3 +464,50 @@ def test_a_constant_that_is_cast_to_the_size_of_the_base():
     n, x = tirx.Var("n", "int64"), floats(2, 3, seed=1)
     mod = module(body, x=(n, 3), i=((n,), "int64"), v=V)
     call_twice(regraft.compile(mod, donate=[0]), (x, ints(1, 0), V), V[::-1], [0])
+
+
+@pytest.mark.parametrize(
+    "renamed", [emit, lambda x: emit(relax.Tuple([x]))[0]], ids=["alias", "field of a tuple"]
+)
+def test_an_equal_producer_under_another_name_is_not_changed(renamed):
+    check(
+        program(lambda x, i, v: relax.Tuple([put(emit(-x), i, v), emit(-renamed(x))])),
+        lambda x, i, v: [written(-x, i, v), -x],
+        "returned too",
+    )
+
+
+def test_producers_that_differ_in_a_constant_are_not_equal():
+    def body(x, i, v):
+        return relax.Tuple([put(emit(x + const(1, "float32")), i, v), x + const(2, "float32")])
+
+    check(program(body), lambda x, i, v: [written(x + 1, i, v), x + 2], None)
+
+
+def test_one_part_of_a_split_is_written_and_the_other_returned():
+    def body(x, i, v):
+        parts = emit(R.split(R.concat([x, -x]), 2))
+        return relax.Tuple([put(emit(parts[0]), i, v), parts[1]])
+
+    check(program(body), lambda x, i, v: [written(x, i, v), -x], None)
+
+
+def test_the_result_of_a_library_operator_is_overwritten():
+    mod = program(lambda x, i, v: put(emit(R.sort(x, 0)), i, v))
+    assert planned(mod, ())[1] == [None]
+
+
+def test_what_is_read_off_a_tensor_header_counts_as_constant():
+    def body(x, i, v):
+        start = emit(relax.Call(tvm.ir.Op.get("relax.inspect.tensor_ndim"), [x]))
+        return put(emit(R.clip(R.zeros((4, 3), "float32"), start, 9)), i, v)
+
+    assert "constants alone" in planned(program(body), ())[1][0]
+
+
+def test_printing_the_old_value_first_is_no_obstacle():
+    def body(x, i, v):
+        emit(R.print(x))
+        return put(x, i, v)
+
+    assert planned(function(body, is_pure=False), [0])[1] == [None]

@@ -65,7 +65,7 @@ def _written(base: Value | None, writes: Sequence[Scatter]) -> Value | None:
 
 
 def _has_a_view(parts: Sequence[Value]) -> bool:
-    return len(parts) > 1 and any(origin(part) is not part for part in parts)
+    return len(parts) > 1 and any(origin(part) is not part for part in parts)  # Only saves time.
 
 
 @rule(CONCAT)

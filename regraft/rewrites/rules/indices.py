@@ -6,7 +6,7 @@ import numpy as np
 
 from regraft.graph.value import CONSTANT, Value
 from regraft.indexing.access import Access, Coordinate, Load, Outside, checked
-from regraft.indexing.algebra import Atom, Index, atoms, stride_of
+from regraft.indexing.algebra import Atom, Index, atom_count, atoms, stride_of
 from regraft.indexing.arithmetic import Quotient, Remainder
 from regraft.indexing.dependence import colliding_loops, index_loops
 from regraft.indexing.operations import Operation, Scatter
@@ -38,10 +38,15 @@ def _absorbed(
     if absorbed == operation:
         require(obstacle is None, f"`{index.name}` {obstacle}")
         return None
-    largest = max((sum(1 for _ in atoms(guard)) for guard in absorbed.guards), default=0)
-    is_small = max(largest, *(sum(1 for _ in atoms(at)) // 2 for at in absorbed.indices))
-    require(is_small <= indices.MOST_ATOMS, f"`{index.name}` takes too much arithmetic to repeat")
+    is_small = _arithmetic_in(absorbed) <= indices.MOST_ATOMS
+    require(is_small, f"`{index.name}` takes too much arithmetic to repeat")
     return call(absorbed)
+
+
+def _arithmetic_in(operation: Operation) -> int:
+    """The size of its largest index. An offset holds several, so it counts for half."""
+    offsets = (atom_count(access.offset) // 2 for access in operation.accesses)
+    return max(*offsets, *map(atom_count, operation.guards), 0)
 
 
 @rule(_indexed_by(indices.WRAP))
@@ -56,8 +61,9 @@ def absorb_wrap(operation: Operation, index: Value) -> Value | None:
         if not isinstance(atom, Coordinate) or not isinstance(load := atom.index, Load):
             return None
         parts = indices.unwrapped(load) if load.tensor is index else None
-        is_own_axis = parts is not None and parts[1] == atom.size
-        return checked(parts[0], atom.size, True, atom.outside) if parts and is_own_axis else None
+        if parts is None or parts[1] != atom.size:
+            return None
+        return checked(parts[0], atom.size, True, atom.outside)
 
     if (wrapped := operation.substituted(wrapping)) != operation:
         return call(wrapped)

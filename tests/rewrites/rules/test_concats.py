@@ -168,3 +168,21 @@ def test_a_concat_of_an_opaque_tuple_stays():
 
     parts = relax.TupleType([relax.TensorType((size,), "float32") for size in (1, 4)])
     stays("skip_padding", body, parts=parts, i=ints(0), v=(1,))
+
+
+def test_a_clamp_from_above_marks_no_padding():
+    def body(x, i, v):
+        padded = R.concat([R.zeros((1,), "float32"), x])
+        result = emit(R.index_put(padded, (R.minimum(i, const(-1)) + const(1),), v))
+        return ops.getitem(result, np.s_[1:])
+
+    declines("skip_padding", body, lambda x, i, v: x, x=floats(4), i=ints(2), v=floats(1))
+
+
+def test_a_quotient_is_no_rotation():
+    declines(
+        "split_rotation",
+        lambda x: R.take(x, R.floor_divide(R.arange(2, 7, 1), const(5)), 0),
+        lambda x: x[[0, 0, 0, 1, 1]],
+        x=floats(5),
+    )

@@ -31,3 +31,7 @@ def test_an_unknown_function_is_still_called():
 def test_a_tensor_on_a_device_stays_there():
     x = relax.TensorType((0,), "float32", relax.VDevice("llvm"))
     stays("drop_empty_work", R.negative, x=x)
+
+
+def test_an_unknown_dtype_has_no_zeros():
+    stays("drop_empty_work", lambda x: R.expand_dims(x, 0), x=relax.TensorType((0,), None))

@@ -364,3 +364,22 @@ def test_index_arithmetic_wraps_round_as_in_numpy(index):
     expected = np.where(is_inside[:, None], X[rows.clip(-6, 5)], 0)
     mod = module(take_of(lambda i: index(R, const, i)), x=X, i=HUGE)
     assert_same(run(mod, X, HUGE, bounds="drop"), expected)
+
+
+@pytest.mark.parametrize(
+    ("rule", "index", "dtype"),
+    [
+        ("absorb_index_cast", lambda i: R.astype(i, "int64"), "int32"),
+        ("absorb_wrap", lambda i: wrap(i, const(3)), "int64"),
+    ],
+)
+def test_each_index_tensor_is_a_step_of_its_own(rule, index, dtype):
+    journal = fires(
+        rule,
+        lambda x, i, j: R.index_tensor(x, [index(i), index(j)]),
+        lambda x, i, j: x[i, j],
+        x=floats(3, 3),
+        i=ints(0, -1, dtype=dtype),
+        j=ints(2, 1, dtype=dtype),
+    )
+    assert journal.fired[rule] == 2

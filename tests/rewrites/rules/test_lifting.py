@@ -198,3 +198,8 @@ def test_bounds_that_are_no_integers_are_left_alone():
         return stated(relax.Call(call.op, arguments, call.attrs), x.ty)
 
     assert stays("lift_slice_scatter", body, x=(4,), v=(1,)) == ["its bounds are not integers"]
+
+
+@pytest.mark.parametrize("dtype", ["int4", "float8_e4m3fnx2"])
+def test_elements_that_are_not_one_of_whole_bytes_are_left(dtype):
+    assert stays("lift_take", lambda x, i: R.take(x, i, 0), x=((4,), dtype), i=ints(0))

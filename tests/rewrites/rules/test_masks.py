@@ -90,3 +90,13 @@ def test_a_row_for_each_position_is_no_fill():
         return R.scatter_nd(x, rows, R.broadcast_to(prefix(column, count), (count, 4)))
 
     stays("fill_under_mask", body, x=X, mask=floats(2, 3) > 0, column=floats(7, 1))
+
+
+def test_a_mask_without_axes_indexes_the_first_axis():
+    def body(x, mask, row):
+        count = tirx.Var("count", "int64")
+        found = relax.TensorType((1, count), "int64")
+        rows = R.permute_dims(relax.BlockBuilder.current().match_cast(R.nonzero(mask), found))
+        return R.scatter_nd(x, rows, R.broadcast_to(row, (count, 4)))
+
+    stays("fill_under_mask", body, x=(3, 4), mask=np.array(True), row=(4,))

@@ -360,3 +360,28 @@ def test_a_gather_of_the_base_or_of_the_indices_is_not_fused():
         i=ints(1, 0),
         v=V,
     )
+
+
+def test_a_sum_that_is_scaled_is_no_reduction():
+    declines(
+        "reduce_in_place",
+        lambda x, d, w, i: put(x, np.s_[:2], (get(x, np.s_[:2]) + d) * get(w, i)),
+        lambda x, d, w, i: written(x, np.s_[:2], (x[:2] + d) * w[i]),
+        x=X,
+        d=V,
+        w=floats(6, 4, seed=1),
+        i=I,
+    )
+
+
+@pytest.mark.parametrize(
+    ("rule", "combine", "reduction"),
+    [("reduce_in_place", R.add, "update"), ("absorb_scale", R.multiply, "add")],
+)
+def test_arithmetic_that_makes_the_index_is_not_taken_for_the_values(rule, combine, reduction):
+    def body(x, y, z):
+        first = get(combine(x, y), np.s_[:1])
+        at = emit(R.floor_mod(R.astype(first, "int64"), const(4)))
+        return put(x, at, R.take(z, at, 0), reduction)
+
+    stays(rule, body, **dict.fromkeys("xyz", ((4,), "int32")))

@@ -9,7 +9,7 @@ from typing import TypeVar
 from tvm import s_tir, tirx
 
 from regraft.indexing.access import Access, Coordinate, Load, Outside, Result, Tensor
-from regraft.indexing.algebra import Atom, Index, product, terms
+from regraft.indexing.algebra import Atom, Index, Term, product, terms
 from regraft.indexing.arithmetic import Binary, Maximum, Minimum, Quotient, Remainder
 from regraft.indexing.operations import Operation, Scatter
 from regraft.indexing.overflow import may_overflow
@@ -69,10 +69,7 @@ class Scope:
     def value(self, index: Index) -> Expr:
         """`index`, as an integer of its `width`."""
         dtype = self.width(index)
-        products = [
-            [*(self._atom(atom).astype(dtype) for atom in monomial), tirx.IntImm(dtype, number)]
-            for monomial, number in terms(index)
-        ]
+        products = [self._factors(term, dtype) for term in terms(index)]
         wraps = dtype == "int64" and may_overflow(index)
         return (self.wrapping_sum if wraps else plain_sum)(products or [[tirx.IntImm(dtype, 0)]])
 
@@ -112,6 +109,11 @@ class Scope:
         if isinstance(operation, Scatter) and operation.scale:
             return Element(operation.dtype).scaled(value, self.read(operation.scale), multiply)
         return value
+
+    def _factors(self, term: Term, dtype: str) -> list[Expr]:
+        monomial, number = term
+        factors = [self._atom(atom).astype(dtype) for atom in monomial]
+        return factors if factors and number == 1 else [*factors, tirx.IntImm(dtype, number)]
 
     def _atom(self, atom: Atom) -> Expr:
         if atom in self.known:

@@ -35,8 +35,6 @@ def _broadcast(view: Value, x: Value, loops: Sequence[Loop]) -> Positions:
 def _sliced(view: Value, x: Value, loops: Sequence[Loop]) -> Positions:
     positions: list[Index] = list(loops)
     parts = [normalised(view, name) for name in ("axes", "begin", "end", "strides")]
-    if len(set(map(len, parts))) > 1:
-        return None
     for axis, begin, end, step in zip(*parts, strict=True):
         if not isinstance(step, int) or not all(isinstance(at, Index) for at in (begin, end)):
             return None

@@ -254,7 +254,8 @@ def write_under_new_sizes(d, x):
     v = operands.values(d, d.pick(replaced(x.shape, axis, *i.shape), ()))
     key = f"at[{':, ' * axis}{i},]"
     name, reduction = d.name(), "update" if d.dtype == "bool" else d.pick("update", "add")
-    base = f"renamed({x}, forgets={d.one_in(2)})"
+    # TVM cannot compile a cast that forgets the sizes of a constant.
+    base = f"renamed({x}, forgets={x.name.startswith('x') and d.one_in(2)})"
     d.say(f"{name} = recast(ops.setitem({base}, {key}, {v}, {reduction!r}), like={x})")
     return d.tensor(name)
 

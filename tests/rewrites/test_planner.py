@@ -484,12 +484,20 @@ def test_producers_that_differ_in_a_constant_are_not_equal():
     check(program(body), lambda x, i, v: [written(x + 1, i, v), x + 2], None)
 
 
-def test_one_part_of_a_split_is_written_and_the_other_returned():
+def test_one_part_of_a_split_is_written_and_returned():
     def body(x, i, v):
         parts = emit(R.split(R.concat([x, -x]), 2))
-        return relax.Tuple([put(emit(parts[0]), i, v), parts[1]])
+        return relax.Tuple([put(emit(parts[0]), i, v), parts[0]])
 
-    check(program(body), lambda x, i, v: [written(x, i, v), -x], None)
+    check(program(body), lambda x, i, v: [written(x, i, v), x], "returned too")
+
+
+def test_a_tensor_is_written_beside_a_parameter_in_one_tuple():
+    def body(x, i, v):
+        both = emit(relax.Tuple([x, -x]))
+        return relax.Tuple([put(emit(relax.TupleGetItem(both, 1)), i, v), x])
+
+    check(program(body), lambda x, i, v: [written(-x, i, v), x], None)
 
 
 def test_the_result_of_a_library_operator_is_overwritten():

@@ -165,14 +165,15 @@ def _is_made_of_sizes(value: Value) -> bool:
     return True
 
 
-_i, _n, _zero = capture("i"), capture("n"), capture("zero")
-_is_negative = op.less(_i, _zero) | op.greater(_zero, _i)
-_is_not_negative = op.greater_equal(_i, _zero) | op.less_equal(_zero, _i)
+# A graph may compute `i` anew for each of its three uses.
+_i, _tested, _moved, _n, _zero = map(capture, ("i", "tested", "moved", "n", "zero"))
+_is_negative = op.less(_tested, _zero) | op.greater(_zero, _tested)
+_is_not_negative = op.greater_equal(_tested, _zero) | op.less_equal(_zero, _tested)
 
 WRAP = (
-    op.where(_is_negative, op.add(_i, _n), _i)
-    | op.where(_is_not_negative, _i, op.add(_i, _n))
-    | op.add(_i, op.multiply(op.astype(_is_negative).ignoring("dtype"), _n))
+    op.where(_is_negative, op.add(_moved, _n), _i)
+    | op.where(_is_not_negative, _i, op.add(_moved, _n))
+    | op.add(_i.named("moved"), op.multiply(op.astype(_is_negative).ignoring("dtype"), _n))
 )
 """`i + n if i < 0 else i`, as TVM's ONNX importer, `regraft.ops` and tf2onnx write it."""
 
@@ -180,7 +181,7 @@ WRAP = (
 def unwrapped(load: Load) -> tuple[Load, Index] | None:
     """The `i` and the `n` of an element of `WRAP`."""
     for match in matches_at(WRAP, as_value(load.tensor)):
-        index = operand_element(load, match["i"])
+        index = _common_element(load, match["i"], match["tested"], match["moved"])
         zero, size = (_known_or_loaded(load, match[name]) for name in ("zero", "n"))
         if index is None or size is None or not index.tensor.dtype.startswith("int"):
             continue
@@ -188,6 +189,15 @@ def unwrapped(load: Load) -> tuple[Load, Index] | None:
         if zero == 0 and is_fixed(size) and cannot_overflow:
             return index, size
     return None
+
+
+def _common_element(load: Load, *operands: Value) -> Load | None:
+    """The element of the first of `operands` that goes into `load`, if the others' equal it."""
+    first, *others = (operand_element(load, each) for each in dict.fromkeys(operands))
+    if first is None:
+        return None
+    are_equal = all(each is not None and expanded(each) == expanded(first) for each in others)
+    return first if are_equal else None
 
 
 def element_of_wrap(load: Load) -> Index | None:

@@ -85,6 +85,7 @@ def wrapped(d, i, size):
     if holders and d.one_in(4):
         x, axis = d.pick(*holders)
         n = f"take(shape_tensor({x}), const({axis}, 'int64'), axis=0)"
+    i = f"reshape({i}, {i.shape})" if d.one_in(8) else i  # Computed anew for each use.
     return d.let(
         d.pick(
             f"where(less({i}, {zero}), add({i}, {n}), {i})",

@@ -67,7 +67,8 @@ def absorb_wrap(operation: Operation, index: Value) -> Value | None:
 
     if (wrapped := operation.substituted(wrapping)) != operation:
         return call(wrapped)
-    return _absorbed(operation, index, indices.element_of_wrap, "adds a length that is not known")
+    obstacle = "adds a length that is not known, or tests another tensor than it wraps"
+    return _absorbed(operation, index, indices.element_of_wrap, obstacle)
 
 
 @rule(_indexed_by(ANY_VIEW))

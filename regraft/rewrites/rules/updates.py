@@ -10,7 +10,7 @@ from regraft.graph.value import INPUT, Value
 from regraft.indexing.access import Access
 from regraft.indexing.composition import Inverse, whole
 from regraft.indexing.dependence import colliding_loops, is_bijective, shows_base
-from regraft.indexing.nests import canonical
+from regraft.indexing.nests import canonical, estimate
 from regraft.indexing.operations import Gather, Scatter
 from regraft.indexing.tables import is_countable, offsets_touched
 from regraft.matcher import require, rule
@@ -21,6 +21,7 @@ from regraft.patterns.writes import Write, holds_old_element, is_used_once, writ
 from regraft.rewrites.rules.common import call, no_slower
 
 _FURTHEST_OVERWRITTEN = 8
+_MOST_COMPARED = 2**20
 
 
 def _is_plain_assignment(write: Scatter) -> bool:
@@ -30,7 +31,7 @@ def _is_plain_assignment(write: Scatter) -> bool:
 @rule(scatter("write"))
 def drop_idle_write(write: Scatter) -> Value | None:
     """x[i] = x[i], or a write of no elements -> x"""
-    is_idle = write.iterations == 0 or 0 in write.shape
+    is_idle = write.iterations == 0
     if is_idle or (_is_plain_assignment(write) and holds_old_element(write.source, write)):
         return starting_value(write)
     return None
@@ -43,7 +44,7 @@ def write_through_view(root: Value, outer: Scatter) -> dict[Value, Value] | None
     This is how `cache[layer][:, :, pos] = k` and every slice of several axes are exported.
     Whoever else reads y reads that part of the new x.
     """
-    if not _is_plain_assignment(outer) or not isinstance(origin(tensor_of(outer.source)), Indexed):
+    if not _is_plain_assignment(outer):
         return None
     path = list(trace(outer.source))
     source = path[-1]
@@ -102,12 +103,12 @@ def _covers(later: Scatter, earlier: Scatter) -> bool:
     if not all(_has_known_targets(write) for write in writes):
         return False
     small, large = (offsets_touched(write.target, write.loops, {}) for write in writes)
-    return len(small) <= len(large) and bool(np.isin(small, large).all())
+    return bool(np.isin(small, large).all())
 
 
 def _has_known_targets(write: Scatter) -> bool:
-    is_small = isinstance(count := write.iterations, int) and count <= 2**20
-    return is_small and not write.index_tensors and is_countable(write.target.indices, write.loops)
+    is_listed = not write.index_tensors and is_countable(write.target.indices, write.loops)
+    return is_listed and estimate(write.iterations) <= _MOST_COMPARED  # Only saves time.
 
 
 @rule(scatter("write"))

@@ -43,7 +43,7 @@ def hoist_view(root: Value, write: Scatter, base: Value) -> Value | None:
     view, the first is a buffer that the write can use, and moving it would add a copy.
     """
     view = view_of(base)
-    if write.base is not base or not write.copies_base or view is None:
+    if not write.copies_base or view is None:
         return None
     if not _is_rearrangement(view) or not _is_rearranged_later(root, is_in_order(view)):
         return None

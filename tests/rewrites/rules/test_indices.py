@@ -383,3 +383,28 @@ def test_each_index_tensor_is_a_step_of_its_own(rule, index, dtype):
         j=ints(2, 1, dtype=dtype),
     )
     assert journal.fired[rule] == 2
+
+
+def test_a_wrap_may_compute_its_index_three_times():
+    def index(i):
+        one, two, three = (R.reshape(i, (1,)) for _ in range(3))
+        return R.where(R.less(one, const(0)), R.add(two, const(6)), three)
+
+    with pytest.raises(IndexError, match="index -7 "):
+        run(module(take_of(index), x=X, i=ints([0])), X, ints([-7]))
+
+
+@pytest.mark.parametrize("other", range(3))
+def test_a_choice_among_different_tensors_is_no_wrap(other):
+    def uses(i, j):
+        return [j if at == other else i for at in range(3)]
+
+    def index(i, j):
+        tested, moved, kept = uses(i, j)
+        return R.where(R.less(tested, const(0)), R.add(moved, const(6)), kept)
+
+    def meaning(x, i, j):
+        tested, moved, kept = uses(i, j)
+        return x[np.where(tested < 0, moved + 6, kept)]
+
+    declines("absorb_wrap", take_of(index), meaning, x=X, i=ints(-1, -4), j=ints(-3, -2))

@@ -385,3 +385,23 @@ def test_arithmetic_that_makes_the_index_is_not_taken_for_the_values(rule, combi
         return put(x, at, R.take(z, at, 0), reduction)
 
     stays(rule, body, **dict.fromkeys("xyz", ((4,), "int32")))
+
+
+def test_a_product_that_is_the_base_is_no_scale():
+    declines(
+        "absorb_scale",
+        lambda x, w, i, v: put(emit(x * w), i, v, "add"),
+        lambda x, w, i, v: written(x * w, i, v, np.add),
+        x=V,
+        w=floats(2, 4, seed=1),
+        i=ints(1, 0),
+        v=floats(2, 4, seed=2),
+    )
+
+
+def test_float8_is_not_scaled():
+    def body(x, w, i):
+        return put(x, np.s_[:2], get(w, i) * get(w, np.s_[:2]))
+
+    rows = ((6, 4), "float8_e4m3fn")
+    assert stays("absorb_scale", body, x=rows, w=rows, i=I)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from tvm import relax
+from tvm import relax, tirx
 from tvm.relax import op as R
 
 from regraft import ops
@@ -252,3 +252,13 @@ def test_a_base_that_is_wholly_overwritten_is_not_computed():
 )
 def test_a_base_that_still_matters_stays(body, meaning):
     declines("drop_overwritten_base", body, meaning, x=X, v=floats(4))
+
+
+def test_windows_of_a_symbolic_length_are_not_listed():
+    declines(
+        "drop_overwritten_write",
+        lambda x: put(put(x, np.s_[:, :2], 1.0), np.s_[:, 1:], 2.0),
+        lambda x: written(written(x, np.s_[:, :2], 1), np.s_[:, 1:], 2),
+        types={"x": (tirx.Var("n", "int64"), 4)},
+        x=X,
+    )

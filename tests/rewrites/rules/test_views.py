@@ -156,3 +156,11 @@ def test_a_view_that_fills_the_result_is_not_hoisted():
         i=ints(1),
         v=floats(1, 3),
     )
+
+
+def test_a_view_that_a_write_without_a_base_reads_is_not_hoisted():
+    def body(x):
+        rolled = R.take(R.permute_dims(x), R.const([1, 2, 0], "int64"), 0)
+        return R.permute_dims(rolled)
+
+    declines("hoist_view", body, lambda x: x[:, [1, 2, 0]], x=floats(2, 3))

@@ -3,7 +3,7 @@ from tvm import relax, tirx
 from tvm.relax import op as R
 
 from tests.rewrites.checks import declines, fires, stays, written
-from tests.support import emit, floats, ints
+from tests.support import const, emit, floats, ints
 
 n = tirx.Var("n", "int64")
 CACHE = floats(2, 5, 3)
@@ -160,7 +160,7 @@ def test_a_view_that_fills_the_result_is_not_hoisted():
 
 def test_a_view_that_a_write_without_a_base_reads_is_not_hoisted():
     def body(x):
-        rolled = R.take(R.permute_dims(x), R.const([1, 2, 0], "int64"), 0)
+        rolled = R.take(R.permute_dims(x), const([1, 2, 0]), 0)
         return R.permute_dims(rolled)
 
     declines("hoist_view", body, lambda x: x[:, [1, 2, 0]], x=floats(2, 3))

@@ -1,11 +1,14 @@
 """Patterns for attributes and shapes: what may stand inside `has_attr` and `has_shape`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import tvm
+
 from regraft.graph.attributes import Axis, Meaning, meaning_of
+from regraft.graph.operators import unknown_name
 from regraft.graph.scope import Scope
 from regraft.graph.value import Value, plain
 from regraft.matcher.sequences import Rest, match_in_any_order, match_in_order
@@ -37,7 +40,7 @@ class Reading:
 
     def agrees_with(self, earlier: Any) -> bool:
         """Whether this is what a name captured before. One axis agrees with an array of it."""
-        if isinstance(self.meaning, Axis) and not self.is_element:
+        if isinstance(self.meaning, Axis):
             listed = earlier if earlier is None or isinstance(earlier, tuple) else (earlier,)
             return bool(self.elements == listed)
         return bool(self.value == earlier)
@@ -81,6 +84,29 @@ def match_reading(
     for option in wanted.options(reading) if reading else [str(wanted)]:
         option += f", where {' and '.join(earlier)}" if earlier else ""
         state.miss(value, subject, found, option)
+
+
+def pattern_for(subject: str, spec: Any) -> AttributePattern:
+    """The pattern for one attribute or property. A dtype in it has to exist."""
+    pattern = as_attribute_pattern(spec)
+    return _with_known_dtypes(pattern) if subject in ("dtype", "out_dtype") else pattern
+
+
+def _with_known_dtypes(pattern: AttributePattern) -> AttributePattern:
+    match pattern:
+        case _OneOf(choices):
+            return _OneOf(tuple(map(_with_known_dtypes, choices)))
+        case _Equal(str(name)):
+            return _Equal(_known_dtype(name))
+    return pattern
+
+
+def _known_dtype(name: str) -> str:
+    try:
+        return str(tvm.DataType(name))
+    except ValueError:
+        common = [f"{kind}{bits}" for kind in ("float", "int", "uint") for bits in (16, 32, 64)]
+        raise ValueError(unknown_name("dtype", name, common)) from None
 
 
 def as_attribute_pattern(spec: Any) -> AttributePattern:
@@ -159,7 +185,7 @@ class _Array(AttributePattern):
 class _OneOf(AttributePattern):
     choices: tuple[AttributePattern, ...]
 
-    def match_attribute(self, reading: Reading, state: State) -> Iterator[State]:
+    def match_attribute(self, reading: Reading, state: State) -> States:
         for choice in self.choices:
             yield from choice.match_attribute(reading, state)
 

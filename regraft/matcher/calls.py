@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Number
 from typing import Any
@@ -23,18 +23,16 @@ from regraft.graph.operators import (
 from regraft.graph.value import OPERANDS_READ_AS_ATTRIBUTES, TUPLE, TUPLE_ITEM, Value
 from regraft.matcher.attributes import (
     AttributePattern,
+    Reading,
     as_attribute_pattern,
     attribute_reader,
     match_reading,
     names_in,
+    pattern_for,
 )
 from regraft.matcher.constants import is_const, is_shape
-from regraft.matcher.pattern import (
-    Capture,
-    Either,
-    Pattern,
-    require_pattern,
-)
+from regraft.matcher.logic import Either
+from regraft.matcher.pattern import Capture, Pattern, require_pattern, wildcard
 from regraft.matcher.sequences import Rest, match_in_order, may_fit
 from regraft.matcher.state import State, States
 
@@ -45,18 +43,12 @@ class Call(Pattern):
     operands: tuple[Pattern | Rest, ...] | None = None
     attrs: tuple[tuple[str, AttributePattern], ...] = ()
     ignored: frozenset[str] = frozenset()
-    origin: Call | None = field(default=None, repr=False)
-    """The pattern that this one narrows. Both stand for the same value."""
 
     def _match(self, value: Value, state: State) -> States:
         if value.op != self.operator.name:
             state.miss(value, "operator", value.op, self.operator.name)
             return
-        entered = state.entering(value).binding((self.origin or self,), value)
-        if entered is None:
-            state.miss(value, "", "another call", f"the same {self.operator.name} again")
-            return
-        ways = self._match_operands(value, entered)
+        ways = self._match_operands(value, state.entering(value))
         if attrs := self._strict_attrs if state.is_strict else self.attrs:
             for after in ways:
                 yield from _match_attributes(attrs, value, after)
@@ -125,7 +117,7 @@ class Call(Pattern):
 
     def always_binds(self) -> set[Hashable]:
         certain = [each for each in self.operands or () if isinstance(each, Pattern)]
-        return {self, (self.origin or self,)}.union(*(each.always_binds() for each in certain))
+        return {self}.union(*(each.always_binds() for each in certain))
 
     def __call__(self, *operands: Any, **attrs: Any) -> Pattern:
         if self.operands is not None:
@@ -139,20 +131,18 @@ class Call(Pattern):
             for at, each in enumerate(operands)
         )
         patterns = tuple(map(_as_operand, given)) or None
-        return replace(self, operands=patterns, origin=None).has_attr(attrs)
+        return replace(self, operands=patterns)._with_attrs(attrs)
 
     def has_attr(self, attrs: Mapping[str, Any] | None = None, /, **more: Any) -> Pattern:
-        attrs = {**(attrs or {}), **more}
-        added = tuple(
-            (self._known(name), as_attribute_pattern(spec)) for name, spec in attrs.items()
-        )
-        return (
-            replace(self, attrs=self.attrs + added, origin=self.origin or self) if attrs else self
-        )
+        return self._varied(self._with_attrs({**(attrs or {}), **more}))
 
     def ignoring(self, *attrs: str) -> Pattern:
         ignored = self.ignored.union(map(self._known, attrs or self.operator.attributes))
-        return replace(self, ignored=ignored, origin=self.origin or self)
+        return self._varied(replace(self, ignored=ignored))
+
+    def _with_attrs(self, attrs: Mapping[str, Any]) -> Call:
+        added = ((self._known(name), pattern_for(name, spec)) for name, spec in attrs.items())
+        return replace(self, attrs=(*self.attrs, *added))
 
     def _known(self, name: str) -> str:
         known = self.operator.attributes
@@ -191,7 +181,7 @@ def _match_attributes(
 class _Default(AttributePattern):
     default: AttributePattern
 
-    def match_attribute(self, reading: Any, state: State) -> States:
+    def match_attribute(self, reading: Reading, state: State) -> States:
         return self.default.match_attribute(reading, state)
 
     def __str__(self) -> str:
@@ -229,8 +219,7 @@ def is_tuple(fields: Sequence[Any] | None = None) -> Pattern:
 
 
 def is_tuple_get_item(of: Any, index: Any = None) -> Pattern:
-    item = is_op(TUPLE_ITEM)(of)
-    return item.ignoring("index") if index is None else item.has_attr(index=index)
+    return is_op(TUPLE_ITEM)(of, index=wildcard() if index is None else index)
 
 
 class Operators:

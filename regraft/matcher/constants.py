@@ -45,10 +45,10 @@ def _equals(found: np.ndarray, wanted: np.ndarray) -> bool:
         return False
     if found.dtype.kind in "iub":
         return bool(np.all(found == wanted))
-    # 0.1 stands for the float nearest to it, but no number stands for an infinity or a zero.
+    # 0.1 stands for the float nearest to it, but no number for an infinity, a NaN or a zero.
     with np.errstate(over="ignore"):
         nearest = wanted.astype(found.dtype)
-    if np.any((np.isinf(nearest) != np.isinf(wanted)) | ((nearest == 0) != (wanted == 0))):
+    if any(np.any(is_(nearest) != is_(wanted)) for is_ in (np.isinf, np.isnan, np.logical_not)):
         return False
     is_same = (found == nearest) & (np.signbit(found) == np.signbit(nearest))
     return bool(np.all(is_same | (np.isnan(found) & np.isnan(nearest))))

@@ -11,9 +11,10 @@ def why_not(sought: Pattern | Rule, program: Program) -> str | None:
     """The one thing that stops the closest partial match, or None if there is a match."""
     rule = sought if isinstance(sought, Rule) else None
     pattern = sought.pattern if isinstance(sought, Rule) else require_pattern(sought)
-    recorder, refusal = Recorder(), None
+    recorder, refusal, tried = Recorder(), None, None
     for _, graph in graphs_of(program):
         for value in candidates(pattern, graph):
+            tried = value
             for match in matches_at(pattern, value, rule is not None, recorder):
                 try:
                     if rule is None or rule.replacements(match):
@@ -22,6 +23,8 @@ def why_not(sought: Pattern | Rule, program: Program) -> str | None:
                     refusal = refusal or f"{value}: the rule declined: {reason}"
     if refusal or recorder.misses:
         return refusal or _describe(recorder)
+    if tried is not None:
+        return f"{tried}: does not match {pattern}"
     wanted = " or ".join(sorted(pattern.root_operators() or ["binding"]))
     return f"the graph has no {wanted}"
 

@@ -1,53 +1,35 @@
-"""What all patterns share, and the patterns that do not look into a call."""
+"""What all patterns share, and the captures and conditions that their methods add."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any
 
 import numpy as np
-import tvm
 from tvm import relax
 from tvm.relax.dpl import DFPattern
 
 from regraft.graph.attributes import Meaning
-from regraft.graph.operators import check_attribute_exists, unknown_name
-from regraft.graph.value import CONSTANT, LITERAL, Value
+from regraft.graph.operators import check_attribute_exists
+from regraft.graph.value import Value
+from regraft.matcher.advice import Advising
 from regraft.matcher.attributes import (
     AttributePattern,
     Reading,
     as_attribute_pattern,
     attribute_reader,
     match_reading,
+    pattern_for,
 )
 from regraft.matcher.state import State, States, show
 
-UNBOUNDED = 10**9
-
-# What to write for the methods of `tvm.relax.dpl` that have no namesake here.
-_NOT_LIKE_TVM = {
-    **dict.fromkeys(
-        ("match", "extract_matched_expr"),
-        "to match a pattern, call regraft.find(pattern, module or function)",
-    ),
-    **dict.fromkeys(
-        ("used_by", "fork_to"),
-        "make this pattern an operand of its user; for several users, write together(a, b)",
-    ),
-    "only_used_by": "make pattern.used_once() an operand of its user",
-    "same_shape_as": "give both patterns .has_shape(rest('shape'))",
-    "dup": "to match another value, build the pattern again",
-}
+_USE_COUNT = "use count"
 
 
-class Pattern(ABC):
+class Pattern(Advising, ABC):
     """Matches a value. One pattern object used in two places matches the same value in both."""
-
-    looks_at_users = False
-    """Whether a match depends on more than the value and what it is computed from."""
 
     def ways(self, value: Value, state: State) -> States:
         """Every way in which `value` matches, as the states that follow."""
@@ -77,6 +59,11 @@ class Pattern(ABC):
         """How many operands deep a match can look."""
         return max((child.depth() for child in self.children()), default=0)
 
+    @property
+    def looks_at_users(self) -> bool:
+        """Whether a match depends on more than the value and what it is computed from."""
+        return any(child.looks_at_users for child in self.children())
+
     def always_binds(self) -> set[Hashable]:
         """The names and patterns that stand for a value in every match."""
         return {self}.union(*(child.always_binds() for child in self.children()))
@@ -85,26 +72,23 @@ class Pattern(ABC):
         """This pattern with `change` applied to what it wraps, if it wraps anything."""
         return None
 
+    def _varied(self, changed: Pattern) -> Pattern:
+        return Variant(changed, (self,))
+
     def __or__(self, other: Pattern) -> Pattern:
+        from regraft.matcher.logic import Either  # Its classes derive from this one.
+
         return Either((self, require_pattern(other)))
 
     def __and__(self, other: Pattern) -> Pattern:
+        from regraft.matcher.logic import Both
+
         return Both(self, require_pattern(other))
 
     def __invert__(self) -> Pattern:
+        from regraft.matcher.logic import Not
+
         return Not(self)
-
-    def __rshift__(self, other: object) -> NoReturn:
-        raise TypeError(_NOT_LIKE_TVM["only_used_by"])
-
-    def __xor__(self, other: object) -> NoReturn:
-        raise TypeError(_NOT_LIKE_TVM["used_by"])
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name):
-            public = [each for each in dir(Pattern) if not each.startswith("_")]
-            raise AttributeError(_NOT_LIKE_TVM.get(name) or unknown_name("method", name, public))
 
     def __call__(self, *operands: Any, **attrs: Any) -> Pattern:
         """A call of this operator, or of one of these, with these operands and attributes."""
@@ -116,21 +100,20 @@ class Pattern(ABC):
     def has_attr(self, attrs: Mapping[str, Any] | None = None, /, **more: Any) -> Pattern:
         """Attributes, compared by meaning. Each is a value or an attribute pattern."""
         attrs = {**(attrs or {}), **more}
-        if inner := self._map_calls(lambda inner: inner.has_attr(attrs)):
-            return inner
+        if changed := self._map_calls(lambda inner: inner.has_attr(attrs)):
+            return self._varied(changed)
         pattern = self
         for name, spec in attrs.items():
             check_attribute_exists(name)
-            pattern = Constrained(pattern, name, attribute_reader(name), as_attribute_pattern(spec))
+            pattern = Constrained(pattern, name, attribute_reader(name), pattern_for(name, spec))
         return pattern
 
     def ignoring(self, *attrs: str) -> Pattern:
         """Let a rule match whatever these attributes are; with no names, whatever any are."""
-        return self._map_calls(lambda inner: inner.ignoring(*attrs)) or self
+        changed = self._map_calls(lambda inner: inner.ignoring(*attrs))
+        return self._varied(changed) if changed else self
 
     def has_dtype(self, dtype: Any) -> Pattern:
-        if isinstance(dtype, str):
-            dtype = _known_dtype(dtype)
         return self._has("dtype", lambda value: value.dtype or None, dtype)
 
     def has_ty(self, ty: relax.Type) -> Pattern:
@@ -146,7 +129,7 @@ class Pattern(ABC):
 
     def has_users(self, count: Any) -> Pattern:
         """How many calls use the value. The function's result counts as one."""
-        return self._has(USE_COUNT, lambda value: len(value.users), count)
+        return self._has(_USE_COUNT, lambda value: len(value.users), count)
 
     def used_once(self) -> Pattern:
         return self.has_users(1)
@@ -164,10 +147,7 @@ class Pattern(ABC):
             found = read(value)
             return None if found is None else Reading(found, Meaning())
 
-        return Constrained(self, subject, reading, as_attribute_pattern(spec))
-
-
-USE_COUNT = "use count"
+        return Constrained(self, subject, reading, pattern_for(subject, spec))
 
 
 def require_pattern(item: object) -> Pattern:
@@ -175,14 +155,6 @@ def require_pattern(item: object) -> Pattern:
         return item
     hint = "; import is_op and wildcard from regraft.matcher" if isinstance(item, DFPattern) else ""
     raise TypeError(f"expected a pattern, not {type(item).__name__}{hint}")
-
-
-def _known_dtype(name: str) -> str:
-    try:
-        return str(tvm.DataType(name))
-    except ValueError:
-        common = [f"{kind}{bits}" for kind in ("float", "int", "uint") for bits in (16, 32, 64)]
-        raise ValueError(unknown_name("dtype", name, common)) from None
 
 
 def as_sizes(shape: Sequence[Any]) -> list[Any]:
@@ -261,6 +233,33 @@ class Narrowed(Pattern):
 
 
 @dataclass(frozen=True, eq=False)
+class Variant(Narrowed):
+    """`inner` is each of `originals` with more said of its attributes, so all are one value."""
+
+    originals: tuple[Pattern, ...]
+
+    def _match(self, value: Value, state: State) -> States:
+        for earlier in (state.bound.get(original, value) for original in self.originals):
+            if earlier is not value:
+                state.miss(value, "", "another value", f"{earlier} again")
+                return
+        for after in self.inner.ways(value, state):
+            yield replace(after, bound={**after.bound, **dict.fromkeys(self.originals, value)})
+
+    def always_binds(self) -> set[Hashable]:
+        return {*self.originals, *super().always_binds()}
+
+    def _map_calls(self, change: Callable[[Pattern], Pattern]) -> Pattern | None:
+        return change(self.inner)
+
+    def _varied(self, changed: Pattern) -> Pattern:
+        return Variant(changed, (self, *self.originals))
+
+    def __str__(self) -> str:
+        return str(self.inner)
+
+
+@dataclass(frozen=True, eq=False)
 class Constrained(Narrowed):
     subject: str
     read: Callable[[Value], Reading | None]
@@ -271,8 +270,8 @@ class Constrained(Narrowed):
             yield from match_reading(self.wanted, self.subject, self.read(value), value, after)
 
     @property
-    def looks_at_users(self) -> bool:  # type: ignore[override]
-        return self.subject == USE_COUNT
+    def looks_at_users(self) -> bool:
+        return self.subject == _USE_COUNT or self.inner.looks_at_users
 
     def names(self) -> set[str]:
         return self.inner.names() | self.wanted.names()
@@ -297,89 +296,9 @@ class Tested(Narrowed):
         return f"{self.inner}[{self.label}]"
 
 
-@dataclass(frozen=True, eq=False)
-class Either(Pattern):
-    choices: tuple[Pattern, ...]
-
-    def _match(self, value: Value, state: State) -> States:
-        for choice in self.choices if state.recorder else self._choices_for(value.op):
-            yield from choice.ways(value, state)
-
-    def _choices_for(self, operator: str) -> list[Pattern]:
-        if operator not in self._by_operator:
-            # A number in a pattern also matches a literal, whatever its root operators say.
-            name = CONSTANT if operator == LITERAL else operator
-            self._by_operator[operator] = [
-                each for each in self.choices if name in (each.root_operators() or [name])
-            ]
-        return self._by_operator[operator]
-
-    @cached_property
-    def _by_operator(self) -> dict[str, list[Pattern]]:
-        return {}
-
-    def children(self) -> Sequence[Pattern]:
-        return self.choices
-
-    def root_operators(self) -> frozenset[str] | None:
-        return self._root_operators
-
-    @cached_property
-    def _root_operators(self) -> frozenset[str] | None:
-        roots = [choice.root_operators() for choice in self.choices]
-        return None if None in roots else frozenset().union(*filter(None, roots))
-
-    def always_binds(self) -> set[Hashable]:
-        return {self, *set.intersection(*(choice.always_binds() for choice in self.choices))}
-
-    def _map_calls(self, change: Callable[[Pattern], Pattern]) -> Pattern | None:
-        return Either(tuple(map(change, self.choices)))
-
-    def __str__(self) -> str:
-        return f"({' | '.join(map(str, self.choices))})"
-
-
-@dataclass(frozen=True, eq=False)
-class Both(Pattern):
-    first: Pattern
-    second: Pattern
-
-    def _match(self, value: Value, state: State) -> States:
-        for after in self.first.ways(value, state):
-            yield from self.second.ways(value, after)
-
-    def children(self) -> Sequence[Pattern]:
-        return self.first, self.second
-
-    def root_operators(self) -> frozenset[str] | None:
-        return self.first.root_operators() or self.second.root_operators()
-
-    def __str__(self) -> str:
-        return f"({self.first} & {self.second})"
-
-
-@dataclass(frozen=True, eq=False)
-class Not(Pattern):
-    """Captures nothing, and excludes a call whatever the attributes that it does not mention."""
-
-    excluded: Pattern
-
-    def _match(self, value: Value, state: State) -> States:
-        if any(self.excluded.ways(value, State(state.bound))):
-            state.miss(value, "", self.excluded, "anything else")
-        else:
-            yield state.advanced()
-
-    def depth(self) -> int:
-        return self.excluded.depth()
-
-    def __str__(self) -> str:
-        return f"~{self.excluded}"
-
-
-def wildcard(name: str | None = None) -> Any:
-    """Any value, attribute or array element; captured, if it has a name."""
-    return Wildcard() if name is None else Capture(name)
+def wildcard() -> Wildcard:
+    """Any value, attribute or array element."""
+    return Wildcard()
 
 
 def capture(name: str, pattern: Any = None) -> Capture:

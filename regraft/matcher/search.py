@@ -1,6 +1,6 @@
 """Finding matches in a graph, a function or a module."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -11,7 +11,6 @@ from regraft.graph.expressions import within
 from regraft.graph.graph import Graph, collector_paused
 from regraft.graph.value import Value, is_computed
 from regraft.graph.writing import edit_function, everywhere
-from regraft.matcher.calls import Call
 from regraft.matcher.pattern import Pattern, require_pattern
 from regraft.matcher.state import Recorder, State
 from regraft.matcher.structure import ROOTS
@@ -40,15 +39,11 @@ class Match:
     def __getitem__(self, key: str | Pattern) -> Any:
         if key not in self:
             raise KeyError(f"{key} took no part in this match, which has {list(self.captures)}")
-        return self._bound[self._key(key)]
+        return self._bound[key]
 
     def __contains__(self, key: str | Pattern) -> bool:
         """Whether a name or a sub-pattern took part, as that of an alternative may not."""
-        return self._key(key) in self._bound
-
-    def _key(self, key: str | Pattern) -> Hashable:
-        """A call pattern also stands for those that narrow it by attributes."""
-        return (key.origin or key,) if isinstance(key, Call) else key
+        return key in self._bound
 
 
 def matches_at(

@@ -6,11 +6,13 @@ from typing import Any
 
 from regraft.graph.value import Value, is_computed
 from regraft.matcher.calls import as_pattern
-from regraft.matcher.pattern import UNBOUNDED, Pattern, Wildcard, require_pattern
+from regraft.matcher.pattern import Pattern, Wildcard, require_pattern
 from regraft.matcher.sequences import distinct_states, forgetting
 from regraft.matcher.state import State, States
 
 Wrap = Callable[[Pattern], Pattern]
+
+_UNBOUNDED = 10**9
 
 ROOTS = "roots"
 """With the first of several roots, the key under which a state holds them all."""
@@ -27,9 +29,8 @@ def repeated(wrap: Wrap, inner: Any, at_least: int = 1, at_most: int | None = No
     if at_least < 0 or (at_most is not None and at_most < at_least):
         raise ValueError(f"a chain cannot have at least {at_least} and at most {at_most} links")
     below = Wildcard()
-    return Chain(
-        wrap(below), below, as_pattern(inner), at_least, UNBOUNDED if at_most is None else at_most
-    )
+    limit = _UNBOUNDED if at_most is None else at_most
+    return Chain(wrap(below), below, as_pattern(inner), at_least, limit)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +66,7 @@ class Chain(Pattern):
         return (self.link if self.at_least else self.link | self.end).root_operators()
 
     def depth(self) -> int:
-        return min(self.link.depth() * self.at_most + self.end.depth(), UNBOUNDED)
+        return min(self.link.depth() * self.at_most + self.end.depth(), _UNBOUNDED)
 
     def always_binds(self) -> set[Hashable]:
         return {self, *self.end.always_binds()}
@@ -91,7 +92,9 @@ def together(first: Pattern, *others: Pattern) -> Pattern:
 class Together(Pattern):
     roots: tuple[Pattern, ...]
 
-    looks_at_users = True
+    @property
+    def looks_at_users(self) -> bool:
+        return True
 
     def _match(self, value: Value, state: State) -> States:
         for after in self.roots[0].ways(value, state):

@@ -12,7 +12,7 @@ import networkx as nx
 import pytest
 from tvm import relax
 
-from regraft.matcher import capture, find, is_op, together, why_not, wildcard
+from regraft.matcher import capture, find, is_op, together, why_not
 from regraft.matcher.search import candidates, graphs_of, matches_at
 from regraft.testing import module
 
@@ -104,7 +104,7 @@ def as_pattern(rng, node, made):
     if node not in made:
         operands = [as_pattern(rng, operand, made) for operand in node.operands]
         if node.op is None:
-            pattern = wildcard(node.name)
+            pattern = capture(node.name)
         elif node.op == "|":
             pattern = operands[0] | operands[1]
         else:

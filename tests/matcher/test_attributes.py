@@ -151,6 +151,13 @@ def test_one_name_must_agree_across_nodes(summed, expected):
     assert matches(pattern, module(lambda x: R.sum(R.nn.softmax(x, 3), summed), x=X)) == expected
 
 
+@pytest.mark.parametrize(("summed", "expected"), [(1, True), (2, False), ((1, 2), False)])
+def test_one_axis_agrees_with_an_element(summed, expected):
+    pattern = op.permute_dims(op.sum(x, axis=capture("axis")), axes=(capture("axis"), ...))
+    mod = module(lambda x: R.permute_dims(R.sum(x, summed, True), (1, 0, 2, 3)), x=X)
+    assert matches(pattern, mod) == expected
+
+
 def test_a_set_is_searched_for_the_element_that_agrees():
     pattern = op.flip(op.sum(x, axis=(capture("a"), capture("b"))), axis=capture("a"))
     mod = module(lambda x: R.flip(R.sum(x, (1, 3), keepdims=True), 3), x=X)

@@ -6,6 +6,7 @@ from tvm.relax import op as R
 
 from regraft.graph.operators import COMMUTATIVE
 from regraft.matcher import (
+    build,
     capture,
     find,
     is_const,
@@ -17,10 +18,11 @@ from regraft.matcher import (
     optional,
     repeated,
     rest,
+    rule,
     together,
     wildcard,
 )
-from regraft.testing import assert_matches, assert_no_match, module
+from regraft.testing import assert_matches, assert_no_match, assert_rewrites, module
 from tests.support import emit
 
 a, b, c = map(capture, "abc")
@@ -68,6 +70,22 @@ def test_a_match_says_which_alternative_it_took():
     assert cosine in match and "b" in match and sine not in match
     with pytest.raises(KeyError, match="a took no part"):
         match["a"]
+
+
+def test_a_match_says_which_attributes_it_took():
+    mean = op.mean(a)
+    first, last = mean.has_attr(axis=0), mean.has_attr(axis=-1)
+    (match,) = find(first | last.has_attr(keepdims=False), module(lambda x: R.mean(x, 1), x=(2, 3)))
+    assert match[mean] is match[last] is match.root and first not in match
+
+
+@pytest.mark.parametrize("reduced", [op.sum(a), (op.sum | op.mean)(a), op.sum(a).has_rank(1)])
+def test_a_pattern_is_one_value_whatever_is_added_to_it(reduced):
+    pattern = op.subtract(reduced.has_attr(axis=0), reduced.ignoring("keepdims"))
+    (match,) = find(pattern, module(lambda x: (t := emit(R.sum(x, 0))) - t, x=(2, 2)))
+    assert match[reduced].op == "sum"
+    for other in (R.sum, R.mean):
+        assert_no_match(pattern, module(lambda x, f=other: R.sum(x, 0) - f(x, 0), x=(2, 2)))
 
 
 def test_and_and_not():
@@ -140,6 +158,7 @@ def test_tuples_and_their_items():
         (-0.0, "float32", -0.0, 0),
         (np.inf, "float16", np.inf, 1e10),
         (0, "float16", 0, 1e-20),
+        (np.nan, "float8_e4m3fn", np.nan, 1e10),
         ([], "float32", np.array([]), 0),
     ],
 )
@@ -162,6 +181,19 @@ def test_use_counts_include_the_result():
     assert_matches(op.exp.has_users(2), mod)
     assert_matches(op.abs(op.multiply.used_once()), mod)
     assert_no_match(op.exp.used_once(), mod, because="use count is 2, wanted 1")
+
+
+def test_a_rule_sees_a_new_user_through_a_negation():
+    @rule(op.exp(a & ~wildcard().used_once()))
+    def shared(a):
+        return build.cos(a)
+
+    @rule(op.sin(op.negative(op.exp(a)).named("b")))
+    def share(a, b):
+        return build.add(b, a)
+
+    before = module(lambda x: R.sin(R.negative(R.exp(x))), x=V)
+    assert_rewrites([shared, share], before, module(lambda x: R.negative(R.cos(x)) + x, x=V))
 
 
 def test_dtypes_ranks_and_types():

@@ -3,7 +3,7 @@ import pytest
 from tvm import relax
 from tvm.relax import op as R
 
-from regraft.matcher import build, capture, op, rule
+from regraft.matcher import build, capture, op, require, rule, wildcard
 from regraft.testing import (
     assert_keeps_values,
     assert_matches,
@@ -83,6 +83,44 @@ def test_inputs_of_every_kind_are_made_up_and_indices_are_in_range():
     pair = relax.TupleType([relax.TensorType((3, 9), "float16")] * 2)
     params = {"rows": ((20,), "int32"), "mask": ((), "bool"), "sizes": relax.ShapeType([2])}
     assert_keeps_values(cancel, module(body, pair=pair, **params))
+
+
+def test_a_tolerance_does_not_excuse_integers():
+    @rule(op.negative(x))
+    def off_by_one(x):
+        return build.bitwise_not(x)
+
+    with fails("it is -1000001, and was -1000000"):
+        before = module(R.negative, x=((1,), "int32"))
+        assert_keeps_values(off_by_one, before, {"x": [10**6]}, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("read", "indices"),
+    [
+        (lambda data, i: R.take(data, i, 1), (8,)),
+        (R.gather_nd, (8, 2)),
+        (lambda data, i: R.index_tensor(data, [relax.const([0] * 8, "int64"), i]), (8,)),
+    ],
+)
+def test_an_axis_of_length_one_does_not_make_every_index_zero(read, indices):
+    @rule(op.take(x, y, axis=1) | op.gather_nd(x, y) | op.index_tensor(x, [wildcard(), y]))
+    def lose_the_index(root, x, y):
+        require(y.op == "input", "it is lost already")
+        zeros = build.zeros_like(y)
+        if root.op == "index_tensor":
+            return build.index_tensor(x, [zeros, zeros])
+        return getattr(build, root.op)(x, zeros, **root.attrs)
+
+    with fails("output 0 differs"):
+        assert_keeps_values(lose_the_index, module(read, x=(1, 9), i=(indices, "int64")))
+
+
+def test_a_result_of_nothing_but_nan_proves_nothing():
+    before = module(lambda x: R.negative(R.negative(R.sum(R.sqrt(x)))), x=(20,))
+    with fails("output 0 is NaN throughout"):
+        assert_keeps_values(cancel, before)
+    assert_keeps_values(cancel, before, {"x": [-1] * 20})
 
 
 def test_inputs_that_cannot_be_made_up_or_placed_are_refused():

@@ -1,0 +1,138 @@
+"""The assertions."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import tvm
+import tvm_ffi
+from tvm import relax
+from tvm.ir.transform import Pass
+
+from regraft.indexing.reference import Array
+from regraft.matcher import Match, Pattern, Rule, find, why_not
+from regraft.matcher.search import Program, as_module
+from regraft.rewrites import Lower, Rewrite
+from regraft.rewrites.report import recording
+from regraft.testing.arguments import Arguments
+from regraft.testing.results import change, flattened, is_all_nan
+
+__tracebackhide__ = True  # pytest then shows the failing test, not this file.
+
+_Rules: TypeAlias = Rule | Iterable[Rule] | Pass
+
+
+def assert_matches(pattern: Pattern, program: Program, count: int | None = None) -> list[Match]:
+    """Assert that `pattern` matches, just `count` times if that is given. Returns the matches."""
+    matches = find(pattern, program)
+    if not matches and count != 0:
+        raise AssertionError(f"no match: {why_not(pattern, program)}")
+    if count not in (None, len(matches)):
+        roots = ", ".join(str(match.root) for match in matches)
+        raise AssertionError(f"expected {count} matches, found {len(matches)}: {roots}")
+    return matches
+
+
+def assert_no_match(sought: Pattern | Rule, program: Program, because: str = "") -> None:
+    """Assert that a pattern or rule finds nothing, for a reason that contains `because`."""
+    reason = why_not(sought, program)
+    if reason is None:
+        pattern = sought.pattern if isinstance(sought, Rule) else sought
+        roots = ", ".join(str(match.root) for match in find(pattern, program))
+        raise AssertionError(f"expected no match, but the pattern matches {roots}")
+    if because not in reason:
+        raise AssertionError(f"no match, but not because of {because!r}: {reason}")
+
+
+def assert_rewrites(rules: _Rules, before: Program, expected: Program) -> None:
+    """Assert that rules, or a pass, give `expected`.
+
+    The names of variables make no difference, and neither does a binding such as `a = b`.
+    """
+    rewrite = _Rewriting.of(rules, as_module(before))
+    got, wanted = _without_aliases(rewrite.after), _without_aliases(as_module(expected))
+    if not tvm_ffi.structural_equal(got, wanted):
+        raise AssertionError(f"the result differs\n{_diff(wanted, got)}\n{rewrite.excuses()}")
+
+
+def assert_keeps_values(
+    rules: _Rules,
+    program: Program,
+    inputs: Mapping[str, Any] | None = None,
+    *,
+    function: str = "main",
+    seed: int = 0,
+    rtol: float = 0,
+    atol: float = 0,
+) -> None:
+    """Assert that rules, or a pass, change `program` but not what it computes on this CPU.
+
+    `inputs` gives parameters and symbolic sizes by name; the rest are drawn from `seed`. The
+    tolerances are for floats; without them, even the sign of a zero must stay.
+    """
+    mod = as_module(program)
+    rewrite = _Rewriting.of(rules, mod)
+    if tvm_ffi.structural_equal(rewrite.after, mod):
+        raise AssertionError(f"nothing was rewritten\n{rewrite.excuses()}")
+    given = inputs or {}
+    arguments = Arguments(mod[function], given, seed).make()
+    wanted, got = (_run(each, function, arguments) for each in (mod, rewrite.after))
+    if len(got) != len(wanted):
+        raise AssertionError(f"there are {len(got)} outputs, and were {len(wanted)}")
+    is_random = any(param.name not in given for param in mod[function].params)
+    for at, (new, old) in enumerate(zip(got, wanted, strict=True)):
+        if is_random and is_all_nan(old):
+            raise AssertionError(f"output {at} is NaN throughout on random values; pass `inputs`")
+        if problem := change(new, old, rtol, atol):
+            raise AssertionError(f"output {at} {problem}\n{_diff(mod, rewrite.after, 'before')}")
+
+
+@dataclass(frozen=True)
+class _Rewriting:
+    before: tvm.IRModule
+    after: tvm.IRModule
+    idle: list[Rule]
+
+    @staticmethod
+    def of(rules: _Rules, mod: tvm.IRModule) -> "_Rewriting":
+        if isinstance(rules, Pass):
+            return _Rewriting(mod, rules(mod), [])
+        listed = [rules] if isinstance(rules, Rule) else list(rules)
+        with recording() as journal:
+            after = Rewrite(listed)(mod)
+        return _Rewriting(mod, after, [rule for rule in listed if not journal.fired[rule.name]])
+
+    def excuses(self) -> str:
+        unsafe = "it matches, but its replacement is not safe there"
+        return "\n".join(
+            f"{rule.name} did not apply: {why_not(rule, self.before) or unsafe}"
+            for rule in self.idle
+        )
+
+
+def _without_aliases(mod: tvm.IRModule) -> tvm.IRModule:
+    return relax.transform.CanonicalizeBindings()(mod)
+
+
+def _diff(old: tvm.IRModule, new: tvm.IRModule, label: str = "expected") -> str:
+    texts = [each.script(show_meta=False).splitlines() for each in (old, new)]
+    lines = difflib.unified_diff(texts[0], texts[1], label, "rewritten", lineterm="")
+    return "\n".join(lines) or "(the text is the same; a constant tensor differs)"
+
+
+def _run(mod: tvm.IRModule, function: str, arguments: list[Any]) -> list[Array]:
+    """Indexing goes through regraft's kernels, since TVM's neither check nor wrap an index.
+
+    Plain "llvm" has no fused multiply-add, which would change the last bit in one module only.
+    """
+    executable = tvm.compile(Lower("llvm")(mod), "llvm")
+    machine = relax.VirtualMachine(executable, tvm.cpu())
+    return flattened(machine[function](*_on_device(arguments)))
+
+
+def _on_device(item: Any) -> Any:
+    if isinstance(item, list):
+        return [_on_device(part) for part in item]
+    return tvm.runtime.tensor(item) if isinstance(item, np.ndarray) else item

@@ -21,7 +21,7 @@ from regraft.inspection.running import device_for
 from regraft.inspection.sources import source_of
 from regraft.inspection.text import counted, format_seconds, printable, rounded
 from regraft.inspection.timing import measure
-from regraft.inspection.trial import Trial, make_trial
+from regraft.inspection.trial import Trial, trials
 from regraft.matcher import Match, Value, why_not
 from regraft.matcher.state import show
 
@@ -34,7 +34,7 @@ def rewrite(request: Request, progress: Progress, output: Path) -> Outcome:
     report, options = report_of(rewriting), rewriting.options
     if output.suffix.lower() == ".so":
         progress("Compiling")
-        save(rewriting.after, output, target=options.target, donate=options.donate)
+        save(rewriting.after, output, donate=options.donate, **options.for_lowering())
     else:
         progress("Saving")
         save(rewriting.after, output)
@@ -55,10 +55,12 @@ def check(
     rewriting = rewritten(request, progress)
     device_for(rewriting.options.target)
     progress("Running the model as it was")
-    trial = make_trial(rewriting, inputs, seed)
+    accepted = trials(rewriting, inputs, seed)
+    trial = next(accepted)
+    other = next(accepted, trial)
     progress("Running the rewritten model")
     source = source_of(request.model, request.allow_code)
-    results = list(comparisons(rewriting, trial, source, tolerance))
+    results = list(comparisons(rewriting, trial, other, source, tolerance))
     passed = all(each.status != "different" for each in results)
     facts = {"passed": passed, **_input_facts(trial), "comparisons": list(map(asdict, results))}
     lines = [_input_line(trial), *map(_comparison_line, results)]
@@ -87,7 +89,7 @@ def bench(
     rewriting = rewritten(request, progress)
     device_for(rewriting.options.target)
     progress("Making inputs")
-    trial = make_trial(rewriting, inputs, seed)
+    trial = next(trials(rewriting, inputs, seed))
     progress("Compiling and timing")
     timing = measure(rewriting, trial.inputs, seconds)
     report = report_of(rewriting)

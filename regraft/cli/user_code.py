@@ -18,7 +18,7 @@ from regraft.rewrites.rules import RULES
 def definitions_in(path: Path) -> dict[str, Any]:
     try:
         return runpy.run_path(str(path), run_name=path.stem)
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # Or sys.exit(0) would pass for a success.
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
         raise ValueError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from error
@@ -67,11 +67,13 @@ def matches_of(sought: Pattern | Rule, program: Program) -> list[Match]:
     """For a rule, only those at which it would fire."""
     if not isinstance(sought, Rule):
         return find(sought, program)
-    return [found for found in find(sought.pattern, program) if _would_fire(sought, found)]
+    firing = (_first_to_fire(sought, found) for found in find(sought.pattern, program))
+    return list(filter(None, firing))
 
 
-def _would_fire(rule: Rule, found: Match) -> bool:
-    for match in matches_at(rule.pattern, found.root, is_strict=True):
+def _first_to_fire(rule: Rule, found: Match) -> Match | None:
+    for match in matches_at(rule.pattern, found.root, is_strict=True, function=found.function):
         with contextlib.suppress(Declined):
-            return bool(rule.replacements(match))
-    return False
+            rule.replacements(match)
+            return match
+    return None

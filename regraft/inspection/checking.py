@@ -1,5 +1,6 @@
 """Runs the rewritten module, and compares it with references that owe nothing to the rewrite."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -7,10 +8,16 @@ from typing import Literal
 from regraft.indexing.reference import Array
 from regraft.inspection.comparing import Difference, difference, first_difference
 from regraft.inspection.rewriting import Rewriting
-from regraft.inspection.running import Program, device_for, entry_name, flattened
+from regraft.inspection.running import Program, device_for, entry_name
 from regraft.inspection.sources import Source
+from regraft.inspection.text import first_line
 from regraft.inspection.trial import Trial
 from regraft.rewrites import donation
+from regraft.testing.results import flattened, is_all_nan
+
+
+class BlindCheckWarning(UserWarning):
+    """An output cannot show a difference."""
 
 
 @dataclass(frozen=True)
@@ -23,16 +30,19 @@ class Comparison:
 
 
 def comparisons(
-    rewriting: Rewriting, trial: Trial, source: Source | None, tolerance: float | None
+    rewriting: Rewriting, trial: Trial, other: Trial, source: Source | None, tolerance: float | None
 ) -> Iterator[Comparison]:
+    """Of the outputs for `trial`. The model runs on the `other` inputs between two such calls."""
     entry = entry_name(rewriting.before)
+    _warn_of_nan(trial)
     program = Program(rewriting.compiled(), entry, device_for(rewriting.options.target))
     arguments = program.arguments(trial.inputs)
     outputs = flattened(program.call(*arguments))
     yield _outcome("the graph before", first_difference(outputs, trial.outputs, tolerance))
     if source is not None:
         yield _against_source(source, trial, outputs, tolerance)
-    # A write into a constant shows only in the next call.
+    # An assignment into a constant shows only in a later call that assigns somewhere else.
+    program.run(other.inputs)
     yield _outcome("a second call", first_difference(program.run(trial.inputs), outputs, tolerance))
     donated = _donated(rewriting, entry)
     changes = (
@@ -41,6 +51,13 @@ def comparisons(
         if name not in donated
     )
     yield _outcome("the inputs not donated", next(filter(None, changes), None))
+
+
+def _warn_of_nan(trial: Trial) -> None:
+    for at, output in enumerate(trial.outputs):
+        if is_all_nan(output):
+            advice = "so it proves little; give other inputs with --inputs"
+            warnings.warn(f"output {at} is NaN throughout, {advice}", BlindCheckWarning, 2)
 
 
 def _outcome(subject: str, found: Difference | None) -> Comparison:
@@ -55,7 +72,7 @@ def _against_source(
     try:
         expected = source.run(dict(zip(trial.names, trial.inputs, strict=True)))
     except Exception as error:  # Each framework has classes of its own.
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+        cause = first_line(error)
         return Comparison(source.name, "skipped", reason=f"it fails on these inputs: {cause}")
     found = first_difference(outputs, expected, tolerance)
     if found and trial.assigns_twice:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import tvm
 from tvm import relax
@@ -28,6 +29,11 @@ class Options:
     rules: Sequence[Rule] = ()
     """The user's own, which run first."""
 
+    def for_lowering(self) -> dict[str, Any]:
+        """What `Lower` takes. Compiling lowers again, and must leave what was left before."""
+        names = ("target", "bounds", "distinct", "deterministic", "assume_finite", "skip")
+        return {name: getattr(self, name) for name in names}
+
 
 @dataclass(frozen=True)
 class Rewriting:
@@ -39,7 +45,7 @@ class Rewriting:
     journal: Journal
 
     def compiled(self) -> relax.VMExecutable:
-        return compile(self.after, self.options.target, donate=self.options.donate)
+        return compile(self.after, donate=self.options.donate, **self.options.for_lowering())
 
 
 def rewrite(mod: tvm.IRModule, options: Options) -> Rewriting:
@@ -48,13 +54,5 @@ def rewrite(mod: tvm.IRModule, options: Options) -> Rewriting:
         if options.target is None:
             plain = Simplify(assume_finite=options.assume_finite, skip=options.skip)(prepared)
             return Rewriting(options, mod, plain, plain, journal)
-        lower = Lower(
-            options.target,
-            bounds=options.bounds,
-            distinct=options.distinct,
-            deterministic=options.deterministic,
-            assume_finite=options.assume_finite,
-            skip=options.skip,
-        )
-        lowered = lower(prepared)
+        lowered = Lower(**options.for_lowering())(prepared)
         return Rewriting(options, mod, lowered, UseInPlace(options.donate)(lowered), journal)

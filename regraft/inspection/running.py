@@ -10,12 +10,15 @@ from tvm.target import Target
 
 from regraft.indexing.reference import Array
 from regraft.rewrites.donation import entry_points
+from regraft.testing.results import flattened
 
 
 def entry_name(mod: tvm.IRModule) -> str:
     names = list(entry_points(mod))
-    if "main" in names or len(names) == 1:
-        return "main" if "main" in names else names[0]
+    if "main" in names:
+        return "main"
+    if len(names) == 1:
+        return names[0]
     found = ", ".join(names) or "none"
     raise ValueError(f"to be run, a module needs a `main` or only one entry point; it has {found}")
 
@@ -46,12 +49,3 @@ def to_tensor(array: Array, device: tvm.runtime.Device) -> tvm.runtime.Tensor:
     return tvm.runtime.empty(array.shape, str(array.dtype), device).copyfrom(
         np.array(array, order="C")
     )
-
-
-def flattened(result: Any) -> list[Array]:
-    """The arrays in a result, however its tuples nest."""
-    if hasattr(result, "numpy"):
-        return [result.numpy()]
-    if isinstance(result, Sequence) and not isinstance(result, str):
-        return [array for part in result for array in flattened(part)]
-    return [] if result is None else [np.asarray(result)]

@@ -15,6 +15,7 @@ from tvm import relax
 from regraft.indexing.reference import Array
 from regraft.inspection.rewriting import Rewriting
 from regraft.inspection.running import Program, device_for, entry_name
+from regraft.inspection.text import first_line
 
 _ROUNDS = 5
 
@@ -46,9 +47,8 @@ def _stock(rewriting: Rewriting, inputs: Sequence[Array]) -> Program:
     try:
         executable = tvm.compile(mod, target, relax_pipeline=relax.get_default_pipeline(target))
     except Exception as error:
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise ValueError(
-            f"stock TVM cannot compile this model, so it has no time: {cause}"
+            f"stock TVM cannot compile this model, so it has no time: {first_line(error)}"
         ) from error
     program = Program(executable, entry_name(mod), device_for(target))
     if program.device == tvm.cpu() and crashes(functools.partial(program.run, inputs)):

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tvm
+from tvm import relax
 from tvm.relax import op
 
 import regraft
@@ -44,6 +46,31 @@ def test_an_input_that_is_overwritten_unasked_is_caught(cli, monkeypatch):
 
     monkeypatch.setattr("regraft.inspection.rewriting.Rewriting.compiled", compiled)
     assert statuses(cli.json("check step.onnx", code=1))["the inputs not donated"] == "different"
+
+
+def test_an_assignment_into_a_constant_is_caught(cli, monkeypatch):
+    def compiled(rewriting):
+        donating = module(op.scatter_nd, x=(64,), **params)
+        mod = regraft.UseInPlace("x")(regraft.Lower("llvm")(donating))
+        return tvm.compile(relax.transform.BindParams("main", {"x": base})(mod), "llvm")
+
+    base, params = floats(64), {"i": ((2, 1), "int64"), "v": (2,)}
+    write = module(lambda i, v: op.scatter_nd(relax.const(base), i, v), **params)
+    regraft.save(write, "write.json")
+    monkeypatch.setattr("regraft.inspection.rewriting.Rewriting.compiled", compiled)
+    found = statuses(cli.json("check write.json", code=1))
+    assert (found["the graph before"], found["a second call"]) == ("same", "different")
+
+
+def test_nan_does_not_hide_a_wrong_rule(cli):
+    def norm(x, i, v):
+        return op.sum(op.sqrt(op.scatter_nd(x, i, v)))
+
+    Path("wrong.py").write_text(WRONG_RULE)
+    regraft.save(module(norm, x=(20,), i=((2, 1), "int64"), v=(2,)), "norm.json")
+    cli("check norm.json --rules wrong.py", code=1)
+    np.savez("in.npz", x=np.full(20, -1.0))
+    assert "output 0 is NaN throughout" in cli("check norm.json --inputs in.npz").stderr
 
 
 def test_without_onnx_runtime_it_says_so(cli, monkeypatch):

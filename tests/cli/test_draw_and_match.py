@@ -109,6 +109,18 @@ def test_a_rule_matches_only_where_it_would_fire(cli):
     assert found["captures"] == {"x": "k"}
 
 
+def test_a_rule_shows_the_captures_with_which_it_would_fire(cli):
+    Path("own.py").write_text(
+        "from regraft.matcher import *\n"
+        "@rule(op.add(capture('x'), wildcard()))\n"
+        "def only_b(x):\n"
+        "    return x if x.name == 'b' else None"
+    )
+    regraft.save(module(op.add, a=(2,), b=(2,)), "add.json")
+    [found] = cli.json("match add.json only_b --rules own.py")["matches"]
+    assert (found["function"], found["captures"]) == ("main", {"x": "b"})
+
+
 @pytest.mark.parametrize(
     ("pattern", "message"),
     [

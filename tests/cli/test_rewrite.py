@@ -9,7 +9,7 @@ from tvm.relax import op
 from tvm.support.cc import get_cc
 
 import regraft
-from regraft.rewrites.calls import Recipe
+from regraft.rewrites.calls import Kernels, Recipe
 from tests.support import CORPUS, const, emit, floats, ints, machine, module, to_numpy
 
 OWN_RULE = '''
@@ -21,6 +21,17 @@ def cancel_negations(x):
     print("a stray print")
     return x
 '''
+NEEDS_LINKER = pytest.mark.skipif(not get_cc(), reason="linking a library needs a C++ compiler")
+
+
+@tvm.instrument.pass_instrument
+class KernelWatcher:
+    def __init__(self):
+        self.has_seen = set()
+
+    def run_after_pass(self, mod, info):
+        if info.name == "regraft.Lower":
+            self.has_seen.add(Kernels(mod).has_any)
 
 
 def stock_builds(mod):
@@ -49,7 +60,7 @@ def test_stock_tvm_compiles_the_result_and_it_writes_in_place(cli):
         assert_steps(executable, in_place=True)
 
 
-@pytest.mark.skipif(not get_cc(), reason="linking a library needs a C++ compiler")
+@NEEDS_LINKER
 def test_a_library_needs_no_target(cli):
     cli("rewrite step.onnx -o out.so --donate 0")
     assert_steps(tvm.runtime.load_module(str(Path("out.so").resolve())), in_place=True)
@@ -113,6 +124,14 @@ def test_skipping_and_enabling_rules(cli):
     assert "hoist_view" not in cli.json("explain step.onnx --skip hoist_view")["rules_fired"]
 
 
+@pytest.mark.parametrize("line", ["check", pytest.param("rewrite -o out.so", marks=NEEDS_LINKER)])
+def test_a_skipped_rule_stays_out_of_what_is_compiled(cli, line):
+    regraft.save(module(op.take, x=(4,), i=((2,), "int64")), "take.json")
+    with tvm.transform.PassContext(instruments=[watcher := KernelWatcher()]):
+        cli(f"{line} take.json --skip lift_take")
+    assert watcher.has_seen == {False}
+
+
 def test_a_file_of_rules(cli):
     Path("own.py").write_text(OWN_RULE)
     regraft.save(module(lambda x: op.exp(op.negative(op.negative(x))), x=(3,)), "twice.json")
@@ -142,6 +161,7 @@ def test_a_useless_donation_is_a_warning(cli):
         ("explain step.onnx --size length", "is not like batch=1"),
         ("explain step.onnx --size width=3", "no input or symbolic size is called 'width'"),
         ("explain step.onnx --rules broken.py", "broken.py, line 2: ZeroDivisionError"),
+        ("check step.onnx --rules exits.py", "exits.py, line 1: SystemExit"),
         ("explain step.onnx --rules empty.py", "it defines no rule"),
         ("rewrite step.onnx -o out.onnx", "must end in .json, .py or .so"),
         ("rewrite step.onnx -o absent/out.json", "there is no folder absent"),
@@ -151,7 +171,8 @@ def test_a_useless_donation_is_a_warning(cli):
     ],
 )
 def test_bad_input_gets_one_clear_message(cli, line, message):
-    for name, text in {"notes.txt": "hello", "broken.py": "\n1 / 0", "empty.py": ""}.items():
+    files = {"notes.txt": "hello", "broken.py": "\n1 / 0", "exits.py": "raise SystemExit(0)"}
+    for name, text in (files | {"empty.py": ""}).items():
         Path(name).write_text(text)
     assert message in cli.error(line)
     assert not list(Path().glob("out.*"))

@@ -4,14 +4,14 @@ import tvm
 from tvm.relax import op
 
 from regraft.inspection.rewriting import Options, rewrite
-from regraft.inspection.trial import make_trial
+from regraft.inspection.trial import trials
 from tests.support import const, floats, ints, module
 
 TAKE = module(lambda x, i: op.take(x, i, 0), x=(5, 2), i=((3,), "int32"))
 
 
 def trial_of(mod, npz=None, **options):
-    return make_trial(rewrite(mod, Options(tvm.target.Target("llvm"), **options)), npz, seed=0)
+    return next(trials(rewrite(mod, Options(tvm.target.Target("llvm"), **options)), npz, seed=0))
 
 
 def test_each_column_of_indices_covers_its_own_axis():

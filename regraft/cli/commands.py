@@ -1,6 +1,7 @@
 """The subcommands and their help. What each does is in `actions`."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -8,19 +9,24 @@ import click
 
 from regraft import __version__
 from regraft._versions import require_supported_tvm
-from regraft.cli import options, terminal
+from regraft.cli import options, supervisor, terminal
 from regraft.cli.options import Request
 
 _NEED_A_TARGET = ("donate", "bounds", "distinct", "deterministic")
 
 
-class _InOrder(click.Group):
+class _Command(click.Group):
+    def __call__(self, args: Sequence[str] | None = None, **settings: Any) -> Any:
+        if args is None:  # This is the process's own command line, not a call from a program.
+            supervisor.continue_in_child()
+        return self.main(args, **settings)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
 
 @click.group(
-    cls=_InOrder,
+    cls=_Command,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit codes: 0 done, 1 a mismatch or no match, 2 bad input, 3 a failure, 130 Ctrl-C.",
 )
@@ -38,14 +44,7 @@ def main() -> None:
 
 
 @main.command()
-@click.option(
-    "--output",
-    "-o",
-    type=options.NEW_FILE,
-    required=True,
-    metavar="OUT",
-    help="Relax JSON (.json), TVMScript (.py) or a compiled library (.so).",
-)
+@options.output("Relax JSON (.json), TVMScript (.py) or a compiled library (.so).")
 @options.rewriting(default_target=None)
 @options.printing
 def rewrite(output: Path, as_json: bool, verbose: bool, **request: Any) -> None:
@@ -118,14 +117,7 @@ def bench(
 
 
 @main.command()
-@click.option(
-    "--output",
-    "-o",
-    type=options.NEW_FILE,
-    required=True,
-    metavar="OUT",
-    help="A picture (.svg), or its graph (.dot, .graphml).",
-)
+@options.output("A picture (.svg), or its graph (.dot, .graphml).")
 @click.option("--whole", is_flag=True, help="Draw all of a large graph, not only what changes.")
 @options.rewriting(default_target="cpu")
 @options.printing

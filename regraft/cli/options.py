@@ -10,7 +10,6 @@ import click
 Decorator = Callable[[Any], Any]
 
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 
 Size = tuple[str, tuple[int, ...]]
 
@@ -74,6 +73,11 @@ reading = _together(
     ),
     rule_files,
 )
+
+
+def output(formats: str) -> Decorator:
+    new_file = click.Path(dir_okay=False, path_type=Path)
+    return click.option("--output", "-o", type=new_file, required=True, metavar="OUT", help=formats)
 
 
 def rewriting(default_target: str | None) -> Decorator:

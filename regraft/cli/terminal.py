@@ -60,6 +60,10 @@ def _echo(text: str, err: bool = False) -> None:
     click.echo(text, err=err, color=False if os.environ.get("NO_COLOR") else None)
 
 
+def say_error(message: object) -> None:
+    _say("Error:", "red", message)
+
+
 def _say(label: str, colour: str, message: object) -> None:
     text = " ".join(str(message).split())
     safe = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
@@ -70,9 +74,9 @@ def _complain(error: Exception, verbose: bool) -> Exit:
     if verbose:
         traceback.print_exception(error)
     if isinstance(error, ValueError | OSError | ImportError) or _is_ours(type(error)):
-        _say("Error:", "red", error)
+        say_error(error)
         return Exit.BAD_INPUT
-    _say("Error:", "red", f"{type(error).__name__}: {error} (--verbose shows where)")
+    say_error(f"{type(error).__name__}: {error} (--verbose shows where)")
     return Exit.FAILURE
 
 

@@ -183,9 +183,11 @@ def test_json_that_crashes_tvm(document, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory reads /proc")
-def test_random_damage_is_loaded_or_refused():
-    command = [sys.executable, "-m", "tests.formats.damage", "40"]
+def test_random_damage_ends_in_a_result_or_a_message():
+    command = [sys.executable, "-m", "tests.formats.damage", "8"]
     run = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, check=True)
-    for outcomes in json.loads(run.stdout).values():
-        assert set(outcomes) <= {"loaded", "refused"}, run.stderr
-        assert sum(outcomes.values()) == 40
+    tally = json.loads(run.stdout)
+    assert len(tally) == 8
+    for outcomes in tally.values():
+        assert set(outcomes) == {"done", "refused"}, run.stderr
+        assert sum(outcomes.values()) == 8

@@ -47,6 +47,11 @@ class Reading:
 
 
 class AttributePattern(ABC):
+    @property
+    def is_for_attributes(self) -> bool:
+        """Not so for a capture of a pattern of values."""
+        return True
+
     @abstractmethod
     def match_attribute(self, reading: Reading, state: State) -> States: ...
 
@@ -110,7 +115,7 @@ def _known_dtype(name: str) -> str:
 
 
 def as_attribute_pattern(spec: Any) -> AttributePattern:
-    if isinstance(spec, AttributePattern):
+    if isinstance(spec, AttributePattern) and spec.is_for_attributes:
         return spec
     if hasattr(spec, "root_operators"):
         raise TypeError(f"{spec} matches values, not attributes; for a choice, use one_of(...)")
@@ -249,6 +254,8 @@ def _set_test(
 ) -> AttributePattern:
     listed = plain(elements, Scope())
     listed = listed[0] if len(listed) == 1 and isinstance(listed[0], tuple) else listed
+    if any(map(_is_pattern, listed)):
+        raise TypeError(f"{label} is of plain elements; for patterns, write rest(each=...)")
 
     def holds(reading: Reading) -> bool:
         wanted = set(map(reading.meaning.element, listed))

@@ -194,6 +194,8 @@ def as_pattern(spec: Any) -> Pattern:
         raise TypeError(f"{spec} captures an attribute; for an operand, use .named({spec.name!r})")
     if isinstance(spec, Pattern | DFPattern):
         return require_pattern(spec)
+    if isinstance(spec, AttributePattern):
+        raise TypeError(f"{spec} matches attributes, not operands; for a choice, write a | b")
     if isinstance(spec, list | tuple):
         return is_tuple(spec)
     if isinstance(spec, Number | np.ndarray | np.generic):

@@ -66,6 +66,9 @@ class Both(Pattern):
     def root_operators(self) -> frozenset[str] | None:
         return self.first.root_operators() or self.second.root_operators()
 
+    def _map_calls(self, change: Callable[[Pattern], Pattern]) -> Pattern | None:
+        return Both(change(self.first), change(self.second))
+
     def __str__(self) -> str:
         return f"({self.first} & {self.second})"
 

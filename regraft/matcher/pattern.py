@@ -13,7 +13,7 @@ from tvm.relax.dpl import DFPattern
 
 from regraft.graph.attributes import Meaning
 from regraft.graph.operators import check_attribute_exists
-from regraft.graph.value import Value
+from regraft.graph.value import FENCE, Value
 from regraft.matcher.advice import Advising
 from regraft.matcher.attributes import (
     AttributePattern,
@@ -129,7 +129,7 @@ class Pattern(Advising, ABC):
 
     def has_users(self, count: Any) -> Pattern:
         """How many calls use the value. The function's result counts as one."""
-        return self._has(_USE_COUNT, lambda value: len(value.users), count)
+        return self._has(_USE_COUNT, _use_count, count)
 
     def used_once(self) -> Pattern:
         return self.has_users(1)
@@ -155,6 +155,18 @@ def require_pattern(item: object) -> Pattern:
         return item
     hint = "; import is_op and wildcard from regraft.matcher" if isinstance(item, DFPattern) else ""
     raise TypeError(f"expected a pattern, not {type(item).__name__}{hint}")
+
+
+def _use_count(value: Value) -> int:
+    """A call with side effects hides what a value is from later users, but they still use it."""
+    while value.op == FENCE:
+        value = value.operands[0]
+    users, pending = set(), [value]
+    while pending:
+        found = pending.pop().users
+        pending += [each for each in found if each.op == FENCE]
+        users |= {each for each in found if each.op != FENCE}
+    return len(users)
 
 
 def as_sizes(shape: Sequence[Any]) -> list[Any]:
@@ -196,6 +208,10 @@ class Capture(Pattern, AttributePattern):
         elif not reading.agrees_with(state.bound[self.name]):
             return
         yield from (self.inner or Wildcard()).match_attribute(reading, state)
+
+    @property
+    def is_for_attributes(self) -> bool:
+        return self.inner is None or isinstance(self.inner, AttributePattern)
 
     def children(self) -> Sequence[Pattern]:
         return [self.inner] if isinstance(self.inner, Pattern) else []

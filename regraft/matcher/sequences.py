@@ -1,5 +1,6 @@
 """Matching a list of patterns, one or more of which may stand for several items."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -72,14 +73,17 @@ def _steps(
 def match_in_any_order(
     patterns: Sequence[Any], items: Sequence[Any], state: State, match_one: MatchOne
 ) -> States:
-    single = next((at for at, each in enumerate(patterns) if not isinstance(each, Rest)), None)
-    if single is None:
-        yield from match_in_order(patterns, items, state, match_one)
+    """For a set: each pattern takes its items from anywhere, the rests last."""
+    if not patterns:
+        yield from () if items else (state,)
         return
-    others = [*patterns[:single], *patterns[single + 1 :]]
-    for at, item in enumerate(items):
-        for after in match_one(patterns[single], item, state):
-            yield from match_in_any_order(others, [*items[:at], *items[at + 1 :]], after, match_one)
+    first, *others = sorted(patterns, key=lambda pattern: isinstance(pattern, Rest))
+    counts = range(len(items) + 1) if isinstance(first, Rest) else [1]
+    for count in (count for count in counts if may_fit(others, len(items) - count)):
+        for taken in itertools.combinations(items, count):
+            left = [item for item in items if item not in taken]
+            for after in match_in_order([first], taken, state, match_one):
+                yield from match_in_any_order(others, left, after, match_one)
 
 
 def _match_rest(pattern: Rest, items: Sequence[Any], state: State, match_one: MatchOne) -> States:

@@ -1,7 +1,7 @@
 """Patterns for optional nodes, chains, and several roots."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from regraft.graph.value import Value, is_computed
@@ -71,6 +71,9 @@ class Chain(Pattern):
     def always_binds(self) -> set[Hashable]:
         return {self, *self.end.always_binds()}
 
+    def ignoring(self, *attrs: str) -> Pattern:
+        return self._varied(replace(self, link=self.link.ignoring(*attrs)))
+
     def __str__(self) -> str:
         return f"repeated({self.link}, {self.end})"
 
@@ -126,6 +129,9 @@ class Together(Pattern):
 
     def root_operators(self) -> frozenset[str] | None:
         return self.roots[0].root_operators()
+
+    def ignoring(self, *attrs: str) -> Pattern:
+        return self._varied(Together(tuple(root.ignoring(*attrs) for root in self.roots)))
 
     def __str__(self) -> str:
         return f"together({', '.join(map(str, self.roots))})"

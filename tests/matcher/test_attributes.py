@@ -13,10 +13,12 @@ from regraft.matcher import (
     moved_axis,
     one_of,
     op,
+    repeated,
     rest,
     rule,
     subset_of,
     superset_of,
+    together,
     why_not,
     wildcard,
 )
@@ -132,6 +134,7 @@ def test_patterns_inside_an_ordered_array(axes, yes, no):
         ((-1, ...), None, (1, 2)),
         (subset_of(2, -1), 3, (1, 3)),
         (superset_of([-1, 1]), (1, 2, 3), (2, 3)),
+        ((rest(each=one_of(0, 3)), rest(each=1)), (0, 1, 3), (0, 2)),
         (rest(each=lambda axis: axis > 0), (1, 3), None),
     ],
 )
@@ -194,6 +197,20 @@ def test_a_rule_matches_only_the_default_of_what_it_does_not_mention(pattern, ca
     assert_matches(pattern, mod)
     assert_no_match(rule(pattern)(lambda: None), mod, because="neither captures nor ignores it")
     assert "returned None" in why_not(rule(pattern.ignoring())(lambda: None), mod)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        op.sum(x) & op.sum,
+        repeated(op.sum, x, at_least=2),
+        together(op.sum(op.sum(x).ignoring()), op.sum(x)),
+    ],
+)
+def test_any_pattern_of_calls_can_ignore_attributes(pattern):
+    mod = module(lambda x: R.sum(R.sum(x, 1), 1), x=X)
+    assert_no_match(rule(pattern)(lambda: None), mod, because="neither captures nor ignores it")
+    assert "returned None" in why_not(rule(pattern.ignoring("axis"))(lambda: None), mod)
 
 
 def test_a_rule_must_mention_an_attribute_without_a_default():

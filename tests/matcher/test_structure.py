@@ -183,6 +183,17 @@ def test_use_counts_include_the_result():
     assert_no_match(op.exp.used_once(), mod, because="use count is 2, wanted 1")
 
 
+def test_use_counts_reach_across_side_effects():
+    builder, x = relax.BlockBuilder(), relax.Var("x", relax.TensorType(V, "float32"))
+    with builder.function("main", [x], pure=False):
+        t = emit(R.exp(x))
+        early = emit(R.abs(t))
+        emit(R.print(x))
+        builder.emit_func_output(early + R.sin(t) + R.cos(t))
+    assert_matches(op.exp.has_users(3), builder.get())
+    assert_matches(op.sin(a.has_users(3)), builder.get())
+
+
 def test_a_rule_sees_a_new_user_through_a_negation():
     @rule(op.exp(a & ~wildcard().used_once()))
     def shared(a):

@@ -129,3 +129,8 @@ def test_inputs_that_cannot_be_made_up_or_placed_are_refused():
         assert_keeps_values(cancel, before)
     with pytest.raises(ValueError, match="did you mean 'data'"):
         assert_keeps_values(cancel, before, {"date": [1.0]})
+
+
+def test_a_dtype_is_not_taken_for_a_size():
+    with pytest.raises(ValueError, match=r"write \(\(4,\), 'int32'\)"):
+        module(R.abs, x=(4, "int32"))

@@ -88,7 +88,7 @@ def rewriting(default_target: str | None) -> Decorator:
             default=default_target,
             show_default=True,
             metavar="TARGET",
-            help="cpu (this one), gpu, npu, or any target that TVM accepts.",
+            help="cpu (this one), gpu, npu, or a TVM target for a CPU or a GPU.",
         ),
         click.option(
             "--donate",

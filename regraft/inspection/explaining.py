@@ -1,6 +1,6 @@
 """Turns the journal of a rewrite into a report."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,11 +16,11 @@ from regraft.inspection.report import Bytes, IndexedOperation, NearMiss, Report
 from regraft.inspection.rewriting import Options, Rewriting, rewrite
 from regraft.inspection.traffic import bytes_moved
 from regraft.kernels.targets import TargetLike, resolve_target
-from regraft.matcher import why_not
+from regraft.matcher import Rule, why_not
 from regraft.matcher.search import graphs_of
-from regraft.rewrites import rules
 from regraft.rewrites.calls import Kernels
 from regraft.rewrites.report import Placement, Site
+from regraft.rewrites.rules import NEED_FINITE_VALUES, RULES
 
 _LONGEST_LITERAL = 6
 _SKIPS = {
@@ -29,12 +29,19 @@ _SKIPS = {
 }
 
 
-def explain(mod: tvm.IRModule, target: TargetLike = "cpu", **options: Any) -> Report:
+def explain(
+    mod: tvm.IRModule,
+    target: TargetLike = "cpu",
+    *,
+    rules: Rule | Iterable[Rule] = (),
+    **options: Any,
+) -> Report:
     """What regraft does to each indexed read and write of `mod`, and what it leaves.
 
     It takes the options of `regraft.pipeline`, and `rules`: your own, which run first.
     """
-    return report_of(rewrite(mod, Options(resolve_target(target), **options)))
+    own = [rules] if isinstance(rules, Rule) else list(rules)
+    return report_of(rewrite(mod, Options(resolve_target(target), rules=own, **options)))
 
 
 def report_of(rewriting: Rewriting) -> Report:
@@ -139,8 +146,8 @@ def _near_misses(rewriting: Rewriting) -> Iterator[NearMiss]:
     options, journal = rewriting.options, rewriting.journal
     for each in dict.fromkeys(journal.refusals):
         yield NearMiss(each.function, each.value, each.rule, each.reason)
-    for name in () if options.assume_finite else sorted(rules.NEED_FINITE_VALUES):
-        if name not in options.skip and why_not(rules.RULES[name], rewriting.lowered) is None:
+    for name in () if options.assume_finite else sorted(NEED_FINITE_VALUES):
+        if name not in options.skip and why_not(RULES[name], rewriting.lowered) is None:
             reason = "it applies, but holds only for finite numbers; allow it with --assume-finite"
             yield NearMiss(None, None, name, reason)
     for rule in options.rules:

@@ -9,6 +9,8 @@ from tvm import relax
 from tvm.target import Target
 
 from regraft.indexing.reference import Array
+from regraft.kernels.ascend.runtime import npu
+from regraft.kernels.targets import npu_chip
 from regraft.rewrites.donation import entry_points
 from regraft.testing.results import flattened
 
@@ -24,10 +26,19 @@ def entry_name(mod: tvm.IRModule) -> str:
 
 
 def device_for(target: Target) -> tvm.runtime.Device:
+    if npu_chip(target):
+        _require_npu()
     device = tvm.device(target.get_target_device_type())
     if not device.exist:
         raise ValueError(f"this machine has no {target.kind.name} device to run the model on")
     return device
+
+
+def _require_npu() -> None:
+    try:
+        npu().sync()
+    except RuntimeError as error:  # It says what is missing.
+        raise ValueError(str(error)) from error
 
 
 class Program:

@@ -117,6 +117,14 @@ def test_exported_models_on_generated_inputs(cli, name):
     assert set(statuses(cli.json("check", str(CORPUS / name))).values()) == {"same"}
 
 
+def test_a_missing_npu_is_no_failure_of_ours(cli, monkeypatch):
+    def npu():
+        raise RuntimeError("CANN was not found")
+
+    monkeypatch.setattr("regraft.inspection.running.npu", npu)
+    assert cli.error("check step.onnx --target npu") == "Error: CANN was not found\n"
+
+
 def test_bench_gives_the_ratio(cli):
     facts = cli.json("bench step.onnx --size length=16 --seconds 0")
     assert facts["speedup"] == facts["seconds_before"] / facts["seconds_after"] > 0

@@ -5,6 +5,7 @@ from tvm import relax
 from tvm.relax import op
 
 import regraft
+from regraft.matcher import is_op
 from tests.support import const, emit, module
 
 ROWS = {"x": (100, 8), "i": ((2, 1), "int64"), "v": (2, 8)}
@@ -72,3 +73,13 @@ def test_a_module_that_was_rewritten_before():
 def test_nothing_to_do():
     report = regraft.explain(module(op.exp, x=(4,)))
     assert (report.operations, report.bytes_before, report.bytes_after) == ([], 16, 16)
+
+
+def test_rules_are_given_as_to_rewrite():
+    @regraft.rule(is_op("sin"))
+    def never():
+        return None
+
+    for rules in (never, iter([never])):
+        [miss] = regraft.explain(module(op.exp, x=(2,)), rules=rules).near_misses
+        assert miss.reason == "the graph has no sin"

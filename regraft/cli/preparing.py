@@ -10,7 +10,9 @@ from regraft.cli.user_code import rules_in
 from regraft.formats import load
 from regraft.graph.operators import unknown_name
 from regraft.inspection.rewriting import Options, Rewriting, rewrite
+from regraft.inspection.text import first_line
 from regraft.kernels.targets import resolve_target
+from regraft.matcher import RuleError
 from regraft.rewrites.donation import entry_points
 from regraft.rewrites.names import parameters_matching
 from regraft.rewrites.rules import NEED_FINITE_VALUES, RULES
@@ -42,7 +44,12 @@ def rewritten(request: Request, progress: Progress) -> Rewriting:
         rules=[rule for rule in own if rule.name not in request.skip],
     )
     progress("Rewriting")
-    return rewrite(mod, options)
+    try:
+        return rewrite(mod, options)
+    except RuleError as error:
+        if options.rules:
+            raise
+        raise RuntimeError(first_line(error)) from error  # A built-in rule: not bad input.
 
 
 def _parameters(mod: tvm.IRModule, text: str) -> Sequence[str | int]:

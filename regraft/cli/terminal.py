@@ -73,11 +73,18 @@ def _say(label: str, colour: str, message: object) -> None:
 def _complain(error: Exception, verbose: bool) -> Exit:
     if verbose:
         traceback.print_exception(error)
-    if isinstance(error, ValueError | OSError | ImportError) or _is_ours(type(error)):
+    if _is_refusal(error):
         say_error(error)
         return Exit.BAD_INPUT
     say_error(f"{type(error).__name__}: {error} (--verbose shows where)")
     return Exit.FAILURE
+
+
+def _is_refusal(error: Exception) -> bool:
+    if _is_ours(type(error)):
+        return True
+    is_tvms_assertion = str(error).startswith("Check failed")
+    return isinstance(error, ValueError | OSError | ImportError) and not is_tvms_assertion
 
 
 def _is_ours(kind: type) -> bool:

@@ -9,7 +9,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import regraft
+from regraft.matcher import RuleError
 
 COMMAND = [sys.executable, "-m", "regraft"]
 NOISY_RULES = """
@@ -95,3 +98,15 @@ def test_a_failure_of_ours_has_its_own_code_and_a_traceback_on_request(cli, monk
         "Error: ZeroDivisionError: division by zero (--verbose shows where)\n"
     )
     assert "Traceback" in cli("explain step.onnx --verbose", code=3).stderr
+
+
+@pytest.mark.parametrize(
+    "error", [ValueError("Check failed: a < b"), RuleError("rule lift_take raised\n  File ...")]
+)
+def test_a_fault_in_tvm_or_a_built_in_rule_is_not_blamed_on_the_input(cli, monkeypatch, error):
+    def rewrite(mod, options):
+        raise error
+
+    monkeypatch.setattr("regraft.cli.preparing.rewrite", rewrite)
+    shown = cli("explain step.onnx", code=3).stderr
+    assert shown.endswith("(--verbose shows where)\n") and "File" not in shown

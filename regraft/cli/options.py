@@ -10,7 +10,6 @@ import click
 Decorator = Callable[[Any], Any]
 
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 
 Size = tuple[str, tuple[int, ...]]
 
@@ -76,6 +75,11 @@ reading = _together(
 )
 
 
+def output(formats: str) -> Decorator:
+    new_file = click.Path(dir_okay=False, path_type=Path)
+    return click.option("--output", "-o", type=new_file, required=True, metavar="OUT", help=formats)
+
+
 def rewriting(default_target: str | None) -> Decorator:
     return _together(
         click.option(
@@ -84,7 +88,7 @@ def rewriting(default_target: str | None) -> Decorator:
             default=default_target,
             show_default=True,
             metavar="TARGET",
-            help="cpu (this one), gpu, npu, or any target that TVM accepts.",
+            help="cpu (this one), gpu, npu, or a TVM target for a CPU or a GPU.",
         ),
         click.option(
             "--donate",

@@ -1,11 +1,14 @@
 """Patterns for attributes and shapes: what may stand inside `has_attr` and `has_shape`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import tvm
+
 from regraft.graph.attributes import Axis, Meaning, meaning_of
+from regraft.graph.operators import unknown_name
 from regraft.graph.scope import Scope
 from regraft.graph.value import Value, plain
 from regraft.matcher.sequences import Rest, match_in_any_order, match_in_order
@@ -37,13 +40,18 @@ class Reading:
 
     def agrees_with(self, earlier: Any) -> bool:
         """Whether this is what a name captured before. One axis agrees with an array of it."""
-        if isinstance(self.meaning, Axis) and not self.is_element:
+        if isinstance(self.meaning, Axis):
             listed = earlier if earlier is None or isinstance(earlier, tuple) else (earlier,)
             return bool(self.elements == listed)
         return bool(self.value == earlier)
 
 
 class AttributePattern(ABC):
+    @property
+    def is_for_attributes(self) -> bool:
+        """Not so for a capture of a pattern of values."""
+        return True
+
     @abstractmethod
     def match_attribute(self, reading: Reading, state: State) -> States: ...
 
@@ -83,8 +91,31 @@ def match_reading(
         state.miss(value, subject, found, option)
 
 
+def pattern_for(subject: str, spec: Any) -> AttributePattern:
+    """The pattern for one attribute or property. A dtype in it has to exist."""
+    pattern = as_attribute_pattern(spec)
+    return _with_known_dtypes(pattern) if subject in ("dtype", "out_dtype") else pattern
+
+
+def _with_known_dtypes(pattern: AttributePattern) -> AttributePattern:
+    match pattern:
+        case _OneOf(choices):
+            return _OneOf(tuple(map(_with_known_dtypes, choices)))
+        case _Equal(str(name)):
+            return _Equal(_known_dtype(name))
+    return pattern
+
+
+def _known_dtype(name: str) -> str:
+    try:
+        return str(tvm.DataType(name))
+    except ValueError:
+        common = [f"{kind}{bits}" for kind in ("float", "int", "uint") for bits in (16, 32, 64)]
+        raise ValueError(unknown_name("dtype", name, common)) from None
+
+
 def as_attribute_pattern(spec: Any) -> AttributePattern:
-    if isinstance(spec, AttributePattern):
+    if isinstance(spec, AttributePattern) and spec.is_for_attributes:
         return spec
     if hasattr(spec, "root_operators"):
         raise TypeError(f"{spec} matches values, not attributes; for a choice, use one_of(...)")
@@ -159,7 +190,7 @@ class _Array(AttributePattern):
 class _OneOf(AttributePattern):
     choices: tuple[AttributePattern, ...]
 
-    def match_attribute(self, reading: Reading, state: State) -> Iterator[State]:
+    def match_attribute(self, reading: Reading, state: State) -> States:
         for choice in self.choices:
             yield from choice.match_attribute(reading, state)
 
@@ -223,6 +254,8 @@ def _set_test(
 ) -> AttributePattern:
     listed = plain(elements, Scope())
     listed = listed[0] if len(listed) == 1 and isinstance(listed[0], tuple) else listed
+    if any(map(_is_pattern, listed)):
+        raise TypeError(f"{label} is of plain elements; for patterns, write rest(each=...)")
 
     def holds(reading: Reading) -> bool:
         wanted = set(map(reading.meaning.element, listed))

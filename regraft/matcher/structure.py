@@ -1,16 +1,18 @@
 """Patterns for optional nodes, chains, and several roots."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from regraft.graph.value import Value, is_computed
 from regraft.matcher.calls import as_pattern
-from regraft.matcher.pattern import UNBOUNDED, Pattern, Wildcard, require_pattern
+from regraft.matcher.pattern import Pattern, Wildcard, require_pattern
 from regraft.matcher.sequences import distinct_states, forgetting
 from regraft.matcher.state import State, States
 
 Wrap = Callable[[Pattern], Pattern]
+
+_UNBOUNDED = 10**9
 
 ROOTS = "roots"
 """With the first of several roots, the key under which a state holds them all."""
@@ -27,9 +29,8 @@ def repeated(wrap: Wrap, inner: Any, at_least: int = 1, at_most: int | None = No
     if at_least < 0 or (at_most is not None and at_most < at_least):
         raise ValueError(f"a chain cannot have at least {at_least} and at most {at_most} links")
     below = Wildcard()
-    return Chain(
-        wrap(below), below, as_pattern(inner), at_least, UNBOUNDED if at_most is None else at_most
-    )
+    limit = _UNBOUNDED if at_most is None else at_most
+    return Chain(wrap(below), below, as_pattern(inner), at_least, limit)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +66,13 @@ class Chain(Pattern):
         return (self.link if self.at_least else self.link | self.end).root_operators()
 
     def depth(self) -> int:
-        return min(self.link.depth() * self.at_most + self.end.depth(), UNBOUNDED)
+        return min(self.link.depth() * self.at_most + self.end.depth(), _UNBOUNDED)
 
     def always_binds(self) -> set[Hashable]:
         return {self, *self.end.always_binds()}
+
+    def ignoring(self, *attrs: str) -> Pattern:
+        return self._varied(replace(self, link=self.link.ignoring(*attrs)))
 
     def __str__(self) -> str:
         return f"repeated({self.link}, {self.end})"
@@ -91,7 +95,9 @@ def together(first: Pattern, *others: Pattern) -> Pattern:
 class Together(Pattern):
     roots: tuple[Pattern, ...]
 
-    looks_at_users = True
+    @property
+    def looks_at_users(self) -> bool:
+        return True
 
     def _match(self, value: Value, state: State) -> States:
         for after in self.roots[0].ways(value, state):
@@ -123,6 +129,9 @@ class Together(Pattern):
 
     def root_operators(self) -> frozenset[str] | None:
         return self.roots[0].root_operators()
+
+    def ignoring(self, *attrs: str) -> Pattern:
+        return self._varied(Together(tuple(root.ignoring(*attrs) for root in self.roots)))
 
     def __str__(self) -> str:
         return f"together({', '.join(map(str, self.roots))})"

@@ -65,16 +65,18 @@ class AxisSet(Axes):
 
 @dataclass(frozen=True)
 class PerAxis(Meaning):
-    """`count` numbers. A shorter spelling repeats: a padding of (1, 2) is (1, 2, 1, 2)."""
+    """`count` numbers. One alone repeats, and so does one side: (1, 2) pads by (1, 2, 1, 2)."""
 
     count: int
     unstated: int | None = None
+    sides: int = 1
 
     def whole(self, written: Any) -> Any:
         numbers = _as_tuple(self.unstated if written is None else written)
         if numbers == (None,):
             return None
-        return numbers * (self.count // len(numbers)) if 0 < len(numbers) < self.count else numbers
+        repeats = {self.count // self.sides: self.sides, 1: self.count}
+        return numbers * repeats.get(len(numbers), 1)
 
 
 @dataclass(frozen=True)
@@ -126,7 +128,7 @@ def meaning_of(value: Value, name: str) -> Meaning:
         if name in _PER_SPATIAL_AXIS:
             return PerAxis(rank)
         if name in ("padding", "roi"):
-            return PerAxis(2 * rank, unstated=0)
+            return PerAxis(2 * rank, unstated=0, sides=2)
     if (op, name) == ("strided_slice", "strides"):
         return PerAxis(len(_as_tuple(value.attrs["axes"])), unstated=1)
     if name == "pooled_size":

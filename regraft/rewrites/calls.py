@@ -43,8 +43,13 @@ class Recipe:
         attrs = function.attrs if isinstance(function, tirx.PrimFunc) else None
         if not attrs or _OPERATION not in attrs:
             return None
-        settings = Settings(**json.loads(str(attrs[_SETTINGS])))
-        return Recipe(str(attrs[_OPERATION]), str(attrs[_TARGET]), settings)
+        try:
+            settings = Settings(**json.loads(str(attrs[_SETTINGS])))
+            description, target = str(attrs[_OPERATION]), str(attrs[_TARGET])
+            from_json(description), json.loads(target), attrs[_STRATEGY]
+        except (ValueError, TypeError, KeyError, AssertionError) as error:
+            raise ValueError(f"cannot read a regraft kernel's attributes: {error}") from None
+        return Recipe(description, target, settings)
 
     def in_place(self) -> "Recipe":
         return replace(self, settings=replace(self.settings, in_place=True))

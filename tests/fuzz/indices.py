@@ -174,7 +174,7 @@ def _arithmetic(d, shape, size):
 
 def _overflowing(d, shape, size):
     """Arithmetic that wraps round, and is then brought into range."""
-    if d.settings.path in ("simplify", "npu"):
+    if d.settings.path == "simplify":
         raise Undefined("TVM's own kernels take it that nothing overflows")
     raw = integers(d, shape, -9, 9, strays=[*_FAR, 2**63 - 1, 1 - 2**63, 3**39, -(5**27)])
     x = d.pick(raw, f"maximum({raw}, const(0, 'int64'))", f"floor_mod({raw}, const(7, 'int64'))")

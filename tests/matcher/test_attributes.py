@@ -82,6 +82,12 @@ def test_permutations_and_strides_keep_their_order():
     assert_no_match(op.nn.max_pool2d(x, strides=(2, 1)), pool)
 
 
+def test_a_pair_of_strides_does_not_stand_for_four():
+    cut = module(lambda x: R.strided_slice(x, range(4), [0] * 4, [2] * 4, [1, 2, 1, 2]), x=X)
+    assert_matches(op.strided_slice(x, strides=(1, 2, 1, 2)).ignoring(), cut)
+    assert_no_match(op.strided_slice(x, strides=(1, 2)).ignoring(), cut)
+
+
 def test_defaults_count():
     assert_matches(op.nn.softmax(x, axis=3), module(R.nn.softmax, x=X))
     assert_matches(op.squeeze(x, axis=(0, 2)), module(R.squeeze, x=(1, 3, 1)))

@@ -219,3 +219,11 @@ def test_a_cast_may_read_from_the_middle_of_a_fused_group(has_a_kernel):
         fusing = relax.get_default_pipeline(tvm.target.Target("llvm"))
         saved = tvm.compile(regraft.Lower("llvm")(mod), "llvm", relax_pipeline=fusing)
         call_twice(saved, [x, i], -x + x * x)
+
+
+@pytest.mark.parametrize("name", ["operation", "settings", "target"])
+def test_a_kernel_with_a_damaged_attribute_is_refused(name):
+    mod = regraft.Lower("llvm")(module(R.scatter_nd, **OUT_OF_RANGE))
+    mod["regraft_scatter"] = mod["regraft_scatter"].with_attr(f"regraft.{name}", '{"format": 1')
+    with pytest.raises(ValueError, match="cannot read a regraft kernel's attributes"):
+        regraft.UseInPlace()(mod)

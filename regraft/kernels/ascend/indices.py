@@ -1,25 +1,24 @@
 """The CPU kernel that prepares an operator's indices: wrapped, checked, one row for each point."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tvm import tirx
 
 from regraft.indexing.access import Outside, Tensor, extents, flatten
-from regraft.indexing.algebra import Loop, Symbol, loops_in, product
+from regraft.indexing.algebra import Symbol, loops_in, product
 from regraft.indexing.axes import axis_of
 from regraft.indexing.operations import Gather, Operation
 from regraft.indexing.reference import OUT_OF_RANGE, Bounds
 from regraft.kernels.addressing import Scope, Signature
 from regraft.kernels.ascend.table import Step
-from regraft.kernels.code import Code, Expr, int64
+from regraft.kernels.code import Code, int64
+from regraft.kernels.cpu.loops import nest
+from regraft.kernels.cpu.machine import raise_error, with_support, wrapping_sum
+from regraft.kernels.cpu.memory import StackCode
 from regraft.kernels.settings import Settings
 
 NOWHERE = -(2**63)
 """The first coordinate of a point that misses its tensor. The shim sends no such point."""
-
-_MESSAGE_BYTES = 128
 
 
 @dataclass(frozen=True)
@@ -48,39 +47,24 @@ class Locate(Gather):
         return self.whole.symbols
 
     def kernel(self, bounds: Bounds) -> tirx.PrimFunc:
-        signature, code = Signature(self, Settings(bounds)), Code()
+        signature, code = Signature(self, Settings(bounds)), StackCode()
+        outer = replace(signature.scope, wrapping_sum=wrapping_sum)
         # In an empty nest no index is wrong, and none may even be read.
-        for has_work in code.either(signature.scope.value(self.whole.iterations) > 0):
+        for has_work in code.either(outer.value(self.whole.iterations) > 0):
             if has_work and bounds == "error":
-                self._check(code, signature.scope)
-            with _nest(code, signature.scope, self.loops) as scope:
+                self._check(code, outer)
+            with nest(code, outer, self.loops) as scope:
                 row = scope.value(flatten(self.loops, extents(self.loops)) * self.shape[1])
                 for is_inside in code.either(scope.is_valid(self.source)) if has_work else [False]:
                     for at, index in enumerate(self.step.layout.coordinates):
                         value = scope.value(index) if is_inside else int64(NOWHERE)
                         code.store(signature.result, row + int64(at), value)
-        return signature.function(code.finish())
+        return signature.function(with_support(code.finish()))
 
     def _check(self, code: Code, outer: Scope) -> None:
         for guard in (each for each in self.source.guards if each.outside is not Outside.SKIP):
             axis = axis_of(guard, self.source)
             form = OUT_OF_RANGE.format(index="%lld", axis=axis, size="%lld")
             loops = [loop for loop in self.whole.loops if loop in loops_in(guard)]
-            with _nest(code, outer, loops) as scope, code.when(scope.is_fault(guard)):
-                _raise_index_error(code, form, *map(scope.value, guard.parts))
-
-
-def _raise_index_error(code: Code, form: str, *values: Expr) -> None:
-    text = tirx.address_of(tirx.BufferLoad(code.local("message", "uint8", _MESSAGE_BYTES), [0]))
-    code.run(tirx.call_extern("int32", "snprintf", text, int64(_MESSAGE_BYTES), form, *values))
-    code.run(tirx.call_extern("void", "TVMFFIErrorSetRaisedFromCStr", "IndexError", text))
-    code.run(tirx.tvm_throw_last_error())
-
-
-@contextmanager
-def _nest(code: Code, scope: Scope, loops: Iterable[Loop]) -> Iterator[Scope]:
-    with ExitStack() as stack:
-        yield scope.given(
-            (loop, stack.enter_context(code.loop(str(loop), scope.value(loop.extent))))
-            for loop in loops
-        )
+            with nest(code, outer, loops) as scope, code.when(scope.is_fault(guard)):
+                raise_error(code, "IndexError", form, *map(scope.value, guard.parts))

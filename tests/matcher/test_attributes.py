@@ -83,7 +83,7 @@ def test_permutations_and_strides_keep_their_order():
 
 
 def test_a_pair_of_strides_does_not_stand_for_four():
-    cut = module(lambda x: R.strided_slice(x, range(4), [0] * 4, [2] * 4, [1, 2, 1, 2]), x=X)
+    cut = module(lambda x: R.strided_slice(x, [0, 1, 2, 3], [0] * 4, [2] * 4, [1, 2, 1, 2]), x=X)
     assert_matches(op.strided_slice(x, strides=(1, 2, 1, 2)).ignoring(), cut)
     assert_no_match(op.strided_slice(x, strides=(1, 2)).ignoring(), cut)
 

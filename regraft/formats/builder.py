@@ -11,6 +11,7 @@ import tvm_ffi
 from tvm import IRModule, relax, tirx
 
 from regraft.formats.errors import ModelError
+from regraft.graph.scope import Scope
 
 Expr: TypeAlias = relax.Expr
 PrimExpr: TypeAlias = tvm.ir.Expr
@@ -97,7 +98,7 @@ class Builder:
         """The module whose `main` returns what `body` emits: one tensor, or a tuple of several."""
         # A dataflow block cannot hold an `if`, so the blocks are formed afterwards.
         with self.bb.function("main", self.params), self._assumptions:
-            results = [self._unfoldable(x) for x in self._abandoned_on_error(body)]
+            results = self._abandoned_on_error(body)
             single = len(results) == 1
             self.bb.emit_func_output(self.bb.emit(results[0] if single else relax.Tuple(results)))
         mod = self.bb.get()
@@ -175,7 +176,15 @@ class Builder:
             raise ModelError(f"the shapes {found} and {list(shape)} do not match")
         if all(same(a, b) for a, b in pairs):
             return x
+        # Rules see through a reshape, but not through a check.
+        if all(self.always_equal(a, b) for a, b in pairs):
+            return self.emit(relax.op.reshape(x, shape_expr(shape)))
         return self.recast(x, shape)
+
+    def always_equal(self, a: Size, b: Size) -> bool:
+        """TVM's prover knows what has been required, but not that `n * m` is `m * n`."""
+        scope = Scope([relax.ShapeType(_symbols_in(a) + _symbols_in(b))])
+        return scope.index(prim(a)) == scope.index(prim(b)) or self.proves(equal(a, b))
 
     def recast(self, x: Expr, shape: Sequence[Size]) -> Expr:
         """`x` behind a check of its shape that TVM neither removes nor fuses across."""
@@ -205,8 +214,13 @@ class Builder:
 
     def _name(self, size: Size) -> Size:
         symbol = self.symbol("size")
-        erased = self.bb.match_cast(self.bb.emit(shape_expr([size])), relax.ShapeType(ndim=1))
-        self._defining([symbol], erased, relax.ShapeType([symbol]))
+        if self.proves(size <= 1):  # It may have to broadcast.
+            self._assumptions.enter_context(self._prover.constraint_scope(symbol <= 1))
+        # TVM's passes move a shape into the cast that reads it, where its VM does not compute it.
+        opaque = relax.op.call_pure_packed(
+            "vm.builtin.copy", shape_expr([size]), ty_args=relax.ShapeType(ndim=1)
+        )
+        self._defining([symbol], self.bb.emit(opaque), relax.ShapeType([symbol]))
         return symbol
 
     def read_sizes(self, x: Expr, name: str = "size") -> list[Size]:
@@ -240,14 +254,6 @@ class Builder:
         flag = self.emit(relax.op.reshape(relax.op.astype(condition, "bool"), shape_expr([])))
         results = self.bb.emit(relax.If(flag, self._arm(yes), self._arm(no)))
         return [self.shaped(self.emit(results[i])) for i in range(len(results.ty.fields))]
-
-    def _unfoldable(self, x: Expr) -> Expr:
-        """TVM would fold an empty result into a constant, which it cannot load from a library."""
-        shape = dims(x) if isinstance(x.ty, relax.TensorType) else []
-        if not any(isinstance(size, int) and size == 0 for size in shape):
-            return x
-        hidden = [self._name(size) if isinstance(size, int) else size for size in shape]
-        return self.conform(self.emit(relax.op.zeros(shape_expr(hidden), dtype_of(x))), shape)
 
     def _arm(self, body: Callable[[], list[Expr]]) -> Expr:
         self.bb._begin_binding_block()
@@ -291,13 +297,16 @@ class Builder:
         live = {function.body.body}
         tvm_ffi.structural_walk([param.ty for param in self.params], (tvm.ir.Var, live.add))
         kept = self._needed(bindings, live)
-        checks = {var for var, on in self._checks.items() if not on or live.intersection(on)}
-        if checks:
-            kept = self._needed(bindings, live | checks)
+        while checks := self._checks_on(live) - live:
+            live |= checks
+            kept = self._needed(bindings, live)
         body = relax.SeqExpr([relax.BindingBlock(kept)], function.body.body)
         return relax.Function(
             function.params, self.bb.normalize(body), function.ret_ty, attrs=function.attrs
         )
+
+    def _checks_on(self, live: set[Expr]) -> set[Expr]:
+        return {var for var, on in self._checks.items() if not on or live.intersection(on)}
 
     def _needed(self, bindings: list[relax.Binding], live: set[Expr]) -> list[relax.Binding]:
         """The bindings that `live` depends on. It grows by all the variables that they use."""

@@ -1,5 +1,6 @@
 """What an imported function records about the tensors that its program mutates."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
@@ -7,14 +8,19 @@ import tvm
 from tvm import IRModule, relax
 from tvm.runtime import Tensor
 
-from regraft.formats.builder import Builder, Expr, constant, dtype_of
+from regraft.formats.builder import Builder, Expr, constant, dims, dtype_of
 
 Result: TypeAlias = tuple[relax.Var | None, Expr]
 """A result of `main`, after the parameter whose new value it is, if any."""
 
 _DONATE = "regraft.donate"
 _INITIAL = "regraft.initial_state"
-_VIEWS = ("relax.reshape", "relax.expand_dims", "relax.squeeze", "relax.permute_dims")
+# A later pass may find that any of these leaves every element where it was.
+_MOVES = (
+    "astype broadcast_to concat expand_dims flip gather_nd permute_dims reshape squeeze "
+    "strided_slice take tile"
+)
+_ARITHMETIC = "add divide floor_divide multiply subtract"
 
 
 def with_state(
@@ -38,17 +44,15 @@ def separated(b: Builder, results: Sequence[Result]) -> list[Expr]:
     taken: set[Expr] = set()
     for param, value in results:
         if param is not None and param not in state:
-            source = _source(b, value)
-            is_shared = source in taken or (source in b.params and not source.same_as(param))
-            if is_shared or _is_constant(b, source):
-                source = value = _copy(b, value, param)
+            aliases = _aliases(b, value) - {param}
+            if aliases & {*taken, *b.params} or any(_may_be_constant(b, each) for each in aliases):
+                value = _copy(b, value, param)
             state[param] = value
-            taken.add(source)
+            taken |= _aliases(b, value)
 
     def own(value: Expr) -> Expr:
-        return (
-            _copy(b, value, constant(0, dtype_of(value))) if _source(b, value) in taken else value
-        )
+        is_shared = taken and _aliases(b, value) & taken
+        return _copy(b, value, constant(0, dtype_of(value))) if is_shared else value
 
     return [own(value) if param is None else state[param] for param, value in results]
 
@@ -57,20 +61,49 @@ def _copy(b: Builder, value: Expr, unused: Expr) -> Expr:
     return b.emit(relax.op.where(constant(True, "bool"), value, unused))
 
 
-def _source(b: Builder, value: Expr) -> Expr:
-    """The tensor of which `value` may become a view."""
-    while isinstance(value, relax.Var):
-        bound = b.bb.lookup_binding(value)
-        if isinstance(bound, relax.Call) and getattr(bound.op, "name", None) in _VIEWS:
-            bound = bound.args[0]
-        if not isinstance(bound, relax.Var | tvm.ir.GenericConst):
-            break
-        value = bound
-    return value
+def _aliases(b: Builder, value: Expr) -> set[Expr]:
+    """The tensors whose memory `value` may come to share, itself among them."""
+    pending, reached = [value], {value}
+    while pending:
+        sources = set(_sources(b, pending.pop())) - reached
+        pending += sources
+        reached |= sources
+    return {each for each in reached if _is_as_large(b, each, value)}
 
 
-def _is_constant(b: Builder, value: Expr) -> bool:
+def _sources(b: Builder, value: Expr) -> Sequence[Expr]:
+    """The operands whose elements `value` may hold unchanged."""
+    bound = b.bb.lookup_binding(value) if isinstance(value, relax.Var) else value
+    if isinstance(bound, relax.Tuple):
+        return list(bound.fields)
+    if isinstance(bound, relax.TupleGetItem | relax.If):
+        return [x for x in relax.analysis.free_vars(bound) if not tvm.ir.is_prim_expr(x)]
+    if not isinstance(bound, relax.Call):
+        return [bound] if isinstance(bound, relax.Var | tvm.ir.GenericConst) else []
+    name = getattr(bound.op, "name", "").removeprefix("relax.")
+    if name in _ARITHMETIC.split():
+        return list(bound.args) if any(map(_is_zero_or_one, bound.args)) else []
+    if name == "scatter_nd":
+        return [bound.args[0], bound.args[2]]
+    return [bound.args[0]] if name in _MOVES.split() else []
+
+
+def _is_zero_or_one(x: Expr) -> bool:
+    return isinstance(x, tvm.ir.GenericConst) and x.ty.ndim == 0 and x.value.numpy() in (0, 1)
+
+
+def _is_as_large(b: Builder, x: Expr, other: Expr) -> bool:
+    if not isinstance(getattr(x.ty, "shape", None), relax.ShapeExpr):
+        return False
+    counts = math.prod(dims(x)), math.prod(dims(other))
+    return dtype_of(x) == dtype_of(other) and b.always_equal(*counts)
+
+
+def _may_be_constant(b: Builder, value: Expr) -> bool:
     """Whether TVM may fold `value`, and return the same tensor from every call."""
+    bound = b.bb.lookup_binding(value) if isinstance(value, relax.Var) else None
+    if isinstance(bound, relax.TupleGetItem):  # Of an `if`, either arm of which may be.
+        return isinstance(b.bb.lookup_binding(bound.tuple_value), relax.If)
     pending = [value]
     seen: set[relax.Var] = set()
     while pending:

@@ -56,16 +56,26 @@ def test_mutated_inputs_follow_the_outputs_unless_they_are_among_them():
     assert [x.numpy().tolist() for x in inputs] == [[0, 7, 0], [0, 8, 0], [1]]
 
 
-def test_a_copy_of_the_state_outlives_the_next_call():
+@pytest.mark.parametrize("copy", [torch.clone, lambda x: x[torch.arange(2)]])
+def test_a_copy_of_the_state_outlives_the_next_call(copy):
     def snapshot(self, at):
         self.marks[at] = 1
-        return self.marks.clone()
+        return copy(self.marks)
 
     mod = regraft.from_torch(exported(snapshot, ints(0), marks=torch.zeros(2)))
     assert steps(mod, [ints(0)], [ints(1)]) == [[1, 0], [1, 1]]
 
 
-@pytest.mark.parametrize("source", [lambda x: x, torch.ones_like])
+@pytest.mark.parametrize(
+    "source",
+    [
+        lambda x: x,
+        torch.ones_like,
+        lambda x: x * 1,
+        lambda x: x[torch.arange(3)],
+        lambda x: torch.cond(x.sum() > 0, torch.clone, torch.neg, (x,)),
+    ],
+)
 def test_a_replaced_state_is_not_the_callers_input_or_a_constant(source):
     def function(self, x, at):
         self.last[at] = 9

@@ -87,10 +87,14 @@ def test_damaged_entries(entries, tmp_path, name, content, message):
 
 
 def test_guards_are_checked_and_never_run(entries, tmp_path):
-    guards = [f"open({str(tmp_path / 'ran')!r}, 'w')", "L['inputs'][0].size()[0] % 2 == 1"]
-    graph = json.dumps(json.loads(entries[GRAPH]) | {"guards_code": guards})
-    with pytest.raises(regraft.ModelError, match=r"traced for .* % 2 == 1"):
-        regraft.load(written(tmp_path, entries | {GRAPH: graph}), sizes={"inputs_0": (4, 2)})
+    guards = {
+        f"open({str(tmp_path / 'ran')!r}, 'w')": "cannot be checked",
+        "L['inputs'][0].size()[0] % 2 == 1": "traced for .* % 2 == 1: .* fails",
+    }
+    for guard, message in guards.items():
+        graph = json.dumps(json.loads(entries[GRAPH]) | {"guards_code": [guard]})
+        with pytest.raises(regraft.ModelError, match=message):
+            regraft.load(written(tmp_path, entries | {GRAPH: graph}), sizes={"inputs_0": (4, 2)})
     assert not (tmp_path / "ran").exists()
 
 

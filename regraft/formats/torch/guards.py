@@ -7,21 +7,27 @@ Python text such as `L['x'].size()[0] % 2 == 0`. The text is interpreted here, a
 import ast
 import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from regraft.formats.builder import Builder, Size
-from regraft.formats.errors import blaming
+from tvm import tirx
+
+from regraft.formats import arrays
+from regraft.formats.builder import Builder, PrimExpr, dims, prim
+from regraft.formats.errors import ModelError, blaming
 from regraft.formats.torch.scalars import ON_SIZES
 
-Shapes = Mapping[str, list[Size]]
+# Relax tensors are always contiguous.
+_ON_LAYOUT = re.compile(r"\.(stride|storage_offset)\(")
 
 _OPERATORS = {
     ast.Add: "add",
     ast.Sub: "sub",
     ast.Mult: "mul",
+    ast.Div: "truediv",
     ast.FloorDiv: "floordiv",
     ast.Mod: "mod",
+    ast.Pow: "pow",
     ast.Eq: "eq",
     ast.NotEq: "ne",
     ast.Lt: "lt",
@@ -35,47 +41,66 @@ _OPERATORS = {
 }
 
 
-class _NotOnSizesError(Exception):
-    """The guard is about something else, such as strides, which Relax tensors do not have."""
+def _real(x: Any) -> PrimExpr:
+    return tirx.const(x, "float64") if isinstance(x, int | float) else x.astype("float64")
 
 
-def require_guards(b: Builder, guards: Iterable[str], shapes: Shapes) -> None:
+def _rounded(rounding: Callable[[PrimExpr], PrimExpr], b: Builder, x: Any) -> PrimExpr:
+    return rounding(_real(x)).astype("int64")
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **ON_SIZES,
+    "ceil": functools.partial(_rounded, tirx.ceil),
+    "floor": functools.partial(_rounded, tirx.floor),
+    "max": Builder.most,
+    "min": Builder.least,
+    "round": functools.partial(_rounded, tirx.nearbyint),
+    "sym_float": lambda b, x: _real(x),
+    "truediv": lambda b, x, y: _real(x) / _real(y),
+    "trunc": functools.partial(_rounded, tirx.trunc),
+}
+
+
+def require_guards(b: Builder, guards: Iterable[str], inputs: Mapping[str, Any]) -> None:
     for guard in guards:
-        with blaming(f"the program was traced for {guard[:200]}"):
-            try:
-                condition = _value(b, ast.parse(guard, mode="eval").body, shapes)
-            except _NotOnSizesError:
-                continue
-            b.require(condition)
+        if not _ON_LAYOUT.search(guard):
+            with blaming(f"the program was traced for {guard[:200]}"):
+                b.require(_value(b, ast.parse(guard, mode="eval").body, inputs))
 
 
-def _value(b: Builder, node: ast.expr, shapes: Shapes) -> Any:
-    def applied(name: str | None, *operands: ast.expr) -> Any:
-        if name is None:
-            raise _NotOnSizesError
-        values = [_value(b, operand, shapes) for operand in operands]
-        operator = functools.partial(ON_SIZES[name], b)
-        return b.simplify(functools.reduce(operator, values) if values[1:] else operator(*values))
+def _value(b: Builder, node: ast.expr, inputs: Mapping[str, Any]) -> Any:
+    def applied(name: str, *operands: ast.expr) -> Any:
+        values = [_value(b, operand, inputs) for operand in operands]
+        function = functools.partial(_FUNCTIONS[name], b)
+        return b.simplify(functools.reduce(function, values) if values[1:] else function(*values))
 
     match node:
         case ast.Constant(int(number)):
             return number
+        case ast.Constant(float(real)):
+            return _real(real)
         case ast.Subscript(ast.Call(ast.Attribute(tensor, "size")), ast.Constant(int(axis))):
-            return _shape_of(tensor, shapes)[axis]
-        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
-            return applied(_OPERATORS.get(type(op)), left, right)
+            return dims(_input(tensor, inputs))[axis]
+        case ast.Subscript() | ast.Attribute() if not arrays.is_tensor(x := _input(node, inputs)):
+            return _real(x) if isinstance(x, float) else x
+        case ast.BinOp(x, op, y) | ast.Compare(x, [op], [y]) if type(op) in _OPERATORS:
+            return applied(_OPERATORS[type(op)], x, y)
         case ast.BoolOp(op, operands):
-            return applied(_OPERATORS.get(type(op)), *operands)
-        case ast.UnaryOp(op, operand):
-            return applied(_OPERATORS.get(type(op)), operand)
-        case ast.Call(ast.Name("max" | "min" as name), operands):
-            return applied(f"sym_{name}", *operands)
-    raise _NotOnSizesError
+            return applied(_OPERATORS[type(op)], *operands)
+        case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
+            return applied(_OPERATORS[type(op)], operand)
+        case ast.IfExp(condition, yes, no):
+            return b.choose(*(prim(_value(b, part, inputs)) for part in (condition, yes, no)))
+        case ast.Call(ast.Name(name) | ast.Attribute(attr=name), operands) if name in _FUNCTIONS:
+            return applied(name, *operands)
+    raise ModelError(f"{ast.unparse(node)[:60]} cannot be checked")
 
 
-def _shape_of(tensor: ast.expr, shapes: Shapes) -> list[Size]:
-    """PyTorch calls the input at `L['batch']['ids']` `batch_ids`."""
-    name = "_".join(re.findall(r"\w+", ast.unparse(tensor))[1:]).lower()
-    if name not in shapes:
-        raise _NotOnSizesError
-    return shapes[name]
+def _input(path: ast.expr, inputs: Mapping[str, Any]) -> Any:
+    """PyTorch calls the input at `L['batch']['ids']` `batch_ids`, or `ids` if it is a keyword."""
+    words = re.findall(r"\w+", ast.unparse(path).lower())
+    for first in range(1, len(words)):
+        if (name := "_".join(words[first:])) in inputs:
+            return inputs[name]
+    raise ModelError(f"{ast.unparse(path)[:60]} is not among its inputs")

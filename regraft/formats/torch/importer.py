@@ -7,7 +7,7 @@ import tvm
 from tvm import IRModule, relax
 
 from regraft.formats import arrays
-from regraft.formats.builder import Builder, Expr, Size, dims
+from regraft.formats.builder import Builder, Expr, Size
 from regraft.formats.errors import ModelError, blaming
 from regraft.formats.sizes import Sizes, chosen_sizes
 from regraft.formats.state import Result, separated, with_state
@@ -73,10 +73,11 @@ class _Importer:
         return self.symbols[size]
 
     def _body(self) -> list[Expr]:
-        self._require_ranges()
-        require_guards(self.b, self.guards, {x.name: dims(p) for x, p in self.params.items()})
         nodes = self.traced.graph.find_nodes(op="placeholder")
-        values = run(self.b, self.traced, list(map(self._value, self.arguments, nodes)))
+        given = dict(zip(self.arguments, map(self._value, self.arguments, nodes), strict=True))
+        self._require_ranges(given)
+        require_guards(self.b, self.guards, _inputs_by_name(given))
+        values = run(self.b, self.traced, list(given.values()))
         if not (results := self._results(values)):
             raise ModelError("the program returns no tensor and mutates none")
         return separated(self.b, results)
@@ -95,10 +96,15 @@ class _Importer:
         rest = [each for each in self.params if each in new and each not in returned]
         return [*outputs, *((self.params[each], new[each]) for each in rest)]
 
-    def _require_ranges(self) -> None:
+    def _require_ranges(self, given: dict[Argument, Any]) -> None:
         """The program was traced for these ranges, and may be wrong outside them."""
+        integers = {
+            _described(each.example): x
+            for each, x in given.items()
+            if isinstance(each.example, torch.SymInt)
+        }
         for symbol, bounds in self.ranges.items():
-            if (size := self.symbols.get(str(symbol))) is None:
+            if (size := self.symbols.get(str(symbol), integers.get(str(symbol)))) is None:
                 continue
             with blaming(f"the size {symbol} must be in [{bounds.lower}, {bounds.upper}]"):
                 if bounds.lower > 2:  # Tracing assumes 2 where PyTorch accepts 0 and 1 as well.
@@ -115,6 +121,12 @@ class _Importer:
 
     def _tensor(self, x: Any) -> Expr:
         return x if arrays.is_tensor(x) else arrays.cast(self.b, x, _dtype_of(x))
+
+
+def _inputs_by_name(given: dict[Argument, Any]) -> dict[str, Any]:
+    """The guards of a strict export know the inputs by their positions."""
+    inputs = {each.name: x for each, x in given.items() if each.stored is None}
+    return {f"flat_args_{at}": x for at, x in enumerate(inputs.values())} | inputs
 
 
 def _described(size: int | torch.SymInt) -> int | str:

@@ -35,14 +35,15 @@ def flattened(program: torch.export.ExportedProgram) -> tuple[torch.fx.GraphModu
     graph = copy.deepcopy(program.graph)
     nodes = graph.find_nodes(op="placeholder")
     specs = list(zip(program.graph_signature.input_specs, nodes, strict=True))
-    _mutate_in_place(program, graph, {spec.target or node.name: node for spec, node in specs})
+    # A copied node loses a name such as `input`, which shadows one of Python's.
+    _mutate_in_place(program, graph, {spec.target or spec.arg.name: node for spec, node in specs})
     arguments: dict[Node, Argument] = {}
     holders: dict[Any, Node] = {}
     for spec, node in specs:
         stored = None if spec.kind is InputKind.USER_INPUT else _stored(program, spec)
         holder = node if stored is None else holders.setdefault(_identity(stored), node)
         if holder is node:
-            name = node.name if stored is None else spec.target
+            name = spec.arg.name if stored is None else spec.target
             arguments[node] = Argument(name, node.meta.get("val"), stored)
         else:
             node.replace_all_uses_with(holder)

@@ -1,5 +1,6 @@
 """Arithmetic that both importers need, where the Relax operator alone means something else."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -13,11 +14,34 @@ from regraft.formats.builder import Builder, Expr, Size, constant, dims, dtype_o
 Operator = Callable[..., Expr]
 
 _SORTABLE = ("float32", "float64", "int32", "int64")
+_REFLEXIVE = (relax.op.equal, relax.op.greater_equal, relax.op.less_equal)
 
 
 def apply(b: Builder, operator: Operator, *operands: Expr) -> Expr:
     """An elementwise operator on tensors that broadcast together."""
-    return b.emit(operator(*arrays.agree(b, operands)))
+    first, *others = operands = tuple(arrays.agree(b, operands))
+    if operator is relax.op.not_equal and is_float(dtype_of(first)):
+        # To Relax's, a NaN differs from nothing.
+        return b.emit(relax.op.logical_not(apply(b, relax.op.equal, *operands)))
+    if operator in _REFLEXIVE and is_float(dtype_of(first)) and first.same_as(others[0]):
+        # TVM takes `x == x` for true.
+        is_nan = relax.op.isnan(arrays.cast(b, first, accumulator(dtype_of(first))))
+        return b.emit(relax.op.logical_not(is_nan))
+    if operator in (relax.op.multiply, relax.op.divide) and any(map(_is_float_zero, operands)):
+        return _with_zero(b, operator, operands)
+    return b.emit(operator(*operands))
+
+
+def _with_zero(b: Builder, operator: Operator, pair: Sequence[Expr]) -> Expr:
+    """TVM takes `x * 0` and `0 / x` for 0 and refuses `x / 0`, unless the zero is in a vector."""
+    vectors = (constant([x.value.numpy()], dtype_of(x)) if _is_float_zero(x) else x for x in pair)
+    shape = arrays.broadcast_shape(b, *map(dims, pair))
+    return arrays.reshape(b, b.emit(operator(*vectors)), shape)
+
+
+def _is_float_zero(x: Expr) -> bool:
+    is_number = isinstance(x, tvm.ir.GenericConst) and x.ty.ndim == 0
+    return is_number and is_float(dtype_of(x)) and bool(x.value.numpy() == 0)
 
 
 def maximum(x: Expr, y: Expr) -> Expr:
@@ -96,10 +120,11 @@ def remainder(x: Expr, y: Expr) -> Expr:
 def matmul(b: Builder, x: Expr, y: Expr) -> Expr:
     left, dtype = dims(x), dtype_of(x)
     right = arrays.replaced(dims(y), max(y.ty.ndim - 2, 0), left[-1])
-    batch = arrays.broadcast_shape(left[:-2], right[:-2])
+    batch = arrays.broadcast_shape(b, left[:-2], right[:-2])
     x = arrays.fit(b, x, batch + left[-2:])
     y = arrays.fit(b, b.conform(y, right), batch + right[-2:])
-    return arrays.cast(b, b.emit(relax.op.matmul(x, y, out_dtype=accumulator(dtype))), dtype)
+    product = b.emit(relax.op.matmul(x, y, out_dtype=accumulator(dtype)))
+    return arrays.cast(b, arrays.unless_empty(b, product, left[-1], 0), dtype)
 
 
 def accumulator(dtype: str) -> str:
@@ -119,11 +144,11 @@ def reduce(
     if dtype == "bool":  # Counting also gives the right answer for no elements.
         operator = relax.op.prod if operator in (relax.op.min, relax.op.prod) else relax.op.sum
     result = b.emit(operator(wide, axes, keepdims))
-    if arrays.is_empty([dims(x)[axis] for axis in axes]):
-        return arrays.full(b, dims(result), _of_nothing(operator, dtype), dtype)
+    of_nothing = _of_nothing(operator, dtype)
     if is_float(dtype) and operator in (relax.op.max, relax.op.min):
-        result = _beyond_finite(b, result, wide, _of_nothing(operator, dtype), axes, keepdims)
-    return arrays.cast(b, result, dtype)
+        result = _beyond_finite(b, result, wide, of_nothing, axes, keepdims)
+    count = b.simplify(math.prod(dims(x)[axis] for axis in axes))
+    return arrays.cast(b, arrays.unless_empty(b, result, count, of_nothing), dtype)
 
 
 def _of_nothing(operator: Operator, dtype: str) -> float:

@@ -7,7 +7,7 @@ do nothing.
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,6 @@ from regraft.formats.builder import (
     constant,
     dims,
     dtype_of,
-    is_float,
     prim,
     same,
     shape_expr,
@@ -31,6 +30,8 @@ from regraft.formats.errors import ModelError
 
 # How exporters write a slice that has no end.
 _UNBOUNDED = (2**31 - 1, 2**63 - 1)
+# TVM compiles the value of a `full` as a finite float32.
+_LARGEST_FILL = float(np.finfo("float32").max)
 
 
 class Window(NamedTuple):
@@ -69,7 +70,7 @@ def cast(b: Builder, x: Any, dtype: str) -> Expr:
         vector = from_sizes(b, [x.astype("int64")])
         # TVM fails to fuse a symbol with tensors whose sizes are sums of other symbols.
         # An integer may be an index, which regraft's rules have to see through.
-        x = reshape(b, b.recast(vector, [1]) if is_float(dtype) else vector, [])
+        x = reshape(b, vector if "int" in dtype else b.recast(vector, [1]), [])
     return x if dtype_of(x) == dtype else b.emit(relax.op.astype(x, dtype))
 
 
@@ -88,7 +89,7 @@ def full(b: Builder, shape: Sequence[Size], value: Any, dtype: str) -> Expr:
     fill = cast(b, value, dtype)
     if not shape or not isinstance(fill, tvm.ir.GenericConst):
         return broadcast_to(b, fill, shape)
-    if not np.isfinite(fill.value.numpy()):  # TVM cannot compile a `full` of these.
+    if not abs(float(fill.value.numpy())) <= _LARGEST_FILL:
         return broadcast_to(b, fill, shape)
     if not any(fill.value.numpy().tobytes()):
         return b.emit(relax.op.zeros(shape_expr(shape), dtype))
@@ -175,11 +176,17 @@ def permute(b: Builder, x: Expr, axes: Sequence[int]) -> Expr:
     return x if axes == sorted(axes) else b.emit(relax.op.permute_dims(x, axes))
 
 
-def broadcast_shape(*shapes: Sequence[Size]) -> list[Size]:
-    """Only a size that is 1 at import stretches: two symbols on one axis must be equal."""
+def stretches(b: Builder, size: Size) -> bool:
+    """Whether a size is 1, or is that of `x[:1]`, which is less only if `x` is empty."""
+    return size == 1 if isinstance(size, int) else b.proves(size <= 1)
+
+
+def broadcast_shape(b: Builder, *shapes: Sequence[Size]) -> list[Size]:
+    """Only a size that is known to stretch does: two other symbols on one axis must be equal."""
     result = []
     for sizes in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
-        others = [size for size in sizes if not is_one(size)] or [1]
+        others = [size for size in sizes if not stretches(b, size)]
+        others = others or [size for size in sizes if not is_one(size)] or [1]
         result.append(next((size for size in others if isinstance(size, int)), others[0]))
     return result[::-1]
 
@@ -188,12 +195,13 @@ def fit(b: Builder, x: Expr, shape: Sequence[Size]) -> Expr:
     """`x`, which Relax can now see to broadcast to `shape`."""
     own = dims(x)
     aligned = [1] * (len(own) - len(shape)) + list(shape)[max(len(shape) - len(own), 0) :]
-    return b.conform(x, [1 if is_one(n) else m for n, m in zip(own, aligned, strict=True)])
+    pairs = zip(own, aligned, strict=True)
+    return b.conform(x, [1 if stretches(b, n) and not same(n, m) else m for n, m in pairs])
 
 
 def agree(b: Builder, tensors: Sequence[Expr]) -> list[Expr]:
     """The tensors, which Relax can now see to broadcast together."""
-    shape = broadcast_shape(*map(dims, tensors))
+    shape = broadcast_shape(b, *map(dims, tensors))
     return [fit(b, x, shape) for x in tensors]
 
 
@@ -304,6 +312,39 @@ def pad(b: Builder, x: Expr, axis: int, before: Size, after: Size, value: Any) -
     return narrow(b, padded, axis, Window(b.tamed(b.most(-before, 0)), b.tamed(length)))
 
 
+def scan(b: Builder, operator: Callable[..., Expr], x: Expr, axis: int) -> Expr:
+    """`cumsum` or `cumprod`. Relax's write a first element even if the axis has none."""
+    length = dims(x)[axis]
+    if is_empty(dims(x)):
+        return x
+    if b.proves(length > 0):
+        return b.emit(operator(x, axis))
+    scanned = b.emit(operator(pad(b, x, axis, 0, 1, 0), axis))
+    return _without_spare(b, scanned, axis, Window(0, length))
+
+
+def _without_spare(b: Builder, x: Expr, axis: int, kept: Window) -> Expr:
+    """Out of the reach of fusion, which fails on a size `n + 1` beside a symbol used as a value."""
+    part = narrow(b, x, axis, kept)
+    return b.recast(part, dims(part))
+
+
+def unless_empty(b: Builder, reduced: Expr, count: Size, otherwise: float) -> Expr:
+    """A reduction of `count` elements. Of none, Relax returns whatever the memory held."""
+    if b.proves(count > 0):
+        return reduced
+    if isinstance(count, int):
+        return full(b, dims(reduced), otherwise, dtype_of(reduced))
+    has_any = cast(b, count, "bool")
+    return b.emit(relax.op.where(has_any, reduced, constant(otherwise, dtype_of(reduced))))
+
+
+def read_total(b: Builder, counts: Expr, name: str) -> Size:
+    """The sum of a vector of counts, as a symbol."""
+    total = unless_empty(b, b.emit(relax.op.sum(counts)), dims(counts)[0], 0)
+    return b.read_sizes(total, name)[0]
+
+
 def nonzero(b: Builder, x: Expr) -> list[Expr]:
     """The coordinates of the elements that are not zero, one tensor for each axis.
 
@@ -318,16 +359,17 @@ def _coordinates(b: Builder, x: Expr) -> list[Expr]:
         return [full(b, [0], 0, "int64")] * len(shape)
     mask = reshape(b, cast(b, x, "bool"), [-1])
     ones = cast(b, mask, "int64")
-    (count,) = b.read_sizes(b.emit(relax.op.sum(ones)), "count")
+    count = read_total(b, ones, "count")
     # Each chosen position goes to the slot of its rank, from 1; the others pile up in slot 0.
-    slots = b.emit(relax.op.multiply(relax.op.cumsum(ones, 0), ones))
+    slots = b.emit(relax.op.multiply(scan(b, relax.op.cumsum, ones, 0), ones))
     empty = full(b, [count + 1], 0, "int64")
     packed = b.emit(ops.setitem(empty, slots, ramp(b, 0, dims(mask)[0])))
-    flat = narrow(b, packed, 0, Window(1, count))
+    flat = _without_spare(b, packed, 0, Window(1, count))
     coordinates = []
     for size in reversed(shape[1:]):
-        coordinates.append(b.emit(relax.op.floor_mod(flat, cast(b, size, "int64"))))
-        flat = b.emit(relax.op.floor_divide(flat, cast(b, size, "int64")))
+        length = cast(b, size, "int64")
+        coordinates.append(b.emit(relax.op.floor_mod(flat, length)))
+        flat = b.emit(relax.op.floor_divide(flat, length))
     return [flat, *reversed(coordinates)]
 
 

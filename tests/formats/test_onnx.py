@@ -101,11 +101,12 @@ def test_a_size_scales_a_tensor_whose_own_size_is_a_sum():
     check(graph, (floats(3), floats(2)))
 
 
-def test_a_tensor_filled_with_infinity():
-    graph = """(float[n] x) => (float[n] y) {
+@pytest.mark.parametrize("value", ["-inf", "-1e300"])
+def test_a_tensor_filled_with_more_than_a_float_holds(value):
+    graph = f"""(float[n] x) => (double[n] y) {{
             shape = Shape(x)
-            y = ConstantOfShape<value = float[1] {-inf}>(shape)
-        }"""
+            y = ConstantOfShape<value = double[1] {{{value}}}>(shape)
+        }}"""
     check(graph, (floats(3),))
 
 
@@ -119,6 +120,38 @@ def test_a_slice_of_an_arange_becomes_an_offset():
         }"""
     text = check(graph, *((floats(8, 2), ints(at), floats(1, 2)) for at in (0, 7, -3)))
     assert "tensor_to_shape" not in text
+
+
+def test_a_slice_from_the_end_of_a_shorter_arange():
+    graph = """(float[8] x, int64[1] start, float[1] new) => (float[8] y)
+        <int64[4] all = {0, 1, 2, 3}, int64[1] one = {1}> {
+            stop = Add(start, one)
+            some = Slice(all, start, stop)
+            at = Unsqueeze(some, one)
+            y = ScatterND(x, at, new)
+        }"""
+    check(graph, (floats(8), ints(-3), floats(1)))
+
+
+def test_one_row_of_a_symbolic_number_broadcasts():
+    graph = """(float[n, 2] x) => (float[n, 2] y, float[n, 2] z)
+        <int64[1] last = {-1}, int64[1] end = {9223372036854775807}> {
+            row = Slice(x, last, end)
+            y = Sub(x, row)
+            shape = Shape(x)
+            z = Expand(row, shape)
+        }"""
+    check(graph, (floats(3, 2),), (floats(1, 2),))
+
+
+def test_sums_along_an_axis_that_may_be_empty():
+    graph = """(float[n, 2] x) => (float[1, 2] norm, float[n, 2] after, float[n, 2] sums)
+        <int64[1] axes = {0}, int64 axis = {-2}> {
+            norm = ReduceL2(x, axes)
+            after = CumSum<exclusive = 1, reverse = 1>(x, axis)
+            sums = CumSum(x, axis)
+        }"""
+    check(graph, (floats(3, 2),), (floats(0, 2),))
 
 
 def test_large_uniform_tensors_are_not_stored():

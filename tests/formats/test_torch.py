@@ -1,6 +1,7 @@
 """The torch.export importer against eager PyTorch."""
 
 import importlib.util
+import re
 
 import numpy as np
 import pytest
@@ -8,8 +9,8 @@ import torch
 from torch.nn import functional
 
 import regraft
-from tests.formats.programs import check, exported
-from tests.formats.samples import compiled
+from tests.formats.programs import Function, check, exported
+from tests.formats.samples import assert_close, compiled
 from tests.support import floats, ints
 
 X, ROWS, AT = floats(4, 3), floats(5, 3), ints(3, 0, 3, 1, 0)
@@ -102,6 +103,65 @@ def test_a_branch_on_a_size_is_guarded():
     mod = check(function, (X,), (floats(9, 2),), dynamic=True)
     with pytest.raises(RuntimeError, match="mismatch"):
         compiled(mod)(floats(2, 9))
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_guards_on_inputs_of_any_name_and_on_fractions(strict):
+    class Branching(torch.nn.Module):
+        def forward(self, input, other):
+            return -input if input.shape[0] % 2 and other.shape[0] / 2 > 2 else input
+
+    inputs, shapes = (torch.zeros(3), torch.zeros(5)), [{0: torch.export.Dim.AUTO}] * 2
+    program = torch.export.export(Branching(), inputs, dynamic_shapes=shapes, strict=strict)
+    function = compiled(regraft.from_torch(program))
+    assert_close(function(floats(5), floats(6)), [-floats(5)])
+    for first, second in (4, 6), (5, 4):
+        with pytest.raises(RuntimeError, match="mismatch"):
+            function(floats(first), floats(second))
+
+
+def test_a_branch_on_an_integer_is_guarded():
+    model, shapes = Function(lambda x, n: x + n if n > 3 else x), [(None, torch.export.Dim.AUTO)]
+    program = torch.export.export(model, (torch.zeros(2), 4), dynamic_shapes=shapes)
+    function = compiled(regraft.from_torch(program))
+    assert_close(function(floats(2), np.array(5)), [floats(2) + 5])
+    with pytest.raises(RuntimeError, match="mismatch"):
+        function(floats(2), np.array(3))
+
+
+def test_reductions_of_a_selection_that_turns_out_empty():
+    def function(x):
+        chosen = x[x > 0]
+        return chosen.prod(), chosen[None] @ chosen[:, None], chosen.long().cumsum(0) + x.shape[0]
+
+    check(function, (ROWS[:, 0],), (-abs(X[0]),), dynamic=True)
+
+
+def test_coordinates_along_symbolic_axes():
+    check(torch.nonzero, (X > 0,), (floats(0, 2) > 0,), dynamic=True)
+
+
+def test_a_named_size_beside_operators_that_are_fused():
+    check(lambda at: torch.bincount(at, minlength=3), (AT,), (ints(0, 0),), dynamic=True)
+
+
+def test_a_strided_write_of_sizes_that_agree_is_not_checked():
+    def function(x):
+        return x.slice_scatter(-x[1::2], 0, 1, None, 2)
+
+    mod = check(function, (floats(6),), (floats(9),), dynamic=True)
+    assert not re.search(r"match_cast\(\w+, R.Tensor", mod.script())
+
+
+def test_a_write_through_strides():
+    check(lambda x: x.t().clone().fill_diagonal_(7), (floats(3, 3),))
+
+
+def test_a_nan_survives_what_holds_only_for_numbers():
+    def function(x):
+        return x != x, x != 0, (x >= x).int(), x.half().isfinite(), x * 0, x[0] / 0
+
+    check(function, (np.array([np.nan, np.inf, 0, 2], "float32"),))
 
 
 def test_fixed_sizes():

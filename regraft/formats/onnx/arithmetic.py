@@ -37,6 +37,13 @@ _REDUCTIONS: dict[str, Operator] = {
     "ReduceProd": relax.op.prod,
     "ReduceSum": relax.op.sum,
 }
+# What each of these does before and after a sum.
+_SUMS: dict[str, tuple[Operator, Operator]] = {
+    "ReduceL1": (relax.op.abs, lambda total: total),
+    "ReduceL2": (relax.op.square, relax.op.sqrt),
+    "ReduceLogSum": (lambda x: x, relax.op.log),
+    "ReduceSumSquare": (relax.op.square, lambda total: total),
+}
 
 
 @converts(*_BINARY)
@@ -122,10 +129,34 @@ def gemm(b: Builder, node: Node) -> Expr:
 
 @converts(*_REDUCTIONS)
 def reduce(b: Builder, node: Node) -> Expr:
-    x, axes = node.tensor(0), node.axes(1)
+    return _reduced(b, node, _REDUCTIONS[node.op], node.tensor(0))
+
+
+@converts(*_SUMS)
+def sum_of(b: Builder, node: Node) -> Expr:
+    (before, after), dtype = _SUMS[node.op], node.value(0).dtype
+    x = arrays.cast(b, node.tensor(0), arithmetic.accumulator(dtype))
+    return arrays.cast(b, b.emit(after(_reduced(b, node, relax.op.sum, b.emit(before(x))))), dtype)
+
+
+def _reduced(b: Builder, node: Node, operator: Operator, x: Expr) -> Expr:
+    axes = node.axes(1)
     if not axes and node.attrs.get("noop_with_empty_axes"):
         return x
-    return arithmetic.reduce(b, _REDUCTIONS[node.op], x, axes, bool(node.attrs.get("keepdims", 1)))
+    return arithmetic.reduce(b, operator, x, axes, bool(node.attrs.get("keepdims", 1)))
+
+
+@converts("CumSum")
+def running_sum(b: Builder, node: Node) -> Expr:
+    def in_order(x: Expr) -> Expr:
+        return b.emit(relax.op.flip(x, axis)) if node.attrs.get("reverse") else x
+
+    shape, dtype = node.value(0).shape, node.value(0).dtype
+    (axis,) = (arrays.axis_of(axis, len(shape)) for axis in node.axes(1) or [])
+    x = in_order(arrays.cast(b, node.tensor(0), arithmetic.accumulator(dtype)))
+    if node.attrs.get("exclusive"):
+        x = arrays.narrow(b, arrays.pad(b, x, axis, 1, 0, 0), axis, arrays.Window(0, shape[axis]))
+    return arrays.cast(b, in_order(arrays.scan(b, relax.op.cumsum, x, axis)), dtype)
 
 
 @converts("ArgMax", "ArgMin")

@@ -47,18 +47,19 @@ def scatter_nd(b: Builder, node: Node) -> Expr:
     x, indices, updates = node.tensors()
     *points, depth = dims(indices)
     points = dims(updates)[: len(points)]
-    if (start := _start_of_rows(b, node.value(1), points)) is not None:
+    if (start := _start_of_rows(b, node.value(1), points, dims(x)[0])) is not None:
         indices = arrays.unsqueeze(b, arrays.ramp(b, start, points[0]), [1])
     indices = b.conform(indices, [*points, depth])
     updates = b.conform(updates, points + dims(x)[depth:])
     return ops.scatter_nd(x, indices, updates, _reduction(node))
 
 
-def _start_of_rows(b: Builder, indices: Value, points: list[Size]) -> Expr | None:
+def _start_of_rows(b: Builder, indices: Value, points: list[Size], size: Size) -> Expr | None:
     """`start`, if the indices are `arange(n)[start : start + length, None]`: a slice assignment.
 
     The slice has as many positions as there are updates only if nothing is clamped, so they are
-    `start + arange(length)` in every run that is valid, and `n` plays no part.
+    `start + arange(length)` in every run that is valid. A negative `start` counts from `n`, which
+    then has to be the `size` of the axis that is written.
     """
     column = indices.source
     if column is None or column.op not in ("Reshape", "Unsqueeze") or len(points) != 1:
@@ -70,6 +71,8 @@ def _start_of_rows(b: Builder, indices: Value, points: list[Size]) -> Expr | Non
         return None
     start, stop, step = slices(rows)[0]
     if not arrays.is_one(step) or not b.proves(equal(stop - start, points[0])):
+        return None
+    if not b.proves(start >= 0) and not b.proves(equal(rows.value(0).shape[0], size)):
         return None
     return arrays.reshape(b, rows.tensor(1), [])
 

@@ -137,9 +137,9 @@ def expand(b: Builder, node: Node) -> Expr:
     x = node.tensor(0)
     own, target = dims(x), lengths(node, 1)
     for axis in range(-min(len(own), len(target)), 0):
-        if not arrays.is_one(own[axis]) and not isinstance(target[axis], int):
+        if not arrays.stretches(b, own[axis]) and not isinstance(target[axis], int):
             target[axis] = _stretched(b, own[axis], target[axis])
-    return arrays.broadcast_to(b, x, arrays.broadcast_shape(own, target))
+    return arrays.broadcast_to(b, x, arrays.broadcast_shape(b, own, target))
 
 
 def _stretched(b: Builder, own: Size, target: Size) -> Size:

@@ -105,7 +105,7 @@ for _table, _converter in (
 def _scaled(b: Builder, x: Expr, factor: Any) -> Expr:
     if isinstance(factor, int | float) and factor == 1:
         return x
-    return b.emit(relax.op.multiply(x, arrays.cast(b, factor, dtype_of(x))))
+    return apply(b, relax.op.multiply, x, arrays.cast(b, factor, dtype_of(x)))
 
 
 @converts("add")

@@ -225,14 +225,14 @@ def _neutral(reduction: str, dtype: str) -> Expr:
 
 @converts("masked_scatter")
 def masked_scatter(b: Builder, node: Node, x: Expr, mask: Expr, source: Expr) -> Expr:
-    shape = arrays.broadcast_shape(dims(x), dims(mask))
+    shape = arrays.broadcast_shape(b, dims(x), dims(mask))
     x, mask = (arrays.broadcast_to(b, each, shape) for each in (x, mask))
     return ops.masked_scatter(x, mask, source)
 
 
 @converts("masked_select")
 def masked_select(b: Builder, node: Node, x: Expr, mask: Expr) -> Expr:
-    shape = arrays.broadcast_shape(dims(x), dims(mask), [1])
+    shape = arrays.broadcast_shape(b, dims(x), dims(mask), [1])
     x, mask = (arrays.broadcast_to(b, each, shape) for each in (x, mask))
     return ops.getitem(x, tuple(arrays.nonzero(b, mask)))
 
@@ -254,8 +254,9 @@ def _segments(b: Builder, starts: Expr, length: Size) -> Expr:
 def repeat_interleave(b: Builder, node: Node, repeats: Expr, length: Size | None) -> Expr:
     repeats = arrays.cast(b, repeats, "int64")
     if length is None:
-        (length,) = b.read_sizes(b.emit(relax.op.sum(repeats)), "length")
-    return _segments(b, b.emit(relax.op.subtract(relax.op.cumsum(repeats, 0), repeats)), length)
+        length = arrays.read_total(b, repeats, "length")
+    ends = arrays.scan(b, relax.op.cumsum, repeats, 0)
+    return _segments(b, b.emit(relax.op.subtract(ends, repeats)), length)
 
 
 @converts("_embedding_bag", "_embedding_bag_forward_only")

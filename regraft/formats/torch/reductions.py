@@ -65,9 +65,7 @@ def variance(b: Builder, node: Node, x: Expr, dim: Any, correction: Any, keepdim
 def scan(b: Builder, node: Node, x: Expr, dim: int, dtype: Any) -> Expr:
     operator = relax.op.cumsum if "sum" in str(node.target) else relax.op.cumprod
     x = arrays.cast(b, x, accumulator(result_dtype(node)))
-    if not x.ty.ndim or arrays.is_empty(dims(x)):
-        return x
-    return operator(x, arrays.axis_of(dim, x.ty.ndim))
+    return arrays.scan(b, operator, x, arrays.axis_of(dim, x.ty.ndim)) if x.ty.ndim else x
 
 
 @converts("topk")
@@ -95,7 +93,8 @@ def unique(b: Builder, node: Node, x: Expr, *options: bool) -> list[Expr]:
     is_repeat = relax.op.logical_and(relax.op.equal(keys, before), positions > constant(0, "int64"))
     is_first = b.emit(relax.op.logical_not(is_repeat))
     (firsts,) = arrays.nonzero(b, is_first)
-    ranks = b.emit(relax.op.cumsum(arrays.cast(b, is_first, "int64"), 0) - constant(1, "int64"))
+    seen = arrays.scan(b, relax.op.cumsum, arrays.cast(b, is_first, "int64"), 0)
+    ranks = b.emit(seen - constant(1, "int64"))
     inverse = arrays.reshape(b, b.emit(ops.setitem(positions, order, ranks)), dims(x))
     counts = ops.setitem(arrays.full(b, dims(firsts), 0, "int64"), ranks, 1, "add")
     omitted = arrays.full(b, [0], 0, "int64")

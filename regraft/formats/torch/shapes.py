@@ -155,20 +155,40 @@ def set_diagonal(b: Builder, node: Node, x: Expr, source: Expr, *where: int) -> 
     order, key = _diagonal_key(b, x, *where)
     source = arrays.cast(b, source, result_dtype(node))
     written = b.emit(ops.setitem(arrays.permute(b, x, order), key, source))
-    return arrays.permute(b, written, [order.index(axis) for axis in range(len(order))])
+    return _unpermuted(b, written, order)
 
 
-@converts("as_strided")
-def as_strided(
-    b: Builder, node: Node, x: Expr, shape: list[Size], strides: list[Size], offset: Size | None
-) -> Expr:
+def _unpermuted(b: Builder, x: Expr, order: list[int]) -> Expr:
+    return arrays.permute(b, x, [order.index(axis) for axis in range(len(order))])
+
+
+def _storage_order(node: Node) -> list[int]:
+    """The axes of the node's first argument, from the outermost in memory to the innermost."""
     traced = node.args[0].meta["val"]
     order = list(traced.dim_order())
     if not traced.permute(order).is_contiguous() or traced.storage_offset() != 0:
         raise ModelError("it is supported only on a tensor that fills its storage")
-    storage = arrays.reshape(b, arrays.permute(b, x, order), [-1])
+    return order
+
+
+def _positions(b: Builder, shape: list[Size], strides: list[Size], offset: Size | None) -> Expr:
     positions = arrays.cast(b, 0 if offset is None else offset, "int64")
     for size, stride in zip(shape, strides, strict=True):
         steps = relax.op.multiply(arrays.ramp(b, 0, size), arrays.cast(b, stride, "int64"))
         positions = b.emit(relax.op.add(arrays.unsqueeze(b, positions, [-1]), steps))
-    return ops.take(storage, positions, 0)
+    return positions
+
+
+@converts("as_strided")
+def as_strided(b: Builder, node: Node, x: Expr, *layout: Any) -> Expr:
+    storage = arrays.reshape(b, arrays.permute(b, x, _storage_order(node)), [-1])
+    return ops.take(storage, _positions(b, *layout), 0)
+
+
+@converts("as_strided_scatter")
+def set_strided(b: Builder, node: Node, x: Expr, source: Expr, *layout: Any) -> Expr:
+    order, positions = _storage_order(node), _positions(b, *layout)
+    stored = arrays.permute(b, x, order)
+    source = b.conform(arrays.cast(b, source, result_dtype(node)), dims(positions))
+    written = b.emit(ops.setitem(arrays.reshape(b, stored, [-1]), positions, source))
+    return _unpermuted(b, arrays.reshape(b, written, dims(stored)), order)

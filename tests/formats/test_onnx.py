@@ -145,11 +145,11 @@ def test_one_row_of_a_symbolic_number_broadcasts():
 
 
 def test_sums_along_an_axis_that_may_be_empty():
-    graph = """(float[n, 2] x) => (float[1, 2] norm, float[n, 2] after, float[n, 2] sums)
+    graph = """(float[n, 2] x) => (float[1, 2] norm, float[n, 2] after, float[2, 2] gram)
         <int64[1] axes = {0}, int64 axis = {-2}> {
             norm = ReduceL2(x, axes)
             after = CumSum<exclusive = 1, reverse = 1>(x, axis)
-            sums = CumSum(x, axis)
+            gram = Einsum<equation = "ni,nj->ij">(x, x)
         }"""
     check(graph, (floats(3, 2),), (floats(0, 2),))
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -99,6 +100,13 @@ def convert(b: Builder, node: Node) -> list[Expr]:
     if wide == dtype:
         return items
     return [arrays.cast(b, x, dtype) if Value.of(x).dtype == wide else x for x in items]
+
+
+@converts("Einsum")
+def einsum(b: Builder, node: Node) -> Expr:
+    (result,) = convert(b, node)
+    sizes = (size for value in node.inputs if value for size in value.shape)
+    return arrays.unless_empty(b, result, b.simplify(math.prod(sizes)), 0)
 
 
 @converts("NonMaxSuppression")

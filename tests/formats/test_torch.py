@@ -145,12 +145,16 @@ def test_a_named_size_beside_operators_that_are_fused():
     check(lambda at: torch.bincount(at, minlength=3), (AT,), (ints(0, 0),), dynamic=True)
 
 
-def test_a_strided_write_of_sizes_that_agree_is_not_checked():
-    def function(x):
-        return x.slice_scatter(-x[1::2], 0, 1, None, 2)
+def test_a_strided_write_needs_no_cast_beyond_the_guard():
+    def function(x, values):
+        x = x.clone()
+        x[1::2] = values
+        return x
 
-    mod = check(function, (floats(6),), (floats(9),), dynamic=True)
+    mod = check(function, (floats(8), floats(4)), (floats(11), floats(5)), dynamic=True)
     assert not re.search(r"match_cast\(\w+, R.Tensor", mod.script())
+    with pytest.raises(RuntimeError, match="mismatch"):
+        compiled(mod)(floats(8), floats(3))
 
 
 def test_a_write_through_strides():

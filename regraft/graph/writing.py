@@ -24,7 +24,7 @@ def write_back(graph: Graph) -> relax.SeqExpr:
     run_of = {value: at for at, run in enumerate(runs) for value in run}
     for at, run in enumerate(runs):
         for value in run:
-            stays_local = _is_dataflow(graph, value) and _is_read_only_in(at, value, run_of)
+            stays_local = is_in_dataflow(graph, value) and _is_read_only_in(at, value, run_of)
             if isinstance(value.var, relax.DataflowVar) and not stays_local:
                 value.var = relax.Var(value.name, value.ty)
     bindings = {value: _binding(value) for value in ordered if _refresh(value)}
@@ -46,7 +46,7 @@ def _block_of(value: Value) -> int | None:
     return value.block
 
 
-def _is_dataflow(graph: Graph, value: Value) -> bool:
+def is_in_dataflow(graph: Graph, value: Value) -> bool:
     if value.block is None or value.block == OUTSIDE_DATAFLOW:
         return False
     return isinstance(graph.blocks[value.block], relax.DataflowBlock)
@@ -90,7 +90,7 @@ def _binding(value: Value) -> relax.Binding:
 
 
 def _block(graph: Graph, first: Value, bindings: list[relax.Binding]) -> relax.BindingBlock:
-    return (relax.DataflowBlock if _is_dataflow(graph, first) else relax.BindingBlock)(bindings)
+    return (relax.DataflowBlock if is_in_dataflow(graph, first) else relax.BindingBlock)(bindings)
 
 
 def edit_function(

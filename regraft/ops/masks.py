@@ -7,6 +7,7 @@ from regraft.graph.build import build
 from regraft.graph.value import Value
 from regraft.indexing import describe
 from regraft.indexing.algebra import product
+from regraft.indexing.proofs import at_most
 from regraft.ops.shaping import broadcast, cast, reshaped
 from regraft.ops.spelling import spell
 
@@ -36,7 +37,7 @@ def _deal(values: Value, axis: int, mask: Value) -> Value:
     """The k-th slice of `values` wherever `mask` is set for the k-th time; anything elsewhere."""
     flags = cast(reshaped(mask, [product(mask.shape)]), "int64")
     # Counting from one leaves slot zero to the unset positions, even if there are no values.
-    slots = reshaped(build.multiply(build.cumsum(flags, axis=0), flags), mask.shape)
+    slots = reshaped(build.multiply(_running_count(flags), flags), mask.shape)
     spare = build.zeros((*values.shape[:axis], 1, *values.shape[axis + 1 :]), values.dtype)
     if isinstance(values.shape[axis], int) and values.shape[axis] != 0:
         one, zero = build.const(1, "int64"), build.const(0, "int64")
@@ -44,6 +45,15 @@ def _deal(values: Value, axis: int, mask: Value) -> Value:
     else:
         values = build.concat([spare, values], axis) if values.shape[axis] != 0 else spare
     return spell(describe.take(values, slots, axis).read())
+
+
+def _running_count(flags: Value) -> Value:
+    """Stock `cumsum` writes a first element even if there is none, so it is given a spare one."""
+    [length] = flags.shape
+    if at_most(1, length):
+        return build.cumsum(flags, axis=0)
+    counts = build.cumsum(build.concat([flags, build.zeros((1,), flags.dtype)]), axis=0)
+    return build.strided_slice(counts, [0], [0], [length], assume_inbound=True)
 
 
 def fill_in_order(x: Value, mask: Value, source: Value) -> Value:

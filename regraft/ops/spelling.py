@@ -80,7 +80,13 @@ def _is_compound(size: Index) -> bool:
     return not isinstance(to_expr(size), tirx.IntImm | tirx.Var)
 
 
+def _respelled(value: Value) -> Value:
+    """Nor that there are as many points in `b * n` as in `n * b`."""
+    return build.reshape(value, value.shape) if any(map(_is_compound, value.shape)) else value
+
+
 def _scatter_nd(base: Value, rows: Value, values: Value, reduction: Reduction) -> Value:
+    rows, values = _respelled(rows), _respelled(values)
     result = build.scatter_nd(base, rows, values, reduction)
     if reduction not in ("min", "max") or "float" not in base.dtype:
         return result

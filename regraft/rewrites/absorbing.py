@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from regraft.graph.graph import Graph
 from regraft.graph.value import Value
-from regraft.graph.writing import OUTSIDE_DATAFLOW, schedule
+from regraft.graph.writing import schedule
 from regraft.matcher import build, require
 from regraft.ops.spelling import is_plain, spell
 from regraft.patterns.indexed import Indexed
 from regraft.rewrites import replacing, rules
+from regraft.rewrites.casts import pin_definitions_of_sizes
 from regraft.rewrites.driver import Driver, RuleSet
 from regraft.rewrites.report import Refusal, Site, journal
 from regraft.rewrites.rules import Stage
@@ -49,7 +50,8 @@ class Absorber:
             if value.is_live
         ]
         found = [value for value in schedule(graph) if isinstance(value, Indexed)]
-        _pin_definitions_of_sizes(found)
+        if found:
+            pin_definitions_of_sizes(graph)
         return found
 
     def _rules(self, *stages: Stage) -> RuleSet:
@@ -59,13 +61,6 @@ class Absorber:
 @functools.lru_cache(maxsize=32)
 def _rule_set(stages: Sequence[Stage], skipped: frozenset[str]) -> RuleSet:
     return RuleSet(rule for stage in stages for rule in stage.rules if rule.name not in skipped)
-
-
-def _pin_definitions_of_sizes(values: Sequence[Indexed]) -> None:
-    """Within a dataflow block, `FuseOps` may move a call ahead of the cast that defines a size."""
-    for value in values:
-        for definition in value.needs:
-            definition.block = OUTSIDE_DATAFLOW
 
 
 def _require_plain(value: Value) -> None:

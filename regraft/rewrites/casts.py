@@ -8,9 +8,16 @@ from regraft.graph.expressions import casts_in, with_bindings_replaced
 from regraft.graph.graph import Graph
 from regraft.graph.scope import dimensions, size_variables
 from regraft.graph.value import ALIAS, FENCE, INPUT, MATCH_CAST, Value
-from regraft.graph.writing import edit_function, everywhere
+from regraft.graph.writing import OUTSIDE_DATAFLOW, edit_function, everywhere, is_in_dataflow
 from regraft.rewrites.memory import constants
 from regraft.rewrites.modules import map_functions, module_pass
+
+
+def pin_definitions_of_sizes(graph: Graph) -> None:
+    """Within a dataflow block, `FuseOps` may move a call ahead of the cast that defines a size."""
+    for definition in (each for value in graph.values for each in value.needs):
+        if is_in_dataflow(graph, definition):
+            definition.block, graph.is_changed = OUTSIDE_DATAFLOW, True
 
 
 def with_cast_operands_exposed(function: relax.Function) -> relax.Function:
@@ -28,11 +35,16 @@ def with_cast_operands_exposed(function: relax.Function) -> relax.Function:
     return tvm_ffi.structural_map(function, (relax.Var, lambda var: exposed.get(var, var)))
 
 
-def ExposeCastOperands() -> tvm.transform.Pass:
-    def expose(mod: tvm.IRModule) -> tvm.IRModule:
-        return map_functions(mod, lambda _, function: with_cast_operands_exposed(function))
+def ProtectCasts() -> tvm.transform.Pass:
+    """For the functions that `Lower` had no reason to change."""
 
-    return module_pass("regraft.ExposeCastOperands", expose)
+    def protect(name: str, function: relax.Function) -> relax.Function:
+        if not casts_in(function):
+            return function
+        pinned = edit_function(function, everywhere(pin_definitions_of_sizes))
+        return with_cast_operands_exposed(pinned)
+
+    return module_pass("regraft.ProtectCasts", lambda mod: map_functions(mod, protect))
 
 
 def with_opaque_casts(function: relax.Function) -> relax.Function:

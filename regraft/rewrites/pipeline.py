@@ -1,18 +1,20 @@
 """The whole way from a Relax module to an executable."""
 
+import warnings
 from collections.abc import Collection
 from typing import Any
 
 import tvm
 from tvm import relax
 from tvm.relax import pipeline as stock
+from tvm.target import Target
 
 from regraft.indexing.reference import Bounds
 from regraft.kernels.gpu.schedules import with_forgiving_schedules
 from regraft.kernels.gpu.scratch import with_planned_scratch
 from regraft.kernels.targets import TargetLike, resolve_target
 from regraft.rewrites.calls import Recipe
-from regraft.rewrites.casts import ExposeCastOperands
+from regraft.rewrites.casts import ProtectCasts
 from regraft.rewrites.donation import Donation, as_list
 from regraft.rewrites.modules import module_pass
 from regraft.rewrites.offload import Offload, load_runtime_for
@@ -46,9 +48,9 @@ def pipeline(
         with stated or resolve_target(None) as chosen:
             stages = [
                 lower,
-                ExposeCastOperands(),
+                ProtectCasts(),
                 *stock.library_dispatch_passes(chosen),
-                *with_forgiving_schedules(stock.legalize_passes(chosen), chosen),
+                _Legalize(chosen),
                 relax.transform.RewriteDataflowReshape(),
                 UseInPlace(donated),
                 ThreadProducers(chosen),
@@ -62,6 +64,23 @@ def pipeline(
             return load_runtime_for(tvm.transform.Sequential(stages)(mod))
 
     return module_pass("regraft.pipeline", run)
+
+
+def _Legalize(target: Target) -> tvm.transform.Pass:
+    """TVM's stages up to fusion, and without that if it fails, as it can on symbolic sizes."""
+    stages = with_forgiving_schedules(stock.legalize_passes(target), target)
+    unfused = [each for each in stages if each.info.name != "FuseOps"]
+
+    def run(mod: tvm.IRModule) -> tvm.IRModule:
+        try:
+            return tvm.transform.Sequential(stages)(mod)
+        except tvm.error.InternalError as error:
+            legal = tvm.transform.Sequential(unfused)(mod)
+            reason = str(error).strip().splitlines()[0]
+            warnings.warn(f"compiled without TVM's fusion, which failed: {reason}", stacklevel=2)
+            return legal
+
+    return module_pass("regraft.Legalize", run)
 
 
 def _PlanScratch() -> tvm.transform.Pass:

@@ -154,8 +154,6 @@ def shift(d, x):
 
 
 def write_masked(d, x):
-    if d.settings.path == "opencl" and d.is_symbolic:
-        raise Undefined("TVM's cumsum for GPUs crashes on a length that turns out to be zero")
     if d.one_in(2):
         mask = d.parameter(f"data({x.shape}, 'bool', seed=0)")
         return d.let(f"ops.masked_scatter({x}, {mask}, {operands.values(d, x.shape)})")

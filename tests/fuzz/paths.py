@@ -169,6 +169,7 @@ def check(program):
     """Raise unless `program`, compiled as its settings say, does what it does in NumPy."""
     settings = program.settings
     with (
+        warnings.catch_warnings(action="error", category=UserWarning),
         warnings.catch_warnings(action="ignore", category=UnusedDonationWarning),
         _pass_context(program),
         mock.patch.object(Machine, "of", lambda _: EAGER) if settings.eager else nullcontext(),

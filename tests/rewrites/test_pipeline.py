@@ -227,3 +227,27 @@ def test_a_kernel_with_a_damaged_attribute_is_refused(name):
     mod["regraft_scatter"] = mod["regraft_scatter"].with_attr(f"regraft.{name}", '{"format": 1')
     with pytest.raises(ValueError, match="cannot read a regraft kernel's attributes"):
         regraft.UseInPlace()(mod)
+
+
+def test_fusion_does_not_move_a_stock_operator_ahead_of_its_size():
+    def body(x, count):
+        early, length = emit(-x), tirx.Var("length", "int64")
+        builder = relax.BlockBuilder.current()
+        builder.match_cast(R.tensor_to_shape(count), relax.ShapeType([length]))
+        return R.broadcast_to(early, (length, 4))
+
+    x = floats(4)
+    executable = regraft.compile(module(body, x=x, count=ints(2)), "llvm")
+    call_twice(executable, [x, ints(2)], np.stack([-x, -x]))
+
+
+def test_what_tvm_fails_to_fuse_is_compiled_unfused():
+    n, m = tirx.Var("n", "int64"), tirx.Var("m", "int64")
+
+    def body(x, y):
+        padded = R.concat([x, R.zeros((1,), "int64")])
+        return padded * const(2) + R.reshape(R.arange(m, m + 1, 1, "int64"), ())
+
+    with pytest.warns(UserWarning, match="without TVM's fusion"):
+        executable = regraft.compile(module(body, x=((n,), "int64"), y=(m,)), "llvm")
+    call_twice(executable, [ints(1, 2), floats(3)], ints(5, 7, 3))

@@ -104,6 +104,8 @@ def _check_nodes(nodes: list[Node]) -> None:
             if field in _NEVER_NULL and _holds_null(nodes, nodes[child]):
                 raise ModelError(f"node {position} ({node['type']}) has a null {field!r}")
             children.append(child)
+        if node["type"] == "ir.GenericConst":
+            _check_constant(position, *(nodes[node["data"][each]] for each in ("ty", "value")))
         depths.append(1 + max((depths[child] for child in children), default=0))
         visits.append(1 + sum(visits[child] for child in children))
         if depths[-1] > limits.NESTING:
@@ -139,6 +141,11 @@ def _reference_fields(type_key: str) -> frozenset[str]:
 def _holds_null(nodes: list[Node], node: Node) -> bool:
     items = [nodes[child] for child in node["data"]] if node["type"] == "ffi.Array" else [node]
     return any(item["type"] == "None" for item in items)
+
+
+def _check_constant(position: int, ty: Node, value: Node) -> None:
+    if ty["type"] == "relax.TensorType" and value["type"] != "ffi.Tensor":
+        raise ModelError(f"the constant in node {position} holds {value['type']}, not a tensor")
 
 
 def _check_tensor(position: int, payload: str) -> None:

@@ -112,6 +112,8 @@ class Scope:
 
     def _factors(self, term: Term, dtype: str) -> list[Expr]:
         monomial, number = term
+        if may_overflow(number):
+            raise ValueError(f"a tensor is too large: a size or stride of {number} exceeds int64")
         factors = [self._atom(atom).astype(dtype) for atom in monomial]
         return factors if factors and number == 1 else [*factors, tirx.IntImm(dtype, number)]
 

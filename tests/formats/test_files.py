@@ -175,6 +175,12 @@ def test_json_with_a_short_tensor(document, tmp_path):
     assert "bytes" in refusal(tmp_path / "a.json", document)
 
 
+def test_json_with_a_constant_that_holds_no_tensor(document, tmp_path):
+    _, node = first(document, "ir.GenericConst")
+    node["data"]["value"] = node["data"]["ty"]
+    assert "holds relax.TensorType, not a tensor" in refusal(tmp_path / "a.json", document)
+
+
 def test_json_that_crashes_tvm(document, tmp_path):
     calls = (node for node in document["nodes"] if node["type"] == "ir.Call")
     for node in calls:

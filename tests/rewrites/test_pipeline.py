@@ -221,6 +221,12 @@ def test_a_cast_may_read_from_the_middle_of_a_fused_group(has_a_kernel):
         call_twice(saved, [x, i], -x + x * x)
 
 
+def test_a_tensor_that_int64_cannot_count_is_refused():
+    mod = module(lambda x, i: R.take(x, i, axis=0), x=(2**62, 4), i=ints(0))
+    with pytest.raises(ValueError, match="a tensor is too large"):
+        regraft.Lower("llvm")(mod)
+
+
 @pytest.mark.parametrize("name", ["operation", "settings", "target"])
 def test_a_kernel_with_a_damaged_attribute_is_refused(name):
     mod = regraft.Lower("llvm")(module(R.scatter_nd, **OUT_OF_RANGE))

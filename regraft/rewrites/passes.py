@@ -23,6 +23,7 @@ from regraft.rewrites.lowering import Lowering
 from regraft.rewrites.modules import map_functions, module_pass, without_unused_kernels
 from regraft.rewrites.planner import Context, plan
 from regraft.rewrites.report import recording
+from regraft.rewrites.synonyms import without_synonyms
 
 # Spelling can put views side by side that only the next round merges.
 _MOST_ROUNDS = 4
@@ -57,15 +58,19 @@ def Simplify(*, assume_finite: bool = False, skip: Collection[str] = ()) -> Pass
         for value in absorber.absorb(name, graph):
             finish(name, graph, value, spelled(value), None)
 
+    def once(name: str, function: relax.Function) -> relax.Function:
+        direct = without_synonyms(function)
+        simpler = edit_function(direct, everywhere(functools.partial(respell, name)))
+        return function if simpler.same_as(direct) else simpler
+
     def simplify(name: str, function: relax.Function) -> relax.Function:
-        once = functools.partial(edit_function, edit=everywhere(functools.partial(respell, name)))
         function = with_empty_slices_repaired(function)
-        simpler = once(function)
+        simpler = once(name, function)
         for _ in range(_MOST_ROUNDS):
             if tvm_ffi.structural_equal(simpler, function):
                 break
             with recording():  # The first round has told the story.
-                function, simpler = simpler, once(simpler)
+                function, simpler = simpler, once(name, simpler)
         return function
 
     return module_pass("regraft.Simplify", lambda mod: map_functions(mod, simplify))

@@ -34,9 +34,10 @@ def test_a_cast_that_checks_still_does():
         call(executable, floats(5), X[1], AT)
 
 
-def test_a_function_with_nothing_to_lower_keeps_its_casts():
+@pytest.mark.parametrize("stage", [regraft.Lower("llvm"), regraft.Simplify()])
+def test_a_function_with_nothing_to_rewrite_keeps_its_casts(stage):
     mod = module(lambda x: R.exp(cast(x, m)), x=(n,))
-    assert regraft.Lower("llvm")(mod)["main"].same_as(mod["main"])
+    assert stage(mod)["main"].same_as(mod["main"])
 
 
 def test_two_branches_may_give_one_name_to_two_sizes():

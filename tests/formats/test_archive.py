@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import regraft
+from regraft.formats import limits
 from tests.formats.programs import exported
 from tests.formats.samples import assert_close, compiled
 from tests.support import floats
@@ -84,6 +85,13 @@ def test_a_size_that_is_code_needs_the_flag(entries, tmp_path):
 def test_damaged_entries(entries, tmp_path, name, content, message):
     with pytest.raises(regraft.ModelError, match=message):
         regraft.load(written(tmp_path, entries | {name: content}))
+
+
+@pytest.mark.parametrize("limit", ["ARCHIVE_BYTES", "ARCHIVE_GRAPH_BYTES"])
+def test_what_unpacks_to_more_than_the_limit(entries, tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(limits, limit, len(entries[GRAPH]) - 1)
+    with pytest.raises(regraft.ModelError, match="over the limit"):
+        regraft.load(written(tmp_path, entries))
 
 
 def test_guards_are_checked_and_never_run(entries, tmp_path):

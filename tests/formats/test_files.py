@@ -1,6 +1,7 @@
 """Loading and saving: round trips, untidy files, and damaged ones."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -144,6 +145,26 @@ def test_files_that_are_no_model(tmp_path, content, cause):
     assert re.search(cause, refusal(tmp_path / "model.onnx", content))
 
 
+@pytest.mark.parametrize(
+    ("start", "limit"),
+    [(onnx_model(CACHE_WRITE).SerializeToString(), 2), (b'{"nodes": [' + b" " * 2**16, 8)],
+    ids=["onnx", "json"],
+)
+def test_a_file_over_the_limit_is_not_read(tmp_path, start, limit):
+    (path := tmp_path / "model").write_bytes(start)
+    os.truncate(path, (limit + 1) * 2**30)  # The hole takes no space.
+    assert f"over the limit of {limit} GiB" in refusal(path)
+
+
+def test_a_loop_without_end(tmp_path):
+    model = onnx_model("""(float[3] x) => (float[3] y) {
+        y = Loop("", "", x) <
+            body = step (int64 i, bool go, float[3] old) => (bool go, float[3] old) {}
+        >
+    }""")
+    assert "limit of 4096 times" in refusal(tmp_path / "a.onnx", model.SerializeToString())
+
+
 def test_paths_that_are_no_file(tmp_path):
     assert refusal(tmp_path) == "this is a folder"
     assert refusal(tmp_path / "absent.onnx") == "No such file or directory"
@@ -162,6 +183,12 @@ def test_json_with_a_cycle(document, tmp_path):
     at, node = first(document, "ir.Call")
     node["data"]["op"] = at
     assert "cyclic" in refusal(tmp_path / "a.json", document)
+
+
+def test_json_that_nests_too_deeply(document, tmp_path):
+    nodes = document["nodes"]
+    nodes += [{"type": "ffi.Array", "data": [len(nodes) + i - 1]} for i in range(1000)]
+    assert "nests deeper than the limit of 1000" in refusal(tmp_path / "a.json", document)
 
 
 def test_json_with_a_null_operator(document, tmp_path):

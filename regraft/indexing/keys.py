@@ -38,7 +38,9 @@ def window(part: slice, size: Index) -> Window:
         return if_negative(bound, maximum(bound + size, low), minimum(bound, high))
 
     start, stop = clamped(part.start, first), clamped(part.stop, last)
-    distance = maximum(stop - start if step > 0 else start - stop, 0)
+    distance = stop - start if step > 0 else start - stop
+    if distance != size:  # An axis's own length is not negative, even where no proof shows it.
+        distance = maximum(distance, 0)
     return Window(start, step, divide(distance + abs(step) - 1, abs(step))[0])
 
 

@@ -25,11 +25,12 @@ ROOT = Path(__file__).parents[1]
 SOURCES = sorted(
     [*ROOT.glob("regraft/rewrites/rules/*.py"), *ROOT.glob("regraft/patterns/*.py")]
     + [ROOT / f"regraft/rewrites/{name}.py" for name in ("planner", "memory", "replacing")]
+    + [ROOT / "regraft/rewrites/shielding.py"]
 )
 TESTS = [
     "tests/patterns",
     "tests/rewrites/rules",
-    *(f"tests/rewrites/test_{x}.py" for x in ("planner", "donation", "driver")),
+    *(f"tests/rewrites/test_{x}.py" for x in ("planner", "donation", "driver", "shielding")),
 ]
 TESTS += ["tests/rewrites/test_pipeline.py::test_bad_options_are_refused_at_once"]
 FLAGS = ("is_", "has_", "cannot_", "covers", "computes")

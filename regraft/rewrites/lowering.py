@@ -22,6 +22,7 @@ from regraft.rewrites.casts import with_cast_operands_exposed, with_opaque_casts
 from regraft.rewrites.driver import Driver, RuleSet
 from regraft.rewrites.empty_slices import with_empty_slices_repaired
 from regraft.rewrites.rules.empties import allocate_empty
+from regraft.rewrites.shielding import shielded
 from regraft.rewrites.synonyms import without_synonyms
 
 _MOST_FOLDED = 2**14
@@ -42,7 +43,7 @@ class Lowering:
         lowered = edit_function(repaired, everywhere(partial(self._lower_graph, name)))
         if lowered.same_as(direct):
             return function
-        return with_opaque_casts(with_cast_operands_exposed(lowered))
+        return with_opaque_casts(with_cast_operands_exposed(shielded(lowered)))
 
     def _lower_graph(self, function: str, graph: Graph) -> None:
         for value in self.absorber.absorb(function, graph):

@@ -23,6 +23,7 @@ from regraft.rewrites.lowering import Lowering
 from regraft.rewrites.modules import map_functions, module_pass, without_unused_kernels
 from regraft.rewrites.planner import Context, plan
 from regraft.rewrites.report import recording
+from regraft.rewrites.shielding import shielded
 from regraft.rewrites.synonyms import without_synonyms
 
 # Spelling can put views side by side that only the next round merges.
@@ -61,7 +62,7 @@ def Simplify(*, assume_finite: bool = False, skip: Collection[str] = ()) -> Pass
     def once(name: str, function: relax.Function) -> relax.Function:
         direct = without_synonyms(function)
         simpler = edit_function(direct, everywhere(functools.partial(respell, name)))
-        return function if simpler.same_as(direct) else simpler
+        return function if simpler.same_as(direct) else shielded(simpler)
 
     def simplify(name: str, function: relax.Function) -> relax.Function:
         function = with_empty_slices_repaired(function)

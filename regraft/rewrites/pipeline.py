@@ -20,6 +20,7 @@ from regraft.rewrites.modules import module_pass
 from regraft.rewrites.offload import Offload, load_runtime_for
 from regraft.rewrites.passes import Lower, UseInPlace
 from regraft.rewrites.producers import ThreadProducers
+from regraft.rewrites.shielding import ShieldArithmetic
 from regraft.rewrites.storage import sparing_branches
 
 
@@ -48,6 +49,7 @@ def pipeline(
         with stated or resolve_target(None) as chosen:
             stages = [
                 lower,
+                ShieldArithmetic(),
                 ProtectCasts(),
                 *stock.library_dispatch_passes(chosen),
                 _Legalize(chosen),

@@ -219,6 +219,18 @@ def combine(d, x):
     return d.let(f"{operands.operator(d)}({x}, {operands.values(d, x.shape)})")
 
 
+def combine_with_trivial_read(d, x):
+    """The rules leave a number or `x` itself, and TVM then tries to simplify the operator."""
+    fill = f"broadcast_to({operands.element(d)}, (3,))"
+    reads = (f"take({fill}, const(1, 'int64'), axis=0)", f"take({x}, {_all_rows(x)}, axis=0)")
+    pair = d.shuffled([x, d.let(d.pick(*reads))])
+    return operands.changed(d, d.let(f"{operands.operator(d)}({pair[0]}, {pair[1]})"))
+
+
+def _all_rows(x):
+    return f"arange(0, {x.shape[0]}, 1, 'int64')"
+
+
 def old_and_new(d, x):
     """A reader of the old value, bound before or after the write, that meets the new one."""
     reader = d.pick(operands.changed, in_disguise, lambda d, x: x)
@@ -276,4 +288,5 @@ STEPS = (
     *WRITES,
     *(reduce, read, read, read, take_with_mode, gather_batches, view_of_write, combine),
     *(old_and_new, equal_producers, through_tuple, branch, update_constant_rows),
+    combine_with_trivial_read,
 )

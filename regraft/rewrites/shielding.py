@@ -1,0 +1,86 @@
+"""Keeps TVM from simplifying arithmetic as if floats were real and integers had no limit.
+
+It does so where it sees a number, or one tensor twice. A rewrite can bring either about: a read
+of a filled tensor becomes a number, and `x - x[:]` becomes `x - x`.
+"""
+
+import math
+
+import tvm
+from tvm import relax, tirx
+
+from regraft.graph.build import apply, build
+from regraft.graph.expressions import put_together
+from regraft.graph.graph import Graph
+from regraft.graph.value import Value
+from regraft.graph.writing import edit_function, everywhere
+from regraft.rewrites import replacing
+from regraft.rewrites.modules import map_functions, module_pass
+
+_FLOATS = ("float16", "bfloat16", "float32", "float64")
+_ARITHMETIC = ("add", "subtract", "multiply", "divide", "floor_divide", "floor_mod")
+_CONVERSIONS = ("astype", "full", "full_like")
+_REFLEXIVE = ("equal", "less_equal", "greater_equal")
+_HASH_MULTIPLIER = 2**16
+
+
+def shielded(function: relax.Function) -> relax.Function:
+    return edit_function(function, everywhere(_shield))
+
+
+def ShieldArithmetic() -> tvm.transform.Pass:
+    """For the functions that `Lower` had no reason to change."""
+    return module_pass(
+        "regraft.ShieldArithmetic", lambda mod: map_functions(mod, lambda _, each: shielded(each))
+    )
+
+
+def _shield(graph: Graph) -> None:
+    for value in graph.values:
+        if value.is_live and (new := _with_numbers_hidden(value) or _without_repeat(value)):
+            replacing.apply(graph, {value: new}, replacing.fresh_values({value: new}))
+
+
+def _with_numbers_hidden(value: Value) -> Value | None:
+    if value.op not in (*_ARITHMETIC, *_CONVERSIONS):
+        return None
+    inputs = [_hidden(x.resolved) if _misleads(x.resolved, value) else x for x in value.inputs]
+    if inputs == value.inputs:
+        return None
+    return apply(lambda *leaves: put_together(value.op, value.expr, [], leaves), *inputs)
+
+
+def _misleads(operand: Value, user: Value) -> bool:
+    if operand.rank != 0 or (array := operand.array) is None:
+        return False
+    number = array.item()
+    if user.op in _CONVERSIONS:
+        return not _is_in_range(number, user.dtype)  # TVM fails to compile the literal.
+    if operand.dtype in _FLOATS:
+        return bool(number == 0)  # It takes `nan * 0` for 0, and `-0.0 + 0` for -0.0.
+    # Its bounds on a product saturate, and it may then take the product for the largest int64.
+    return user.op == "multiply" and abs(number) >= _HASH_MULTIPLIER
+
+
+def _is_in_range(number: float, dtype: str) -> bool:
+    if dtype in _FLOATS or dtype.startswith(("int", "uint")):
+        return bool(tirx.min_value(dtype).value <= number <= tirx.max_value(dtype).value)
+    return math.isfinite(number)
+
+
+def _hidden(number: Value) -> Value:
+    """TVM looks only into constants of rank zero, and folds this reshape only afterwards."""
+    assert number.array is not None
+    return build.reshape(build.const(number.array.reshape(1), number.dtype), ())
+
+
+def _without_repeat(value: Value) -> Value | None:
+    """Once it has fused them, TVM takes `nan - nan` for 0 and `nan == nan` for true."""
+    if value.op != "subtract" and value.op not in _REFLEXIVE:
+        return None
+    x, y = value.operands
+    if x is not y or x.dtype not in _FLOATS:
+        return None
+    if value.op == "subtract":
+        return build.add(x, build.negative(x))
+    return build.greater_equal(x, build.const(-math.inf, x.dtype))

@@ -1,0 +1,91 @@
+"""What a rewrite lays bare, TVM's simplifier must not get wrong."""
+
+import numpy as np
+import pytest
+import tvm
+import tvm_ffi
+from tvm import relax
+from tvm.relax import op
+
+import regraft
+from tests.support import assert_same, call, const, emit, ints, module, run
+
+SPECIAL = np.array([0.0, -0.0, 1.0, -2.5, np.inf, -np.inf, np.nan], "float32")
+LLVM = tvm.target.Target("llvm")
+
+
+def fused(mod, *arrays):
+    return call(tvm.compile(mod, LLVM, relax_pipeline=relax.get_default_pipeline(LLVM)), *arrays)
+
+
+@pytest.fixture(params=["Simplify", "Lower"])
+def rewritten(request):
+    """Runs a module after one pass and then TVM's own fusing pipeline."""
+    stage = regraft.Simplify() if request.param == "Simplify" else regraft.Lower(LLVM)
+    return lambda mod, *arrays: fused(stage(mod), *arrays)
+
+
+def read_from_fill(number, dtype="float32"):
+    return op.take(op.broadcast_to(const(number, dtype), (3,)), const(1), axis=0)
+
+
+def assert_same_signs(got, expected):
+    assert_same(got, expected)
+    assert_same(np.signbit(got) & (got == 0), np.signbit(expected) & (expected == 0))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("zero", [0.0, -0.0])
+def test_arithmetic_with_a_zero_that_was_read(rewritten, zero):
+    def results(space, x, z):
+        names = ("add", "subtract", "multiply", "divide")
+        return [getattr(space, name)(*pair) for name in names for pair in ((x, z), (z, x))]
+
+    mod = module(lambda x: results(op, x, emit(read_from_fill(zero))), x=SPECIAL)
+    expected = results(np, SPECIAL, np.float32(zero))
+    assert_same_signs(np.stack(rewritten(mod, SPECIAL)), np.stack(expected))
+
+
+def test_a_number_that_no_literal_holds(rewritten):
+    def body():
+        low, wide = read_from_fill(-np.inf), read_from_fill(2**40 + 3, "int64")
+        return op.full((2,), low), op.astype(wide, "int32")
+
+    assert_same(rewritten(module(body)), [np.full(2, -np.inf, "float32"), np.int32(3)])
+
+
+def test_a_tensor_and_a_read_of_all_of_it(rewritten):
+    def body(x):
+        again = emit(op.take(x, const(range(len(SPECIAL))), axis=0))
+        return [op.astype(each(x, again), "float64") for each in (op.subtract, op.equal)]
+
+    is_finite, is_number = np.isfinite(SPECIAL), ~np.isnan(SPECIAL)
+    expected = [np.where(is_finite, 0.0, np.nan), is_number.astype("float64")]
+    assert_same(rewritten(module(body, x=SPECIAL), SPECIAL), expected)
+
+
+def test_the_pipeline_shields_a_function_without_any_indexing():
+    def body(x, i):
+        positive = op.add(op.maximum(i, const(0)), const(2**40))
+        return op.multiply(x, const(0, "float32")), op.multiply(positive, const(3**39))
+
+    x, i = np.array([np.nan, 1], "float32"), ints(-3, 6)
+    assert_same(run(module(body, x=x, i=i), x, i), [x * 0, (np.maximum(i, 0) + 2**40) * 3**39])
+
+
+def test_harmless_arithmetic_stays_as_it_is():
+    def rest(x, y, i):
+        two = const(2, "float32")
+        return [
+            *(op.multiply(x, two), op.subtract(x, y), op.add(x, x), op.full((2,), two)),
+            *(op.multiply(x, const([0], "float32")), op.maximum(x, const(0, "float32"))),
+            *(op.multiply(i, const(0)), op.add(i, const(2**40)), op.subtract(i, i)),
+            op.astype(two, "bool"),
+        ]
+
+    def read(x):
+        return op.take(x, const(range(len(SPECIAL))), axis=0)
+
+    types = {"x": SPECIAL, "y": SPECIAL, "i": ints(1)}
+    mod = module(lambda x, y, i: rest(emit(read(x)), y, i), **types)
+    assert tvm_ffi.structural_equal(regraft.Simplify()(mod), module(rest, **types))

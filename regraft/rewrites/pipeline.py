@@ -23,6 +23,8 @@ from regraft.rewrites.producers import ThreadProducers
 from regraft.rewrites.shielding import ShieldArithmetic
 from regraft.rewrites.storage import sparing_branches
 
+_LONGEST_REASON = 200
+
 
 def pipeline(
     target: TargetLike = None,
@@ -53,7 +55,7 @@ def pipeline(
                 ProtectCasts(),
                 *stock.library_dispatch_passes(chosen),
                 _Legalize(chosen),
-                relax.transform.RewriteDataflowReshape(),
+                _ReshapeToViews(),
                 UseInPlace(donated),
                 ThreadProducers(chosen),
                 Offload(chosen, donated),
@@ -69,20 +71,35 @@ def pipeline(
 
 
 def _Legalize(target: Target) -> tvm.transform.Pass:
-    """TVM's stages up to fusion, and without that if it fails, as it can on symbolic sizes."""
     stages = with_forgiving_schedules(stock.legalize_passes(target), target)
     unfused = [each for each in stages if each.info.name != "FuseOps"]
+    return _Attempt("Legalize", "fusion", stages, otherwise=unfused)
+
+
+def _ReshapeToViews() -> tvm.transform.Pass:
+    stages = [relax.transform.RewriteDataflowReshape()]
+    return _Attempt("ReshapeToViews", "views for reshapes", stages, otherwise=[])
+
+
+def _Attempt(
+    name: str,
+    optimisation: str,
+    stages: list[tvm.transform.Pass],
+    otherwise: list[tvm.transform.Pass],
+) -> tvm.transform.Pass:
+    """Some of TVM's optimisations fail on symbolic sizes, and a module is right without them."""
 
     def run(mod: tvm.IRModule) -> tvm.IRModule:
         try:
             return tvm.transform.Sequential(stages)(mod)
         except tvm.error.InternalError as error:
-            legal = tvm.transform.Sequential(unfused)(mod)
-            reason = str(error).strip().splitlines()[0]
-            warnings.warn(f"compiled without TVM's fusion, which failed: {reason}", stacklevel=2)
-            return legal
+            plain = tvm.transform.Sequential(otherwise)(mod)
+            reason = str(error).strip().splitlines()[0][:_LONGEST_REASON]
+            message = f"compiled without TVM's {optimisation}, which failed: {reason}"
+            warnings.warn(message, stacklevel=2)
+            return plain
 
-    return module_pass("regraft.Legalize", run)
+    return module_pass(f"regraft.{name}", run)
 
 
 def _PlanScratch() -> tvm.transform.Pass:

@@ -257,3 +257,26 @@ def test_what_tvm_fails_to_fuse_is_compiled_unfused():
     with pytest.warns(UserWarning, match="without TVM's fusion"):
         executable = regraft.compile(module(body, x=((n,), "int64"), y=(m,)), "llvm")
     call_twice(executable, [ints(1, 2), floats(3)], ints(5, 7, 3))
+
+
+def test_a_reshape_that_tvm_fails_to_make_a_view_of_is_copied():
+    n = tirx.Var("n", "int64")
+
+    def body(y, x):
+        return R.cumsum(R.expand_dims(x, 3), axis=3)  # Nothing is fused into a `cumsum`.
+
+    mod = module(body, y=(n,), x=(2, 2, n * 2 + 1))
+    with pytest.warns(UserWarning, match="without TVM's views for reshapes"):
+        executable = regraft.compile(mod, "llvm")
+    x = floats(2, 2, 7)
+    call_twice(executable, [floats(3), x], x[..., None])
+
+
+def test_such_a_reshape_from_a_builder_compiles_once_the_pass_is_disabled():
+    n = tirx.Var("n", "int64")
+    x, i = floats(2, 3, 5), ints(2, -3)
+    types = {"x": (2, n, n * 2 - 1), "i": i}
+    mod = regraft.Simplify()(module(lambda x, i: ops.setitem(x, np.s_[:, i], 1.0), **types))
+    with tvm.transform.PassContext(disabled_pass=["RewriteDataflowReshape"]):
+        executable = tvm.compile(mod, "llvm")
+    call_twice(executable, [x, i], written(x, np.s_[:, i], 1.0))

@@ -14,6 +14,8 @@ from regraft.graph.expressions import put_together
 from regraft.graph.graph import Graph
 from regraft.graph.value import Value
 from regraft.graph.writing import edit_function, everywhere
+from regraft.indexing.composition import whole
+from regraft.patterns.views import traced
 from regraft.rewrites import replacing
 from regraft.rewrites.modules import map_functions, module_pass
 
@@ -79,8 +81,15 @@ def _without_repeat(value: Value) -> Value | None:
     if value.op != "subtract" and value.op not in _REFLEXIVE:
         return None
     x, y = value.operands
-    if x is not y or x.dtype not in _FLOATS:
+    if x.dtype not in _FLOATS or not _have_the_same_elements(x, y):
         return None
     if value.op == "subtract":
         return build.add(x, build.negative(x))
     return build.greater_equal(x, build.const(-math.inf, x.dtype))
+
+
+def _have_the_same_elements(x: Value, y: Value) -> bool:
+    """On a GPU TVM inlines views, and so sees through them."""
+    if x.known_shape is None or x.known_shape != y.known_shape:
+        return x is y
+    return traced(whole(x).source) == traced(whole(y).source)

@@ -35,7 +35,7 @@ def _constant(d, shape):
         return _filled(d, shape)
     count = math.prod(shape)
     values = d.pick(range(30, 30 + count), [5] * count, [0.0, -0.0] * count)
-    return d.share(d.let(f"const({[v % 100 or v for v in values][:count]}, {d.dtype!r}, {shape})"))
+    return d.share(d.let(f"const({[v and v % 100 for v in values][:count]}, {d.dtype!r}, {shape})"))
 
 
 def changed(d, x):

@@ -8,6 +8,7 @@ from tvm import relax
 from tvm.relax import op
 
 import regraft
+from tests.rewrites.checks import operators
 from tests.support import assert_same, call, const, emit, ints, module, run
 
 SPECIAL = np.array([0.0, -0.0, 1.0, -2.5, np.inf, -np.inf, np.nan], "float32")
@@ -64,6 +65,15 @@ def test_a_tensor_and_a_read_of_all_of_it(rewritten):
     assert_same(rewritten(module(body, x=SPECIAL), SPECIAL), expected)
 
 
+def test_tensors_of_unknown_shape():
+    def body(x, y, rows):
+        return op.subtract(x, x), op.subtract(x, y), op.take(rows, const([0]), axis=0)
+
+    vague = relax.TensorType(None, "float32", ndim=1)
+    mod = regraft.Simplify()(module(body, x=vague, y=vague, rows=(1,)))
+    assert operators(mod) == ["negative", "add", "subtract"]
+
+
 def test_the_pipeline_shields_a_function_without_any_indexing():
     def body(x, i):
         positive = op.add(op.maximum(i, const(0)), const(2**40))
@@ -80,7 +90,8 @@ def test_harmless_arithmetic_stays_as_it_is():
             *(op.multiply(x, two), op.subtract(x, y), op.add(x, x), op.full((2,), two)),
             *(op.multiply(x, const([0], "float32")), op.maximum(x, const(0, "float32"))),
             *(op.multiply(i, const(0)), op.add(i, const(2**40)), op.subtract(i, i)),
-            op.astype(two, "bool"),
+            op.subtract(op.reshape(y, (1, -1)), op.reshape(y, (-1, 1))),
+            *(op.astype(two, "bool"), op.subtract(y, op.flip(y, 0))),
         ]
 
     def read(x):

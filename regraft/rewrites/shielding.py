@@ -5,6 +5,7 @@ of a filled tensor becomes a number, and `x - x[:]` becomes `x - x`.
 """
 
 import math
+from collections.abc import Mapping
 
 import tvm
 from tvm import relax, tirx
@@ -12,7 +13,7 @@ from tvm import relax, tirx
 from regraft.graph.build import apply, build
 from regraft.graph.expressions import put_together
 from regraft.graph.graph import Graph
-from regraft.graph.value import Value
+from regraft.graph.value import RETURN, Value
 from regraft.graph.writing import edit_function, everywhere
 from regraft.indexing.composition import whole
 from regraft.patterns.views import traced
@@ -23,7 +24,7 @@ _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _ARITHMETIC = ("add", "subtract", "multiply", "divide", "floor_divide", "floor_mod")
 _CONVERSIONS = ("astype", "full", "full_like")
 _REFLEXIVE = ("equal", "less_equal", "greater_equal")
-_HASH_MULTIPLIER = 2**16
+_LARGE_SCALE = 2**16
 
 
 def shielded(function: relax.Function) -> relax.Function:
@@ -38,30 +39,46 @@ def ShieldArithmetic() -> tvm.transform.Pass:
 
 
 def _shield(graph: Graph) -> None:
+    scales: dict[Value, float] = {}
     for value in graph.values:
-        if value.is_live and (new := _with_numbers_hidden(value) or _without_repeat(value)):
+        scales[value] = scale = _scale(value, scales)
+        if value.is_live and (new := _with_numbers_hidden(value, scale) or _without_repeat(value)):
             replacing.apply(graph, {value: new}, replacing.fresh_values({value: new}))
 
 
-def _with_numbers_hidden(value: Value) -> Value | None:
+def _number(value: Value) -> float | None:
+    array = value.array if value.rank == 0 else None
+    return None if array is None else array.item()
+
+
+def _scale(value: Value, scales: Mapping[Value, float]) -> float:
+    """How large the numbers that TVM sees can make an integer tensor. Hiding one starts anew."""
+    if value.op == RETURN or not value.dtype.startswith(("int", "uint")):
+        return 1
+    if (number := _number(value)) is not None:
+        return abs(number)
+    known = [scales.get(operand, 1) for operand in value.operands]
+    return min(math.prod(known) if value.op == "multiply" else max(known, default=1), _LARGE_SCALE)
+
+
+def _with_numbers_hidden(value: Value, scale: float) -> Value | None:
     if value.op not in (*_ARITHMETIC, *_CONVERSIONS):
         return None
-    inputs = [_hidden(x.resolved) if _misleads(x.resolved, value) else x for x in value.inputs]
-    if inputs == value.inputs:
+    inputs = [_hidden(x) if _misleads(x, value, scale) else x for x in value.operands]
+    if inputs == value.operands:
         return None
     return apply(lambda *leaves: put_together(value.op, value.expr, [], leaves), *inputs)
 
 
-def _misleads(operand: Value, user: Value) -> bool:
-    if operand.rank != 0 or (array := operand.array) is None:
+def _misleads(operand: Value, user: Value, scale: float) -> bool:
+    if (number := _number(operand)) is None:
         return False
-    number = array.item()
     if user.op in _CONVERSIONS:
         return not _is_in_range(number, user.dtype)  # TVM fails to compile the literal.
     if operand.dtype in _FLOATS:
-        return bool(number == 0)  # It takes `nan * 0` for 0, and `-0.0 + 0` for -0.0.
+        return number == 0  # It takes `nan * 0` for 0, and `-0.0 + 0` for -0.0.
     # Its bounds on a product saturate, and it may then take the product for the largest int64.
-    return user.op == "multiply" and abs(number) >= _HASH_MULTIPLIER
+    return user.op == "multiply" and scale >= _LARGE_SCALE
 
 
 def _is_in_range(number: float, dtype: str) -> bool:

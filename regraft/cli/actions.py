@@ -37,8 +37,8 @@ def rewrite(request: Request, progress: Progress, output: Path) -> Outcome:
             save_library(rewriting.finished(), rewriting.target, output)
     else:
         progress("Saving")
-        save(rewriting.after, output)
-    form = "" if request.target else ", in plain Relax; --target adds the kernels"
+        save(rewriting.for_stock_tvm(), output)
+    form = ", in plain Relax, which checks no index" if rewriting.target is None else ""
     return Outcome(
         report.to_dict(), f"{report.summary()}\n{printable(f'Wrote     {output}{form}')}"
     )

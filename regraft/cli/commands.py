@@ -13,10 +13,12 @@ from click.core import ParameterSource
 from regraft import __version__
 from regraft._versions import require_supported_tvm
 from regraft.cli import options, supervisor, terminal
-from regraft.cli.options import ONNX, Request
+from regraft.cli.options import ONNX, RELAX, Request
 
-_NEED_A_TARGET = ("donate", "bounds", "distinct", "deterministic")
-_NEED_KERNELS = ("donate", "bounds", "deterministic")
+_NEED_KERNELS = {
+    ONNX: ("donate", "bounds", "deterministic"),
+    RELAX: ("donate", "bounds", "distinct", "deterministic"),
+}
 
 
 class _Command(click.Group):
@@ -55,8 +57,8 @@ def main() -> None:
 def rewrite(output: Path, as_json: bool, verbose: bool, **request: Any) -> None:
     """Rewrite a model and save it.
 
-    An ONNX file keeps all but the nodes that are rewritten. Otherwise, with --target, OUT holds the
-    kernels. Without it, OUT is plain Relax, except that a library is built for this CPU.
+    An ONNX file keeps all but the nodes that are rewritten. Any other OUT holds the kernels for
+    --target, by default this CPU. With --target relax it is plain Relax, which checks no index.
     """
     _require_output(output, (".onnx", ".json", ".py", ".so"))
     is_onnx = output.suffix.lower() == ".onnx"
@@ -64,18 +66,14 @@ def rewrite(output: Path, as_json: bool, verbose: bool, **request: Any) -> None:
         raise click.UsageError(f"an ONNX file holds no kernels for --target {request['target']}")
     if not is_onnx and (request["target"] == ONNX or _asks_for_onnx(Request(**request))):
         raise click.UsageError("--target onnx, --opset and --avoid need an OUT that ends in .onnx")
-    if is_onnx:
-        request["target"] = ONNX
-    if output.suffix.lower() == ".so":
-        request["target"] = request["target"] or "cpu"
-    for name in _NEED_A_TARGET:
-        if request[name] and not request["target"]:
-            raise click.UsageError(f"--{name} applies to kernels; add --target cpu, gpu or npu")
+    if output.suffix.lower() == ".so" and request["target"] == RELAX:
+        raise click.UsageError("--target relax needs an OUT that ends in .json or .py")
+    request["target"] = request["target"] or (ONNX if is_onnx else "cpu")
     _run("rewrite", as_json, verbose, Request(**request), output=output)
 
 
 @main.command()
-@options.rewriting(default_target="cpu")
+@options.rewriting()
 @options.printing
 def explain(as_json: bool, verbose: bool, **request: Any) -> None:
     """Say what happens to each indexed read and write, and why."""
@@ -90,7 +88,7 @@ def explain(as_json: bool, verbose: bool, **request: Any) -> None:
     metavar="T",
     help="The relative error allowed.  [default: by dtype, 1e-4 for float32]",
 )
-@options.rewriting(default_target="cpu")
+@options.rewriting()
 @options.printing
 def check(
     inputs: Path | None,
@@ -119,7 +117,7 @@ def check(
     metavar="S",
     help="How long to measure.",
 )
-@options.rewriting(default_target="cpu")
+@options.rewriting()
 @options.printing
 def bench(
     inputs: Path | None, seed: int, seconds: float, as_json: bool, verbose: bool, **request: Any
@@ -135,7 +133,7 @@ def bench(
 @main.command()
 @options.output("A picture (.svg), or its graph (.dot, .graphml).")
 @click.option("--whole", is_flag=True, help="Draw all of a large graph, not only what changes.")
-@options.rewriting(default_target="cpu")
+@options.rewriting()
 @options.printing
 def draw(output: Path, whole: bool, as_json: bool, verbose: bool, **request: Any) -> None:
     """Draw a model before and after, side by side."""
@@ -197,14 +195,16 @@ def _routed(request: Request) -> Request:
         if source is not ParameterSource.DEFAULT:
             raise click.UsageError("--opset and --avoid apply only to --target onnx")
         request = dataclasses.replace(request, target=ONNX)
-    for name in _NEED_KERNELS if request.target == ONNX else ():
+    for name in _NEED_KERNELS.get(request.target or "", ()):
         if getattr(request, name):
-            raise click.UsageError(f"--{name} applies to kernels, and an ONNX file holds none")
+            raise click.UsageError(f"--{name} applies to kernels, and -t {request.target} has none")
     return request
 
 
 def _run(name: str, as_json: bool, verbose: bool, request: Request | None, **own: Any) -> NoReturn:
     request = request and _routed(request)
+    if name in ("check", "bench") and request and request.target == RELAX:
+        raise click.UsageError(f"`{name}` runs kernels, and --target relax has none")
 
     def work(progress: terminal.Progress) -> terminal.Outcome:
         _import_tvm(with_torch=request is not None and _is_archive(request.model))

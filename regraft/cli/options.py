@@ -13,6 +13,8 @@ EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 ONNX = "onnx"
 """The target that stays in ONNX."""
+RELAX = "relax"
+"""The target that is plain Relax, with no kernels."""
 AVOIDABLE = ("ScatterND", "ScatterElements", "GatherND", "GatherElements", "NonZero")
 """A copy of the list in `surgery`, which is too slow to import for `--help`."""
 
@@ -89,7 +91,7 @@ def output(formats: str) -> Decorator:
     return click.option("--output", "-o", type=new_file, required=True, metavar="OUT", help=formats)
 
 
-def rewriting(default_target: str | None) -> Decorator:
+def rewriting(default_target: str | None = "cpu") -> Decorator:
     return _together(
         click.option(
             "--target",
@@ -97,7 +99,7 @@ def rewriting(default_target: str | None) -> Decorator:
             default=default_target,
             show_default=True,
             metavar="TARGET",
-            help="cpu (this one), gpu, npu, onnx, or a TVM target for a CPU or a GPU.",
+            help="cpu (this one), gpu, npu, onnx, relax, or a TVM target for a CPU or a GPU.",
         ),
         click.option(
             "--donate",
@@ -109,7 +111,7 @@ def rewriting(default_target: str | None) -> Decorator:
         click.option(
             "--bounds",
             type=click.Choice(["error", "drop"]),
-            help="What an index out of range does.  [default: error; drop on a GPU]",
+            help="What an index out of range does.  [default: error]",
         ),
         click.option(
             "--distinct", is_flag=True, help="Promise that no assignment names an element twice."

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import tvm
 
-from regraft.cli.options import Request
+from regraft.cli.options import RELAX, Request
 from regraft.cli.terminal import Progress
 from regraft.cli.user_code import rules_in
 from regraft.formats import load
@@ -58,7 +58,7 @@ def blaming_rules(options: Options) -> Iterator[None]:
 
 
 def rewritten(request: Request, progress: Progress, dense: bool = True) -> Rewriting:
-    target = None if request.target is None else resolve_target(request.target)
+    target = None if request.target == RELAX else resolve_target(request.target)
     options, mod = options_of(request), loaded(request, progress)
     donated = [each for text in request.donate for each in _parameters(mod, text)]
     progress("Rewriting")

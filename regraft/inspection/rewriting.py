@@ -11,6 +11,9 @@ from regraft.rewrites import Rewrite, Simplify
 from regraft.rewrites.journal import Journal, recording
 from regraft.rewrites.options import Options
 from regraft.rewrites.pipeline import compiling_stages, executable_of, rewriting_stages
+from regraft.rewrites.tvm_repairs.arithmetic import ShieldArithmetic
+from regraft.rewrites.tvm_repairs.casts import ProtectCasts
+from regraft.rewrites.tvm_repairs.nans import KeepNans
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,12 @@ class Rewriting:
     """The module before the last stage. The journal's variables are bound here."""
     after: tvm.IRModule
     journal: Journal
+
+    def for_stock_tvm(self) -> tvm.IRModule:
+        """The module to save, with the repairs that later stages make to TVM's own operators."""
+        if self.target is None:
+            return self.after
+        return Sequential([KeepNans(), ShieldArithmetic(), ProtectCasts()])(self.after)
 
     def finished(self) -> tvm.IRModule:
         """Runs the remaining stages."""

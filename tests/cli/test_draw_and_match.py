@@ -121,7 +121,7 @@ def test_names_stay_text(cli):
     assert cli.error("explain odd.json -d absent").rstrip("\n").isprintable()
     assert cli.json("explain odd.json")["suggested_donations"] == ODD_NAMES[:1]
 
-    cli("rewrite odd.json -o odd.py")
+    cli("rewrite odd.json -o odd.py -t relax")
     tvm.ir.assert_structural_equal(regraft.load("odd.py", allow_code=True), regraft.Simplify()(mod))
 
 

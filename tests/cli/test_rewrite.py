@@ -67,11 +67,29 @@ def test_a_library_needs_no_target(cli):
     assert_steps(tvm.runtime.load_module(str(Path("out.so").resolve())), in_place=True)
 
 
-def test_without_a_target_it_is_plain_relax(cli):
-    cli("rewrite step.onnx -o out.py --size length=6")
+def test_plain_relax_is_there_for_the_asking(cli):
+    cli("rewrite step.onnx -o out.py -t relax --size length=6")
     mod = regraft.load("out.py", allow_code=True)
     assert all(isinstance(function, relax.Function) for function in mod.functions.values())
     assert_steps(tvm.compile(mod, "llvm"), in_place=False)
+
+
+@pytest.mark.parametrize("output", ["out.json", "out.py", "out.json --skip lift_dense"])
+def test_the_default_output_is_right_under_stock_tvm(cli, output):
+    text = """<ir_version: 10, opset_import: ["" : 18]>
+        main (float[2, 3] x, int64[1, 2] i, float[1] v) => (float[2, 3] y, float[2, 3] z) {
+            y = ScatterND (x, i, v)
+            z = Relu (x)
+        }"""
+    onnx.save(onnx.parser.parse_model(text), "m.onnx")
+    cli(f"rewrite m.onnx -o {output}")
+    x = np.array([[np.nan, -1, 2], [3, 4, 5]], "float32")
+    for executable in stock_builds(regraft.load(output.split()[0], allow_code=True)):
+        step, given, v = machine(executable), tvm.runtime.tensor(x), tvm.runtime.tensor(floats(1))
+        _, z = step(given, tvm.runtime.tensor(np.array([[0, 2]])), v)
+        np.testing.assert_array_equal(z.numpy(), np.maximum(x, 0))
+        with pytest.raises(IndexError):
+            step(given, tvm.runtime.tensor(np.array([[0, 3]])), v)
 
 
 def test_it_suggests_a_donation(cli):
@@ -136,7 +154,7 @@ def test_a_skipped_rule_stays_out_of_what_is_compiled(cli, line):
 def test_a_file_of_rules(cli):
     Path("own.py").write_text(OWN_RULE)
     regraft.save(module(lambda x: op.exp(op.negative(op.negative(x))), x=(3,)), "twice.json")
-    facts = cli.json("rewrite twice.json -o out.json --rules own.py")
+    facts = cli.json("rewrite twice.json -o out.json -t relax --rules own.py")
     assert facts["rules_fired"] == {"cancel_negations": 1}
     assert "negative" not in regraft.load("out.json").script()
     skipped = cli.json("explain twice.json --rules own.py --skip cancel_negations")
@@ -165,7 +183,9 @@ def test_a_useless_donation_is_a_warning(cli):
         ("explain step.onnx --rules empty.py", "it defines no rule"),
         ("rewrite step.onnx -o out.txt", "must end in .onnx, .json, .py or .so"),
         ("rewrite step.onnx -o absent/out.json", "there is no folder absent"),
-        ("rewrite step.onnx -o out.json --donate cache", "add --target"),
+        ("rewrite step.onnx -o out.json -t relax --donate cache", "applies to kernels"),
+        ("rewrite step.onnx -o out.so -t relax", "ends in .json or .py"),
+        ("check step.onnx -t relax", "runs kernels"),
         ("check step.onnx --inputs notes.txt", "this is not an .npz file"),
         ("draw step.onnx -o out.png", "must end in .svg, .dot or .graphml"),
     ],

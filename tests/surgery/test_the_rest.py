@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 from regraft.frontends.errors import ModelError
@@ -127,3 +128,46 @@ def test_a_git_lfs_pointer_is_not_read_as_indices(tmp_path):
     (tmp_path / "i.bin").write_text("version https://git-lfs.github.com/spec/v1")
     with pytest.raises(ModelError, match="Git LFS pointer"):
         rewrite_onnx(before, base_dir=tmp_path)
+
+
+@pytest.mark.parametrize("is_stated", [False, True])
+def test_no_size_is_taken_from_the_default_of_an_input(is_stated):
+    before = model(
+        """(float[40] scores, float[40, 256] x, int64[1] k) => (float[m, 256] y) {
+            best, i = TopK (scores, k)
+            column = Unsqueeze (i, one)
+            all = Expand (column, width)
+            y = GatherElements (x, all)
+        }""",
+        k=[8],
+        one=[1],
+        width=[1, 256],
+    )
+    if is_stated:
+        before.graph.value_info.extend(onnx.shape_inference.infer_shapes(before).graph.value_info)
+    feed = {"scores": floats(40), "x": floats(40, 256), "k": ints(16)}
+    after = rewrite_onnx(before, avoid=["GatherElements"])
+    (got,) = onnxruntime.InferenceSession(after.SerializeToString()).run(None, feed)
+    np.testing.assert_array_equal(got, feed["x"][np.argsort(-feed["scores"])[:16]])
+
+
+def test_a_loop_body_does_not_get_a_name_that_its_own_input_hides():
+    before = model(
+        """(float[4, 3] x, float[4, 3] start, int64 trips) => (float[4, 3] y) {
+            same = GatherND (x, rows)
+            y = Loop (trips, , start) <body = step (int64 at, bool go, float[4, 3] x)
+                => (bool again, float[4, 3] sum) { again = Identity (go)  sum = Add (x, same) }>
+        }""",
+        rows=np.arange(4)[:, None],
+    )
+    rewritten(before, (floats(4, 3), floats(4, 3, seed=1), 3), avoid=["GatherND"])
+
+
+def test_a_replacement_keeps_the_name_and_the_metadata_of_its_node():
+    before = model(f"({INPUTS}) => (float[2, n, 8] y) {{ {WRITE} }}")
+    last = before.graph.node[-1]
+    last.name, last.doc_string = "/attention/write", "the cache"
+    last.metadata_props.add(key="namespace", value="attention")
+    nodes = rewritten(before, CALL).graph.node
+    assert (nodes[-1].name, nodes[-1].doc_string) == (last.name, last.doc_string)
+    assert all(node.metadata_props == last.metadata_props for node in nodes)

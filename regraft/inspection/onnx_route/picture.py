@@ -1,5 +1,7 @@
 """What to draw of the rewrite of an ONNX model: its nodes before and after."""
 
+from collections.abc import Set
+
 import networkx as nx
 import onnx
 
@@ -10,7 +12,7 @@ from regraft.inspection.report.drawing import SMALL_GRAPH, around, caption, wrap
 
 def picture(surgery: Surgery, whole: bool) -> nx.DiGraph:
     """Both sides as one graph, whose nodes have a `side`, `role`, `title` and `detail`."""
-    before, after = _dataflow(surgery.before), _dataflow(surgery.after)
+    before, after = _dataflow(surgery.before), _dataflow(surgery.after, surgery.computed_anew)
     is_whole = whole or max(len(before), len(after)) <= SMALL_GRAPH
     drawn = nx.DiGraph()
     for side, graph, other, role in (
@@ -28,15 +30,18 @@ def picture(surgery: Surgery, whole: bool) -> nx.DiGraph:
     return drawn
 
 
-def _dataflow(model: onnx.ModelProto) -> nx.DiGraph:
-    """The graph of `model` without constants. A node's key is its operator, name and outputs."""
+def _dataflow(model: onnx.ModelProto, anew: Set[str] = frozenset()) -> nx.DiGraph:
+    """The graph of `model` without constants. A node that both sides have has the same key."""
     flow, producers = nx.DiGraph(), {}
     for graph in (model.graph, *graphs_within(list(model.graph.node))):
         for info in graph.input:
             producers[info.name] = key = ("input", info.name)
             flow.add_node(key, role="input", title=wrapped(info.name), detail=wrapped(_type(info)))
         for node in (each for each in graph.node if each.op_type != "Constant"):
-            key = node.op_type, f"{node.name}:{','.join(node.output)}"
+            key = (
+                node.op_type,
+                f"{node.name}:{','.join(node.output)}:{anew.isdisjoint(node.output)}",
+            )
             detail = wrapped(", ".join(node.output))
             flow.add_node(key, role="kept", title=wrapped(node.op_type), detail=detail)
             flow.add_edges_from((producers[name], key) for name in node.input if name in producers)

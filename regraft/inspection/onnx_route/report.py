@@ -75,10 +75,12 @@ def _tally(label: str, names: Iterable[str]) -> Iterator[str]:
 
 
 def report_of(surgery: Surgery) -> Report:
+    anew = surgery.computed_anew
     kept = [
         Kept(node.name or node.outputs[0].name or "", node.op_type, reason)
         for node, reason in surgery.kept.items()
-        if node.op_type in AVOIDABLE and not (node.name or "").startswith("regraft_")
+        if node.op_type in AVOIDABLE and node.outputs[0].name not in anew
+        if not (node.name or "").startswith("regraft_")
     ]
     models = surgery.before, surgery.after
     before, after = map(_operators, models)

@@ -6,19 +6,26 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
 from regraft.frontends.errors import ModelError
 from regraft.frontends.onnx.surgery.editing import Editor
 from regraft.frontends.onnx.surgery.emit.terms import CONSTANT, EXISTING, subterms
-from regraft.frontends.onnx.surgery.lifting import is_standard, lift
+from regraft.frontends.onnx.surgery.lifting import (
+    is_reducing_scatter_nd,
+    is_standard,
+    lift,
+    tensor_of,
+)
 from regraft.frontends.onnx.surgery.liveness import Plan
 from regraft.frontends.onnx.surgery.opsets import opset_of, raise_opset
 from regraft.frontends.onnx.surgery.planning import Planner
 from regraft.frontends.onnx.surgery.recognition import recognise
 from regraft.frontends.onnx.surgery.writer import Survey
 from regraft.frontends.onnx.values import require_whole
+from regraft.graph.onnx.inference import why_invalid
 from regraft.graph.operators import unknown_name
 from regraft.matcher import Rule
 from regraft.rewrites.journal import recording
@@ -33,6 +40,10 @@ _FIRST_OPSET = 11
 
 class UnwrittenRuleWarning(UserWarning):
     """A rule of the user's applies, but its result cannot be written as ONNX."""
+
+
+class LostUpdatesWarning(UserWarning):
+    """The model holds a ScatterND with a reduction, which races in ONNX Runtime."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +84,11 @@ class Surgery:
     survey: Survey | None = None
     """The analysis of the main graph before any change."""
 
+    @property
+    def computed_anew(self) -> set[str]:
+        """The names that the old model has too, but for the output of another node."""
+        return {site.name or "" for change in self.changes for site in change.plan.replacements}
+
 
 def rewrite_onnx(
     model: onnx.ModelProto,
@@ -111,7 +127,39 @@ def operate(model: onnx.ModelProto, settings: Settings) -> Surgery:
             break
         editor.write_back()
     _refuse_avoided(editor.model, surgery, settings)
+    _warn_of_races(editor.model)
+    if surgery.changes or settings.opset is not None:
+        _require_valid(surgery)
     return surgery
+
+
+def _require_valid(surgery: Surgery) -> None:
+    """A model that fails the checker may still run, so only a new failure is an error."""
+    if (fault := why_invalid(surgery.after)) and not why_invalid(surgery.before):
+        raise ModelError(f"the result would fail onnx's checker: {fault}")
+
+
+def _warn_of_races(model: ir.Model) -> None:
+    bodies: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
+    scatters = (node for body in bodies for node in body.all_nodes())
+    if racing := [x for x in scatters if is_reducing_scatter_nd(x) and _may_repeat(x)]:
+        others = f" (and {len(racing) - 1} more)" if racing[1:] else ""
+        message = (
+            f"{describe(racing[0])}{others} has a reduction: where its indices repeat, ONNX "
+            "Runtime loses updates on several threads, which `check` does not show; "
+            "--avoid ScatterND replaces it"
+        )
+        warnings.warn(message, LostUpdatesWarning, 4)
+
+
+def _may_repeat(scatter: ir.Node) -> bool:
+    indices = scatter.inputs[1]
+    tensor = None if indices is None or indices.is_graph_input() else tensor_of(indices)
+    if tensor is None or isinstance(tensor, ir.ExternalTensor):
+        return True
+    rows = tensor.numpy().reshape(-1, tensor.numpy().shape[-1] or 1)
+    is_mixed = ((rows < 0).any(0) & (rows >= 0).any(0)).any()
+    return bool(is_mixed) or len(np.unique(rows, axis=0)) < len(rows)
 
 
 def _round(editor: Editor, surgery: Surgery, settings: Settings) -> bool:

@@ -3,35 +3,38 @@
 Serialising it afresh would lose what onnx-ir does not keep, and add the shapes it has inferred.
 """
 
+import functools
 import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import onnx
 import onnx_ir as ir
-from onnx_ir.passes.common import ShapeInferencePass
 
 from regraft.frontends.errors import blaming
 from regraft.frontends.onnx.surgery.emit.terms import CONSTANT, EXISTING, Term, subterms
 from regraft.frontends.onnx.surgery.lifting import subgraphs
-
-_FIRST_IR_WITH_INITIALISERS_ALONE = 4
+from regraft.frontends.onnx.values import all_nodes
+from regraft.graph.onnx import inference
 
 
 class Editor:
     def __init__(self, proto: onnx.ModelProto) -> None:
         self.model = _deserialised(proto)
-        self._protos = dict(_paired(self.model.graph, proto.graph))
-        self._nodes = {graph: list(graph) for graph in self._protos}
-        self._initialisers = {graph: set(graph.initializers) for graph in self._protos}
-        self._taken = {name for each in self._protos.values() for name in _names(each)}
+        self.protos = dict(_paired(self.model.graph, proto.graph))
+        self._nodes = {graph: list(graph) for graph in self.protos}
+        self._initialisers = {graph: set(graph.initializers) for graph in self.protos}
+        self._taken = {name for each in self.protos.values() for name in _names(each)}
+        self._taken.update(name for node in all_nodes(proto) for name in node.output)
         self._serials = itertools.count()
-        ShapeInferencePass(check_type=False, strict_mode=False)(self.model)
+        self._inner_names = functools.cache(lambda graph: _inner_names(self.protos[graph]))
+        for graph, typed in _paired(self.model.graph, inference.with_types(proto)):
+            _take_types(graph, typed)
 
     @property
     def graphs(self) -> Iterator[ir.Graph]:
         """Each graph before those within it."""
-        return iter(self._protos)
+        return iter(self.protos)
 
     def replace(self, graph: ir.Graph, replacements: Mapping[ir.Value, Term]) -> None:
         """Replaces values, given in the order of their nodes. A replacement takes the old name."""
@@ -47,13 +50,21 @@ class Editor:
                 elif each not in made:
                     made[each] = self._made(graph, anchor, each, [made[x] for x in each.inputs])
             new = made[root]
-            if old.is_graph_output() and not is_new:
+            if not is_new and (old.is_graph_output() or self._is_hidden(new, old)):
                 new, is_new = self._inserted(graph, anchor, "Identity", [new], {}), True
             if is_new:
                 new.name, new.type, new.shape = old.name, old.type, old.shape
+                if node := new.producer():
+                    node.name, node.doc_string = anchor.name or node.name, anchor.doc_string
             old.replace_all_uses_with(new, replace_graph_outputs=True)
             successors[old] = new
         self._sweep([*replacements, *successors.values()])
+
+    def _is_hidden(self, new: ir.Value, old: ir.Value) -> bool:
+        """Whether a graph that reads `old` from outside has a value of its own named like `new`."""
+        if all(user.graph is old.graph for user in old.consumers()):
+            return False
+        return new.name in self._inner_names(old.graph)
 
     def _made(
         self, graph: ir.Graph, anchor: ir.Node, term: Term, inputs: list[ir.Value]
@@ -61,7 +72,7 @@ class Editor:
         if term.array is None:
             attrs = {name: _attribute(each) for name, each in term.attrs}
             return self._inserted(graph, anchor, term.op, inputs, attrs)
-        if self.model.ir_version < _FIRST_IR_WITH_INITIALISERS_ALONE:
+        if self.model.ir_version < inference.FIRST_IR_WITH_DEFAULTS:
             return self._inserted(graph, anchor, "Constant", [], {"value": _attribute(term)})
         name = self._name("constant")
         value = ir.val(name, const_value=ir.tensor(term.array, name=name))
@@ -77,13 +88,17 @@ class Editor:
         attrs: dict[str, Any],
     ) -> ir.Value:
         node = ir.node(op, inputs, attrs, name=self._name(op))
+        node.metadata_props.update(anchor.metadata_props)
         node.outputs[0].name = self._name(op.lower())
         graph.insert_before(anchor, node)
         return node.outputs[0]
 
-    def _name(self, stem: str) -> str:
+    def fresh_names(self, stem: str) -> Iterator[str]:
         names = (f"regraft_{stem}_{serial}" for serial in self._serials)
-        return next(name for name in names if name not in self._taken)
+        return (name for name in names if name not in self._taken)
+
+    def _name(self, stem: str) -> str:
+        return next(self.fresh_names(stem))
 
     def _sweep(self, pending: list[ir.Value]) -> None:
         """Removes those of these values that nothing uses, and so on upstream."""
@@ -104,7 +119,7 @@ class Editor:
 
     def write_back(self) -> None:
         """Brings the protobuf up to date. What has not changed is not even copied."""
-        for graph, proto in self._protos.items():
+        for graph, proto in self.protos.items():
             before = _defined(proto)
             _write_nodes(graph, proto, self._nodes[graph])
             _keep(proto.initializer, lambda each: each.name in graph.initializers)  # noqa: B023
@@ -130,9 +145,16 @@ def _deserialised(proto: onnx.ModelProto) -> ir.Model:
 def _paired(graph: ir.Graph, proto: onnx.GraphProto) -> Iterator[tuple[ir.Graph, onnx.GraphProto]]:
     yield graph, proto
     for node, stored in zip(graph, proto.node, strict=True):
-        inner = [g for a in stored.attribute for g in ([a.g] if a.HasField("g") else a.graphs)]
-        for pair in zip(subgraphs(node), inner, strict=True):
+        for pair in zip(subgraphs(node), inference.subgraphs(stored), strict=True):
             yield from _paired(*pair)
+
+
+def _take_types(graph: ir.Graph, typed: onnx.GraphProto) -> None:
+    types = {each.name: each.type for each in (*typed.value_info, *typed.output, *typed.input)}
+    for value in (*graph.inputs, *(output for node in graph for output in node.outputs)):
+        if (ty := types.get(value.name)) is not None:
+            value.type = ir.serde.deserialize_type_proto_for_type(ty)
+            value.shape = ir.serde.deserialize_type_proto_for_shape(ty)
 
 
 def _defined(graph: onnx.GraphProto) -> set[str]:
@@ -142,6 +164,12 @@ def _defined(graph: onnx.GraphProto) -> set[str]:
 
 def _names(graph: onnx.GraphProto) -> set[str]:
     return _defined(graph) | {each.name for each in (*graph.node, *graph.input, *graph.value_info)}
+
+
+def _inner_names(graph: onnx.GraphProto) -> set[str]:
+    """The names that the graphs within `graph` define."""
+    _, *inner = inference.graphs_in(graph)
+    return {name for each in inner for name in (*_defined(each), *(x.name for x in each.input))}
 
 
 def _is_used(value: ir.Value) -> bool:

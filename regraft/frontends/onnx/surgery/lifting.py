@@ -109,7 +109,7 @@ class _Lifter:
 
     def _stored(self, value: ir.Value) -> Value | None:
         """A constant, if it may matter what it holds. Weights are left unread."""
-        if value.is_graph_input() or (tensor := _tensor_of(value)) is None:
+        if value.is_graph_input() or (tensor := tensor_of(value)) is None:
             return None
         self.constants.add(value)
         value.dtype, value.shape = tensor.dtype, ir.Shape(tensor.shape.numpy())
@@ -203,7 +203,7 @@ class _Lifter:
         ]
 
 
-def _tensor_of(value: ir.Value) -> ir.TensorProtocol | None:
+def tensor_of(value: ir.Value) -> ir.TensorProtocol | None:
     """A value's constant tensor. onnx-ir's own function would rename that of a Constant node."""
     node = value.producer()
     if node is None or not is_standard(node, "Constant"):
@@ -215,6 +215,11 @@ def _tensor_of(value: ir.Value) -> ir.TensorProtocol | None:
 
 def is_standard(node: ir.Node, *op_types: str) -> bool:
     return not node.domain and node.op_type in op_types
+
+
+def is_reducing_scatter_nd(node: ir.Node) -> bool:
+    reduction = node.attributes.get("reduction") if is_standard(node, "ScatterND") else None
+    return reduction is not None and reduction.value != "none"
 
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:

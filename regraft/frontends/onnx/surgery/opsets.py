@@ -10,7 +10,8 @@ from onnx import helper
 
 from regraft.frontends.errors import ModelError, blaming
 from regraft.frontends.onnx.surgery.editing import Editor
-from regraft.frontends.onnx.values import all_nodes, graphs_within
+from regraft.frontends.onnx.surgery.upgrades import UPGRADES, Upgrade
+from regraft.frontends.onnx.values import graphs_within
 
 _STANDARD = ("", "ai.onnx")
 
@@ -29,13 +30,16 @@ def raise_opset(model: onnx.ModelProto, opset: int) -> None:
         )
     if opset == old:
         return
-    converter = _Converter(model, opset)
+    editor = Editor(model)
+    converter = _Converter(opset, editor.fresh_names("opset"))
+    for graph, proto in reversed(editor.protos.items()) if old else ():
+        # One name may stand for different values in different branches.
+        used = (value for node in graph for value in (*node.inputs, *node.outputs) if value)
+        converter.convert(proto.node, old, {value.name or "": value for value in used})
+    for function in filter(opset_of, model.functions):
+        for body in reversed([function, *graphs_within(list(function.node))]):
+            converter.convert(body.node, opset_of(function), {})
     for owner in (model, *model.functions):
-        body = model.graph if owner is model else owner
-        graphs = [body, *graphs_within(list(body.node))]
-        values = converter.values if owner is model else {}
-        for graph in graphs if opset_of(owner) else ():
-            converter.convert(graph.node, opset_of(owner), values)
         for each in owner.opset_import:
             each.version = opset if each.domain in _STANDARD else each.version
     needed = helper.find_min_ir_version_for([helper.make_opsetid("", opset)])
@@ -43,42 +47,53 @@ def raise_opset(model: onnx.ModelProto, opset: int) -> None:
 
 
 class _Converter:
-    def __init__(self, model: onnx.ModelProto, opset: int) -> None:
-        self._opset = opset
-        self.values = {
-            value.name or "": value
-            for graph in Editor(model).graphs
-            for value in ir.convenience.create_value_mapping(graph).values()
-        }
-        taken = self.values.keys() | {name for node in all_nodes(model) for name in node.output}
-        names = (f"regraft_opset_{serial}" for serial in itertools.count())
-        self._names = (name for name in names if name not in taken)
+    def __init__(self, opset: int, names: Iterator[str]) -> None:
+        self._opset, self._names = opset, names
 
     def convert(self, nodes: Any, old: int, values: Mapping[str, ir.Value]) -> None:
         for place in reversed(range(len(nodes))):
             node = nodes[place]
-            with blaming(f"{node.op_type} node {node.name or node.output[0]!r}"):
-                if not self._is_redefined(node, old):
-                    continue
-                converted = list(self._converted(node, old, values))
+            subject = f"{node.op_type} node {node.name or node.output[0]!r}"
+            with blaming(f"{subject} cannot go to opset {self._opset}"):
+                converted = self._converted(node, old, values)
             if list(map(_meaning, converted)) != [_meaning(node)]:
-                if any(attribute.ref_attr_name for attribute in node.attribute):
-                    raise ModelError(
-                        f"a function's {node.op_type} cannot go to opset {self._opset}"
-                    )
+                for new in converted:
+                    _take_notes(new, node)
                 del nodes[place]
                 for new in reversed(converted):
                     nodes.insert(place, new)
 
-    def _is_redefined(self, node: onnx.NodeProto, old: int) -> bool:
+    def _converted(
+        self, node: onnx.NodeProto, old: int, values: Mapping[str, ir.Value]
+    ) -> list[onnx.NodeProto]:
         if node.domain not in _STANDARD or not onnx.defs.has(node.op_type, old):
-            return False
+            return [node]
+        since, upgrade = UPGRADES.get(node.op_type, (0, None))
+        if upgrade and old < since <= self._opset:
+            _require_no_reference(node)
+            upgrade(made := Upgrade(node, self._opset, values, self._names))
+            made.nodes[-1].output[:] = node.output
+            converted = made.nodes
+        elif self._is_redefined(node, old):
+            converted = list(self._by_onnx(node, old, values))
+            if list(map(_meaning, converted)) != [_meaning(node)]:
+                _require_no_reference(node)
+        else:
+            converted = [node]
+        for new in converted:
+            if not onnx.defs.has(new.op_type, self._opset):
+                raise ModelError("the type of its input is not known")
+            if onnx.defs.get_schema(new.op_type, self._opset).deprecated:
+                raise ModelError(f"{new.op_type} is deprecated there; choose a later one")
+        return converted
+
+    def _is_redefined(self, node: onnx.NodeProto, old: int) -> bool:
         # These have only gained types, and hold weights or graphs that are not to be copied.
-        if node.op_type in ("Constant", "If", "Loop") or (node.op_type == "Scan" and old > 8):
+        if node.op_type in ("Constant", "If", "Loop", "Scan"):
             return False
         return onnx.defs.get_schema(node.op_type, self._opset).since_version > old
 
-    def _converted(
+    def _by_onnx(
         self, node: onnx.NodeProto, old: int, values: Mapping[str, ir.Value]
     ) -> Iterator[onnx.NodeProto]:
         inputs, outputs = (
@@ -90,16 +105,25 @@ class _Converter:
         graph = onnx.version_converter.convert_version(alone, self._opset).graph
         constants = [helper.make_node("Constant", [], [t.name], value=t) for t in graph.initializer]
         renamed = {name: name for name in ("", *node.input, *node.output)}
-        for new in (*constants, *graph.node):
+        for new in itertools.chain(constants, graph.node):
             renamed |= {name: next(self._names) for name in new.output if name not in renamed}
             new.input[:] = [renamed[name] for name in new.input]
             new.output[:] = [renamed[name] for name in new.output]
-            new.name = ""
-            if node.output[0] in new.output:
-                new.name, new.doc_string = node.name, node.doc_string
-                del new.metadata_props[:]
-                new.metadata_props.extend(node.metadata_props)
             yield new
+
+
+def _require_no_reference(node: onnx.NodeProto) -> None:
+    if any(attribute.ref_attr_name for attribute in node.attribute):
+        raise ModelError("it takes an attribute from its function; inline that with onnx.inliner")
+
+
+def _take_notes(new: onnx.NodeProto, old: onnx.NodeProto) -> None:
+    """Gives `new` the metadata of `old`, and its name too if it has its outputs."""
+    new.ClearField("name")
+    del new.metadata_props[:]
+    new.metadata_props.extend(old.metadata_props)
+    if new.output == old.output:
+        new.name, new.doc_string = old.name, old.doc_string
 
 
 def _info(name: str, value: ir.Value | None) -> onnx.ValueInfoProto:

@@ -6,8 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 import networkx as nx
 import onnx_ir as ir
 
+from regraft.frontends.onnx.surgery.emit.context import Licence
 from regraft.frontends.onnx.surgery.emit.terms import EXISTING, Term, Unwritable, subterms, term
-from regraft.frontends.onnx.surgery.lifting import is_standard
+from regraft.frontends.onnx.surgery.lifting import is_reducing_scatter_nd, is_standard
 from regraft.frontends.onnx.surgery.liveness import Liveness, Plan, State
 from regraft.frontends.onnx.surgery.recognition import parts_of
 from regraft.frontends.onnx.surgery.writer import Survey, Writer
@@ -68,7 +69,7 @@ class Planner:
         writer = self._writer(state)
         nodes = {site: self._survey.absorbed_by(site) for site in sites}
         try:
-            written = {site: writer.site(site, self._may_race(nodes[site])) for site in sites}
+            written = {site: writer.site(site, self._licence(nodes[site])) for site in sites}
         except Unwritable as reason:
             if len(sites) == 1:
                 self.reasons |= dict.fromkeys(nodes[sites[0]], str(reason))
@@ -82,13 +83,13 @@ class Planner:
             self.reasons |= dict.fromkeys(nodes[sites[0]], "no other form is clearly cheaper")
         return None
 
-    def _may_race(self, nodes: Sequence[ir.Node]) -> bool:
-        """Whether writes to duplicate indices may land in any order.
-
-        ONNX leaves them undefined, but ONNX Runtime's ScatterElements goes in order.
-        """
+    def _licence(self, nodes: Sequence[ir.Node]) -> Licence:
+        """ONNX leaves duplicates undefined, but ONNX Runtime's ScatterElements goes in order."""
+        if "ScatterElements" in self._avoid:
+            return Licence(may_race=True, may_reduce=True)
         scatters = {node.op_type for node in nodes if "Scatter" in node.op_type}
-        return self._distinct or scatters == {"ScatterND"} or "ScatterElements" in self._avoid
+        may_race = self._distinct or scatters == {"ScatterND"}
+        return Licence(may_race, may_reduce=any(map(is_reducing_scatter_nd, nodes)))
 
     def _folded(self, node: ir.Node, state: State) -> Plan | None:
         """Replaces a node by its elements, if the importer has folded them to numbers or sizes."""

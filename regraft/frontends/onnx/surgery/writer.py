@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 import onnx_ir as ir
 
 from regraft.frontends.onnx.surgery.emit import terms
-from regraft.frontends.onnx.surgery.emit.context import Context
+from regraft.frontends.onnx.surgery.emit.context import Context, Licence
 from regraft.frontends.onnx.surgery.emit.costs import Costs
 from regraft.frontends.onnx.surgery.emit.lowering import Lowering
 from regraft.frontends.onnx.surgery.emit.operators import write_value
@@ -25,6 +25,13 @@ class Survey:
         self.operations = [x.operation for x in lifted.graph.values if isinstance(x, Indexed)]
         self.costs = Costs(self.operations)
         self.places = {node: place for place, node in enumerate(graph)}
+        self.present = {
+            (node.op_type, lifted.imported[value].dtype)
+            for node in graph
+            for value in node.inputs[node.op_type == "Where" :][:1]
+            if value in lifted.imported
+        }
+        """Each operator of the graph with the dtype that it works on."""
 
     def place(self, value: ir.Value) -> int:
         """The position of the node that computes a value, or -1 if no node of this graph does."""
@@ -73,14 +80,16 @@ class Writer:
         self, survey: Survey, gone: Callable[[ir.Value], bool], opset: int, avoid: Collection[str]
     ) -> None:
         self._survey, self._is_gone, self._opset, self._avoid = survey, gone, opset, avoid
-        self._lower = Lowering(opset, lambda size: survey.sizes.vector(size, self._existing))
+        self._lower = Lowering(
+            opset, lambda size: survey.sizes.vector(size, self._existing), survey.present
+        )
         self._written: dict[Value, Term] = {}
-        self._limit, self._may_race = 0, False
+        self._limit, self._licence = 0, Licence()
         self.used: list[Value] = []
         """The Relax values that have been written."""
 
-    def site(self, value: ir.Value, may_race: bool) -> Term:
-        self._limit, self._may_race = self._survey.place(value), may_race
+    def site(self, value: ir.Value, licence: Licence) -> Term:
+        self._limit, self._licence = self._survey.place(value), licence
         root = self._survey.found.sites[value]
         for part in parts_of(root, self._survey.found.holders):
             if isinstance(part, Indexed):  # In order, so that a long chain needs no deep recursion.
@@ -99,7 +108,7 @@ class Writer:
 
     def _context(self) -> Context:
         return Context(
-            self._operand, self._lower, self._survey.costs, self._opset, self._avoid, self._may_race
+            self._operand, self._lower, self._survey.costs, self._opset, self._avoid, self._licence
         )
 
     def _is_usable(self, value: ir.Value) -> bool:

@@ -17,14 +17,23 @@ class Avoided(Unwritable):
 
 
 @dataclass(frozen=True)
+class Licence:
+    """What a new ScatterND may do, going by the nodes that it replaces and by the options."""
+
+    may_race: bool = False
+    """Whether an assignment to duplicate indices may leave any of the values, not the last."""
+    may_reduce: bool = False
+    """Whether it may have a reduction, which TensorRT lacks."""
+
+
+@dataclass(frozen=True)
 class Context:
     operand: Callable[[Value], Term]
     lower: Lowering
     costs: Costs
     opset: int
     avoid: Collection[str]
-    may_race: bool
-    """Whether an assignment to duplicate indices may leave any of the values, not the last."""
+    licence: Licence
 
     def cheapest(self, ways: Iterable[Way]) -> Term:
         found: dict[Term, float] = {}

@@ -1,13 +1,13 @@
 """Turns terms into the operators of one opset, with their sizes and axes as inputs."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
-from regraft.frontends.onnx.surgery.emit import terms
+from regraft.frontends.onnx.surgery.emit import runtimes, terms
 from regraft.frontends.onnx.surgery.emit.terms import (
     CONSTANT,
     EXISTING,
@@ -26,10 +26,15 @@ _AXES_AS_INPUT = {"Squeeze": 13, "Unsqueeze": 13, "ReduceSum": 13}
 
 
 class Lowering:
-    """Lowers terms to one opset. `size_of` gives a symbolic size as a vector of one element."""
+    """Lowers terms to one opset. `size_of` gives a symbolic size as a vector of one element.
 
-    def __init__(self, opset: int, size_of: Callable[[Index], Term]) -> None:
-        self._opset, self._size_of = opset, size_of
+    An operator needs a kernel in ONNX Runtime, unless it is `present` with that dtype already.
+    """
+
+    def __init__(
+        self, opset: int, size_of: Callable[[Index], Term], present: Container[tuple[str, str]]
+    ) -> None:
+        self._opset, self._size_of, self._present = opset, size_of, present
         self._lowered: dict[Term, Term] = {}
 
     def __call__(self, root: Term) -> Term:
@@ -47,6 +52,8 @@ class Lowering:
                 sizes([n]) if isinstance(n, int) else self._size_of(n) for n in old["elements"]
             )
             return self(terms.concat(list(parts), 0))
+        if not self._has_kernel(old):
+            return self._in_other_dtype(old)
         if old.op == "Reshape":
             return self._reshape(old, inputs[0])
         if old.op == "Expand":
@@ -62,6 +69,19 @@ class Lowering:
         if "axes" in attrs:
             return self._with_axes(old.op, old, inputs[0], **attrs)
         return self._node(old.op, old, inputs, **attrs)
+
+    def _has_kernel(self, old: Term) -> bool:
+        dtype, reduction = _operand_dtype(old), dict(old.attrs).get("reduction")
+        is_present = not reduction and (old.op, dtype) in self._present
+        return is_present or runtimes.has_kernel(old.op, dtype, reduction)
+
+    def _in_other_dtype(self, old: Term) -> Term:
+        dtype = _operand_dtype(old)
+        if (other := runtimes.stand_in_dtype(old.op, dtype)) is None:
+            raise Unwritable(f"ONNX Runtime has no such {old.op} of {dtype}")
+        first = int(old.op == "Where")
+        inputs = [*old.inputs[:first], *(terms.cast(x, other) for x in old.inputs[first:])]
+        return self(terms.cast(term(old.op, inputs, old.shape, other), dtype))
 
     def _reshape(self, old: Term, x: Term) -> Term:
         shape = list(old.shape)
@@ -98,6 +118,10 @@ class Lowering:
         inputs = [*inputs, *(self(sizes(each)) if each else constant([]) for each in vectors)]
         _require_defined(op, self._opset, tuple(x.dtype for x in inputs), tuple(attrs))
         return term(op, inputs, old.shape, old.dtype, **attrs)
+
+
+def _operand_dtype(old: Term) -> str:
+    return old.inputs[old.op == "Where"].dtype
 
 
 def _unchecked(atom: Atom) -> Index | None:

@@ -164,6 +164,6 @@ _OTHERS: dict[str, Callable[[Context, Value], Term]] = {
     "rsqrt": lambda c, value: elementwise("Reciprocal", elementwise("Sqrt", *_operands(c, value))),
     "square": lambda c, value: elementwise("Mul", *_operands(c, value) * 2),
     "stack": _stack,
-    "where": lambda c, value: terms.where(*_operands(c, value)),
+    "where": lambda c, value: elementwise("Where", *_operands(c, value)),
     **dict.fromkeys(_REDUCTIONS, _reduce),
 }

@@ -219,7 +219,7 @@ def _sources_of_run(size: Index, start: Term, step: int, count: Index) -> Term:
         )
         is_written = elementwise("And", is_written, is_on_step)
         distance = elementwise("Div", distance, number(abs(step)))
-    return terms.where(is_written, elementwise("Add", distance, number(size)), own)
+    return elementwise("Where", is_written, elementwise("Add", distance, number(size)), own)
 
 
 def _sources_by_search(size: Index, positions: Term) -> Term:
@@ -230,4 +230,6 @@ def _sources_by_search(size: Index, positions: Term) -> Term:
     hits = concat([hits, terms.expand(constant(1, "int32"), [size, 1])], 1)
     first = terms.term("ArgMax", [hits], [size], "int64", axis=1, keepdims=0)
     is_written = elementwise("Less", first, number(count))
-    return terms.where(is_written, elementwise("Sub", number(size + count - 1), first), own)
+    return elementwise(
+        "Where", is_written, elementwise("Sub", number(size + count - 1), first), own
+    )

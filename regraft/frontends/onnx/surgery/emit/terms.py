@@ -244,9 +244,3 @@ def elementwise(op: str, *operands: Term, **attrs: Any) -> Term:
     if op in _FOLDS and dtype == "int64" and len(arrays) == 2 and not attrs and _is_small(shape):
         return constant(_FOLDS[op](*arrays))
     return term(op, operands, shape, dtype, **attrs)
-
-
-def where(condition: Term, yes: Term, no: Term) -> Term:
-    """A `Where`, through int32 for the narrow types that ONNX Runtime's lacks."""
-    wide = "int32" if yes.dtype in ("bool", "int8", "int16", "uint16") else yes.dtype
-    return cast(elementwise("Where", condition, cast(yes, wide), cast(no, wide)), yes.dtype)

@@ -102,8 +102,10 @@ def _reduction(write: Write) -> dict[str, str]:
 
 def _scatter_nd(c: Context, write: Write) -> Term:
     c.require("ScatterND")
-    if not write.is_distinct and (write.reduction != "update" or not c.may_race):
+    if not write.is_distinct and (write.reduction != "update" or not c.licence.may_race):
         raise Unwritable("ONNX Runtime's ScatterND races on indices that may repeat")
+    if write.reduction != "update" and not c.licence.may_reduce:
+        raise Unwritable("TensorRT has no ScatterND with a reduction")
     layout, (_, count) = write.layout, write.layout.span
     row = layout.loops(count)
     points = [loop for loop in write.loops if loop not in row]

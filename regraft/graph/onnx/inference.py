@@ -1,0 +1,100 @@
+"""Runs onnx's shape inference and its checker on a model, without copying its weights."""
+
+import math
+from collections.abc import Iterator
+
+import onnx
+from onnx import helper
+
+FIRST_IR_WITH_DEFAULTS = 4
+"""From here on, an initialiser that is also an input is only a default. Before, all are both."""
+
+MOST_SHOWN = 128
+"""Inference reads the elements of a constant only for shapes, axes and scales, which are short."""
+
+INVALID = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError)
+
+
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    """The branches or the body of a node."""
+    return [
+        graph
+        for each in node.attribute
+        for graph in ([each.g] if each.HasField("g") else each.graphs)
+    ]
+
+
+def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """`graph`, and the graphs within it at every depth."""
+    yield graph
+    for node in graph.node:
+        for inner in subgraphs(node):
+            yield from graphs_in(inner)
+
+
+def defaults_of(model: onnx.ModelProto) -> set[str]:
+    """The names of the initialisers that a caller may override."""
+    if model.ir_version < FIRST_IR_WITH_DEFAULTS:
+        return set()
+    inputs = {each.name for each in model.graph.input}
+    return {each.name for each in model.graph.initializer if each.name in inputs}
+
+
+def with_types(model: onnx.ModelProto) -> onnx.GraphProto:
+    """The main graph without its weights, and with the types that hold for every input."""
+    outline = _outline(model)
+    defaults = defaults_of(model)
+    short = {x.name for x in model.graph.initializer if x.name in defaults and _is_short(x)}
+    if short:
+        _forget_sizes(outline.graph, short)
+    try:
+        return onnx.shape_inference.infer_shapes(outline, data_prop=True).graph
+    except INVALID:  # What the model states remains.
+        return outline.graph
+
+
+def why_invalid(model: onnx.ModelProto) -> str | None:
+    """What onnx's full checker objects to, if anything."""
+    try:
+        onnx.checker.check_model(_outline(model), full_check=True)
+    except INVALID as error:
+        return " ".join(str(error).split())
+    return None
+
+
+def _outline(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy in which weights and defaults are inputs, so that nothing is inferred from them."""
+    old, defaults = model.graph, defaults_of(model)
+    outline = onnx.ModelProto(
+        ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions
+    )
+    new = outline.graph
+    new.name = old.name
+    for field in ("node", "input", "output", "value_info", "sparse_initializer"):
+        getattr(new, field).extend(getattr(old, field))
+    inputs = {each.name for each in old.input}
+    for tensor in old.initializer:
+        if _is_short(tensor) and tensor.name not in defaults:
+            new.initializer.append(tensor)
+        elif tensor.name not in inputs:
+            info = helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+            new.input.append(info)
+    return outline
+
+
+def _is_short(tensor: onnx.TensorProto) -> bool:
+    return math.prod(tensor.dims) <= MOST_SHOWN and not tensor.external_data
+
+
+def _forget_sizes(graph: onnx.GraphProto, defaults: set[str]) -> None:
+    """Clears the stated sizes that may follow from `defaults`: tools infer them from those."""
+    affected = set(defaults)
+    for node in graph.node:
+        for inner in subgraphs(node):
+            _forget_sizes(inner, affected)
+        if not affected.isdisjoint(node.input) or subgraphs(node):
+            affected.update(filter(None, node.output))
+    for info in (*graph.value_info, *graph.output):
+        if info.name in affected and info.name not in defaults:
+            for size in info.type.tensor_type.shape.dim:
+                size.Clear()

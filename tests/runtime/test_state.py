@@ -6,13 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-import tvm
-from tvm.relax import op
 
 import regraft
-from regraft.runtime import threads
 from tests.runtime.models import Cache, exported
-from tests.support import floats, module
 
 
 def cache_model(count):
@@ -73,35 +69,6 @@ def test_calls_from_several_threads_take_turns(decode):
     with ThreadPoolExecutor(4) as pool:
         results = pool.map(lambda _: int(call(decode, 0)[0]), range(400))
         assert sorted(results) == list(range(11, 411))
-
-
-def test_a_new_thread_gets_every_core_unless_told_otherwise(monkeypatch):
-    def pool_size(model):
-        model(floats(4))
-        return tvm.get_global_func("runtime.NumThreads")(), os.sched_getaffinity(0)
-
-    for name in ("TVM_NUM_THREADS", "OMP_NUM_THREADS", "TVM_BIND_THREADS"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(threads, "_QUOTAS", ())
-    mod, cores = module(op.exp, x=(4,)), os.sched_getaffinity(0)
-    models = [regraft.Model(mod), regraft.Model(mod, threads=1)]
-    with ThreadPoolExecutor(1) as pool:
-        assert list(pool.map(pool_size, models * 2)) == [(len(cores), cores), (1, cores)] * 2
-    with pytest.raises(ValueError, match="threads must be"):
-        regraft.Model(mod, threads=0)
-
-
-@pytest.mark.parametrize(
-    ("quota", "setting", "count"),
-    [("max 100000", "", 8), ("250000 100000", "", 3), ("max 100000", "2", 2), ("", "99", 8)],
-)
-def test_the_default_number_of_threads(monkeypatch, tmp_path, quota, setting, count):
-    (tmp_path / "cpu.max").write_text(quota)
-    monkeypatch.setattr(threads, "_CGROUP", tmp_path)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)))
-    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    monkeypatch.setenv("TVM_NUM_THREADS", setting)
-    assert threads.thread_count(None) == count
 
 
 def resident_megabytes():

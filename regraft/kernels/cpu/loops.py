@@ -10,6 +10,7 @@ from regraft.indexing.access import extents
 from regraft.indexing.integers.algebra import Loop, product
 from regraft.kernels.addressing import Scope
 from regraft.kernels.code import Code, Expr, int64
+from regraft.kernels.cpu.threads import THREAD_COUNT
 
 
 def quotient(size: Expr, divisor: Expr | int) -> Expr:
@@ -95,11 +96,11 @@ _ALONE = Worker(int64(0), int64(1))
 
 @contextmanager
 def workers(code: Code, threaded: bool = True) -> Iterator[Worker]:
-    """Run the body once on each of TVM's threads, however many there are at run time."""
+    """Run the body once on each thread, however many there are at run time."""
     if not threaded:
         yield _ALONE
         return
-    count = code.let("threads", tirx.call_packed("runtime.NumThreads").astype("int64"))
+    count = code.let("threads", tirx.call_packed(THREAD_COUNT).astype("int64"))
     with code.loop("thread", count, tirx.ForKind.PARALLEL) as number:
         yield Worker(number, count)
 

@@ -13,6 +13,9 @@ from regraft.kernels.cpu.machine import LINE
 
 _INSTRUCTION = "regraft_llvm_"
 
+# An error of a kind that TVM does not know reaches Python as a RuntimeError.
+tvm_ffi.register_error("ZeroDivisionError", ZeroDivisionError)
+
 
 def prefetch(code: Code, address: Expr) -> None:
     """Into the second-level cache, which can wait for more lines at once. Never faults."""
@@ -101,7 +104,7 @@ def stream(code: Code, address: Expr, line: Expr) -> None:
 
 
 def raise_error(code: Code, kind: str, form: str, first: Expr, second: Expr) -> None:
-    """`form` is a line of text with two `%lld`. TVM may lose an error raised by a worker thread."""
+    """`form` is a line of text with two `%lld`. TVM's own pool may lose a worker's error."""
     # TVM may narrow a counter to 32 bits, even as an argument, but not an element of an array.
     numbers = code.local("numbers", "int64", 2)
     code.store(numbers, 0, first)

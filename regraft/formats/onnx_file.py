@@ -16,7 +16,7 @@ from regraft.frontends.onnx.weights import load_weights
 def read_model(path: Path) -> onnx.ModelProto:
     form = onnx_text_format(path)
     model = _from_text(read_text(path), form) if form else _from_binary(path)
-    load_weights(model, path.parent)
+    load_weights(model, path)
     return model
 
 

@@ -204,7 +204,7 @@ def command(line, path):
 
 TRIALS = {
     "load": load,
-    "rewrite": functools.partial(command, "rewrite {path} -o {path}.out.json"),
+    "rewrite -t relax": functools.partial(command, "rewrite {path} -o {path}.out.json -t relax"),
     "rewrite -t cpu": functools.partial(command, "rewrite {path} -o {path}.out.json -t cpu"),
     "explain": functools.partial(command, "explain {path}"),
 }

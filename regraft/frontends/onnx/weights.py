@@ -12,18 +12,18 @@ from regraft.frontends.errors import ModelError
 _LFS_POINTER = b"version https://git-lfs"
 
 
-def load_weights(model: onnx.ModelProto, folder: Path) -> None:
-    """Puts the external weights into the model."""
+def load_weights(model: onnx.ModelProto, home: Path) -> None:
+    """Puts the external weights into the model. `home` is as for `file_of`."""
     for tensor in list(filter(uses_external_data, _tensors(model))):
         info = ExternalDataInfo(tensor)
-        tensor.raw_data = read_bytes(folder, info.location, info.offset or 0, info.length)
+        tensor.raw_data = read_bytes(home, info.location, info.offset or 0, info.length)
         tensor.data_location = onnx.TensorProto.DEFAULT
         del tensor.external_data[:]
 
 
-def read_bytes(folder: Path, location: str, offset: int, length: int | None) -> bytes:
+def read_bytes(home: Path, location: str, offset: int, length: int | None) -> bytes:
     """Reads part of a file of weights. Without a `length`, it reads to the end."""
-    file = file_of(folder, location)
+    file = file_of(home, location)
     available = file.stat().st_size - offset
     length = available if length is None else length
     with file.open("rb") as weights:
@@ -35,13 +35,30 @@ def read_bytes(folder: Path, location: str, offset: int, length: int | None) -> 
         return weights.read(length)
 
 
-def file_of(folder: Path, location: str) -> Path:
-    """Allows symbolic links, unlike onnx's own loader, since model hubs store downloads so."""
+def file_of(home: Path, location: str) -> Path:
+    """The file of weights that a model names. `home` is the model's own file, or its folder.
+
+    A symbolic link could lead to any file of the user's, so it has to end beside the model's real
+    file. That is how the cache of a model hub stores a download.
+    """
+    folder = home if home.is_dir() else home.parent
     if Path(location).is_absolute() or ".." in Path(location).parts:
         raise ModelError(f"the external weights {location!r} lie outside the model's folder")
-    if not (folder / location).is_file():
+    if not (file := folder / location).is_file():
         raise ModelError(f"the external weights {location!r} are missing from its folder")
-    return folder / location
+    real = file.resolve()
+    if real != folder.resolve() / location and {real.parent} != _real_folders(home):
+        raise ModelError(
+            f"the external weights {location!r} are behind a symbolic link that does not end "
+            "beside the model's own file; copy them into its folder"
+        )
+    return real
+
+
+def _real_folders(home: Path) -> set[Path]:
+    """Where the model's real file may be. Of a folder, any ONNX file may be the model."""
+    models = home.glob("*.onnx") if home.is_dir() else [home]
+    return {model.resolve().parent for model in models} or {home.resolve()}
 
 
 def locations(model: onnx.ModelProto) -> list[str]:

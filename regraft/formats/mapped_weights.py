@@ -32,17 +32,21 @@ extern "C" char regraft_weight_$number[];
 static int64_t shape_$number[] = {$shape};
 """)
 _ENTRY = string.Template(
-    "  {{regraft_weight_$number, {kDLCPU, 0}, $rank, {$code, $bits, 1}, shape_$number}},\n"
+    "  {regraft_weight_$number, {kDLCPU, 0}, $rank, {$code, $bits, 1}, shape_$number},\n"
 )
 _TABLE = string.Template("""
+#include <stdlib.h>
 #include <tvm/ffi/c_api.h>
 $declarations
-static DLManagedTensor weights[] = {
+static DLTensor weights[] = {
 $entries};
 
 extern "C" int __tvm_ffi_$getter(void*, const TVMFFIAny* number, int32_t, TVMFFIAny* result) {
+  // The tensor may be freed after this library is unloaded, so that must need nothing from here.
+  auto* managed = static_cast<DLManagedTensor*>(malloc(sizeof(DLManagedTensor)));
+  *managed = {weights[number->v_int64], nullptr, (void (*)(DLManagedTensor*))free};
   TVMFFIObjectHandle tensor;
-  if (int error = TVMFFITensorFromDLPack(&weights[number->v_int64], 0, 0, &tensor)) return error;
+  if (int error = TVMFFITensorFromDLPack(managed, 0, 0, &tensor)) return error;
   result->type_index = kTVMFFITensor;
   result->v_obj = static_cast<TVMFFIObject*>(tensor);
   return 0;
@@ -61,6 +65,10 @@ class MappedWeights:
         return map_functions(mod, lambda _, function: self._taken_from(function))
 
     def _taken_from(self, function: relax.Function) -> relax.Function:
+        if not function.body.blocks and _is_large(function.body.body):  # It returns a first value.
+            fetch = self._fetch(function.body.body)
+            body = relax.SeqExpr([relax.BindingBlock([fetch])], fetch.var)
+            return relax.Function([], body, function.ret_ty, False, function.attrs)
         bindings = (x for body in parts_of(function, relax.SeqExpr) for x in bindings_of(body))
         calls = (x for x in bindings if isinstance(x.value, relax.Call))
         new = {x.var: self._fetching(x) for x in calls if any(map(_is_large, x.value.args))}

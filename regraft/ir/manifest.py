@@ -86,7 +86,7 @@ class Input(Port):
 
 @dataclass(frozen=True)
 class Buffer(Port):
-    """A parameter that follows the inputs, and is carried from one call to the next."""
+    """A parameter whose first value is stored: state, or an input's default."""
 
     initial: str = ZEROS
     """`ZEROS`, or the function of the virtual machine that returns the first value."""
@@ -122,6 +122,12 @@ class Manifest:
     nesting: Nesting | None
     sizes_depend_on_data: bool = False
     build: Build | None = None
+    overriding: "Manifest | None" = None
+    """The function that takes the same inputs, and then those that have defaults."""
+    defaults: tuple[Buffer, ...] = ()
+    """The defaults of the last inputs, in the manifest of that function."""
+    fixed_inputs: tuple[str, ...] = ()
+    """Inputs of the source model that always have their defaults."""
 
     def to_dict(self) -> dict[str, Any]:
         return {FUNCTION: FORMAT, **asdict(self)}
@@ -131,10 +137,20 @@ class Manifest:
         fields = json.loads(text)
         if (found := fields.pop(FUNCTION)) != FORMAT:
             raise ValueError(f"its manifest has the format {found}, which needs a later regraft")
-        for name, kind in (("inputs", Input), ("state", Buffer), ("outputs", Output)):
-            fields[name] = tuple(
-                kind(**port | {"shape": None if port["shape"] is None else tuple(port["shape"])})
-                for port in fields[name]
-            )
-        parts = {"nesting": Nesting(**fields["nesting"]), "build": Build(**fields["build"])}
-        return Manifest(**fields | parts)
+        return _manifest_from(fields)
+
+
+def _manifest_from(fields: dict[str, Any]) -> Manifest:
+    kinds = {"inputs": Input, "state": Buffer, "defaults": Buffer, "outputs": Output}
+    parts: dict[str, Any] = {
+        name: tuple(
+            kind(**port | {"shape": None if port["shape"] is None else tuple(port["shape"])})
+            for port in fields.get(name, ())
+        )
+        for name, kind in kinds.items()
+    }
+    parts["nesting"] = Nesting(**fields["nesting"])
+    parts["build"] = fields["build"] and Build(**fields["build"])
+    parts["overriding"] = fields.get("overriding") and _manifest_from(fields["overriding"])
+    parts["fixed_inputs"] = tuple(fields.get("fixed_inputs", ()))
+    return Manifest(**fields | parts)

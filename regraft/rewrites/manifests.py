@@ -13,6 +13,7 @@ from tvm.target import Target
 
 from regraft._versions import VERSION
 from regraft.ir import donation, manifest
+from regraft.ir.defaults import OVERRIDING, defaults_of, fixed_inputs
 from regraft.ir.expressions import bindings_of, parts_of
 from regraft.ir.manifest import Buffer, Build, Input, Manifest, Nesting, Output, Tree
 from regraft.ir.modules import module_pass
@@ -34,8 +35,9 @@ def AttachManifest(target: Target) -> tvm.transform.Pass:
         except ValueError:  # Such a module is a collection of functions, not one model.
             return mod
         found = replace(manifest_of(mod), build=_build(mod, target))
-        initial = _initial_state(mod[found.function])
-        constants = {x.initial: initial[x.name] for x in found.state if x.initial != manifest.ZEROS}
+        constants = _getters(found.state, _initial_state(mod[found.function]))
+        if found.overriding:
+            constants |= _getters(found.overriding.defaults, defaults_of(mod[OVERRIDING]))
         constants[manifest.FUNCTION] = tvm.ir.StringImm(json.dumps(found.to_dict()))
         mod = mod.clone()
         for name, value in constants.items():
@@ -46,17 +48,39 @@ def AttachManifest(target: Target) -> tvm.transform.Pass:
     return module_pass("regraft.AttachManifest", attach)
 
 
+def _getters(buffers: Sequence[Buffer], values: Mapping[str, relax.Expr]) -> dict[str, relax.Expr]:
+    return {x.initial: values[x.name] for x in buffers if x.initial != manifest.ZEROS}
+
+
 def manifest_of(mod: tvm.IRModule) -> Manifest:
     """The manifest of a module at any stage, without what only a build can say."""
-    function = mod[name := donation.entry_name(mod)]
+    found = _described(mod, name := donation.entry_name(mod))
+    fixed = fixed_inputs(mod[name])
+    if OVERRIDING not in mod or name != "main":
+        return replace(found, fixed_inputs=fixed)
+    general = _described(mod, OVERRIDING)
+    overriding = replace(general, defaults=_defaults(mod[OVERRIDING]), fixed_inputs=fixed)
+    return replace(found, overriding=overriding, fixed_inputs=fixed)
+
+
+def _defaults(function: relax.Function) -> tuple[Buffer, ...]:
+    values = defaults_of(function)
+    names = [str(each.name) for each in function.params if str(each.name) in values]
+    return tuple(
+        Buffer(name, *_type_of(values[name].ty), _getter(f"regraft_default_{at}", values[name]))
+        for at, name in enumerate(names)
+    )
+
+
+def _described(mod: tvm.IRModule, name: str) -> Manifest:
+    function = mod[name]
     initial, updates = _initial_state(function), donation.updates(function)
     donated = donation.declared(function)
     inputs, state = list[Input](), list[Buffer]()
     for parameter in function.params:
         port = (parameter_name := str(parameter.name), *_type_of(parameter.ty))
         if parameter_name in initial:
-            is_stored = not _is_zeros(initial[parameter_name].value)
-            getter = f"regraft_initial_{len(state)}" if is_stored else manifest.ZEROS
+            getter = _getter(f"regraft_initial_{len(state)}", initial[parameter_name])
             state.append(Buffer(*port, getter))
         elif parameter_name in updates:
             inputs.append(Input(*port, "mutated"))
@@ -65,9 +89,8 @@ def manifest_of(mod: tvm.IRModule) -> Manifest:
     nesting = _nesting(function, inputs, state)
     outputs = _outputs(function, _names_in(nesting.result))
     is_tuple = isinstance(function.ret_ty, relax.TupleType)
-    return Manifest(
-        name, tuple(inputs), tuple(state), outputs, is_tuple, nesting, _reads_sizes(mod)
-    )
+    reads_sizes = _reads_sizes(mod, name)
+    return Manifest(name, tuple(inputs), tuple(state), outputs, is_tuple, nesting, reads_sizes)
 
 
 def _build(mod: tvm.IRModule, target: Target) -> Build:
@@ -84,9 +107,9 @@ def _initial_state(function: relax.Function) -> Mapping[str, relax.Expr]:
     return initial
 
 
-def _is_zeros(tensor: tvm.runtime.Tensor) -> bool:
-    """Bit for bit. An empty cache need not take up room in a library."""
-    return not tensor.numpy().reshape(-1).view(np.uint8).any()
+def _getter(name: str, constant: relax.Expr) -> str:
+    """`name`, or `ZEROS` if every bit is zero. An empty cache need not take up room."""
+    return name if constant.value.numpy().reshape(-1).view(np.uint8).any() else manifest.ZEROS
 
 
 def _type_of(ty: relax.Type) -> tuple[Any, str | None, Any]:
@@ -184,7 +207,9 @@ class _Origins:
         return None
 
 
-def _reads_sizes(mod: tvm.IRModule) -> bool:
-    functions = (each for each in mod.functions.values() if isinstance(each, relax.Function))
+def _reads_sizes(mod: tvm.IRModule, entry: str) -> bool:
+    others = donation.entry_points(mod).keys() - {entry}
+    reached = (each for name, each in mod.functions_items() if name.name_hint not in others)
+    functions = (each for each in reached if isinstance(each, relax.Function))
     callees = (callee for each in functions for callee in parts_of(each, relax.ExternFunc))
     return any(str(callee.global_symbol).startswith(READING_SIZES) for callee in callees)

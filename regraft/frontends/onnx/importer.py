@@ -6,7 +6,7 @@ as a function of simpler operators.
 
 import functools
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ from regraft.frontends.onnx import (  # noqa: F401  (converters)
     stock,
 )
 from regraft.frontends.onnx.control_flow import CONTROL_FLOW
+from regraft.frontends.onnx.defaults import overridable, suspects, worth_feeding
 from regraft.frontends.onnx.folding import fold
 from regraft.frontends.onnx.values import (
     CONVERTERS,
@@ -40,6 +41,8 @@ from regraft.frontends.onnx.values import (
     require_whole,
 )
 from regraft.frontends.sizes import Sizes, chosen_sizes
+from regraft.ir.defaults import DEFAULTS, FIXED, with_overriding
+from regraft.ir.manifest import Nesting
 
 Environment = MutableMapping[str, Value]
 
@@ -48,18 +51,31 @@ def import_model(model: onnx.ModelProto, sizes: Sizes) -> IRModule:
     if not isinstance(model, onnx.ModelProto):
         raise TypeError(f"from_onnx takes an onnx.ModelProto, not {type(model).__name__}")
     require_whole(model)
-    importer = _Importer(model)
+    importer = _Importer(model, {})
     if unsupported := sorted(set(filter(None, map(importer.unsupported, all_nodes(model))))):
         raise ModelError(f"unsupported ONNX operators: {', '.join(unsupported)}")
-    b = importer.b
-    inputs = _parameters(b, model.graph, sizes)
-    mod = b.build(lambda: [x.tensor(b) for x in importer.graph(model.graph, inputs)])
-    return with_nesting(mod, onnx_nesting(model))
+    mod = with_nesting(importer.module(sizes), onnx_nesting(model))
+    return _with_defaults(mod, model, sizes, importer.weights) if overridable(model) else mod
 
 
-def _parameters(b: Builder, graph: onnx.GraphProto, sizes: Sizes) -> Environment:
-    weights = {tensor.name for tensor in graph.initializer}
-    inputs = [info for info in graph.input if info.name not in weights]
+def _with_defaults(
+    mod: IRModule, model: onnx.ModelProto, sizes: Sizes, weights: dict[str, Value]
+) -> IRModule:
+    """`mod` with a second function, which takes as many of the initialisers as can be inputs."""
+    fed = worth_feeding(model)
+    while fed:
+        importer = _Importer(model, weights)
+        try:
+            mod = with_overriding(mod, importer.overriding(sizes, fed))
+            break
+        except Exception:  # Whatever the cause, the model still runs with its defaults.
+            fed -= suspects(model, fed, importer.op_type)
+    if fixed := [name for name in overridable(model) if name not in fed]:
+        mod["main"] = mod["main"].with_attr(FIXED, fixed)
+    return mod
+
+
+def _parameters(b: Builder, inputs: Sequence[onnx.ValueInfoProto], sizes: Sizes) -> Environment:
     signature = {info.name: _declared_shape(info, sizes) for info in inputs}
     symbols: dict[str, Size] = dict(chosen_sizes(signature, sizes))
     for shape in signature.values():
@@ -105,8 +121,12 @@ def _full_name(proto: onnx.NodeProto) -> str:
 
 
 class _Importer:
-    def __init__(self, model: onnx.ModelProto) -> None:
-        self.b = Builder()
+    def __init__(self, model: onnx.ModelProto, weights: dict[str, Value]) -> None:
+        self.model, self.b = model, Builder()
+        self.weights = weights
+        """The main graph's initialisers. Two imports of a model share their memory."""
+        self.op_type = ""
+        """That of the latest node."""
         self.opsets = {_domain(opset): opset.version for opset in model.opset_import}
         self.functions = {(_domain(f), f.name, f.overload): f for f in model.functions}
 
@@ -119,11 +139,28 @@ class _Importer:
             return None
         return name if domain or not self._schema(op) else None
 
-    def graph(self, graph: onnx.GraphProto, outer: Environment) -> list[Value]:
-        scope = ChainMap({}, outer)
-        for tensor in graph.initializer:
-            with blaming(f"the weights {tensor.name!r}"):
-                scope[tensor.name] = Value.stored(tensor)
+    def module(self, sizes: Sizes, fed: Sequence[onnx.ValueInfoProto] = ()) -> IRModule:
+        """Its `main` takes the inputs that have no initialiser, and then those that are `fed`."""
+        graph, b = self.model.graph, self.b
+        self.weights = self.weights or _stored(graph)
+        required = [info for info in graph.input if info.name not in self.weights]
+        scope = ChainMap({}, _parameters(b, [*required, *fed], sizes), self.weights)
+        return b.build(lambda: [x.tensor(b) for x in self._graph(graph, scope)])
+
+    def overriding(self, sizes: Sizes, fed: Set[str]) -> IRModule:
+        """The module for calls that feed initialisers, with their defaults."""
+        for value in self.weights.values():
+            value.source = None
+        inputs = [_typed(x, self.weights[x.name]) for x in self.model.graph.input if x.name in fed]
+        mod = self.module(sizes, inputs)
+        pairs = zip(mod["main"].params[-len(inputs) :], inputs, strict=True)
+        defaults = {str(x.name): self.weights[info.name].literal(self.b) for x, info in pairs}
+        plain = onnx_nesting(self.model)
+        names = [*plain.arguments, *(info.name for info in inputs)]
+        mod["main"] = mod["main"].with_attr(DEFAULTS, defaults)
+        return with_nesting(mod, Nesting({name: at for at, name in enumerate(names)}, plain.result))
+
+    def _graph(self, graph: onnx.GraphProto, scope: Environment) -> list[Value]:
         self._nodes(graph.node, scope, self.opsets)
         return [_defined(scope, info.name) for info in graph.output]
 
@@ -131,12 +168,13 @@ class _Importer:
         self, scope: Environment, graph: onnx.GraphProto, arguments: list[Value]
     ) -> list[Value]:
         local = {info.name: x for info, x in zip(graph.input, arguments, strict=True)}
-        return self.graph(graph, ChainMap(local, scope))
+        return self._graph(graph, ChainMap({}, local, _stored(graph), scope))
 
     def _nodes(
         self, protos: Iterable[onnx.NodeProto], scope: Environment, opsets: dict[str, int]
     ) -> None:
         for proto in protos:
+            self.op_type = proto.op_type
             with blaming(f"{proto.op_type} node {proto.name or ', '.join(proto.output)!r}"):
                 inputs = [_defined(scope, name) if name else None for name in proto.input]
                 node = Node(proto, inputs, opsets.get(_domain(proto), 1), self.b)
@@ -196,6 +234,20 @@ class _Importer:
         self._nodes((_bound(proto, given, omitted) for proto in function.node), scope, opsets)
         wanted = zip(function.output, node.proto.output, strict=False)
         return [_defined(scope, name) if outer else Value("omitted") for name, outer in wanted]
+
+
+def _stored(graph: onnx.GraphProto) -> dict[str, Value]:
+    weights = {}
+    for tensor in graph.initializer:
+        with blaming(f"the weights {tensor.name!r}"):
+            weights[tensor.name] = Value.stored(tensor)
+    return weights
+
+
+def _typed(info: onnx.ValueInfoProto, default: Value) -> onnx.ValueInfoProto:
+    """An input that declares no shape has that of its default."""
+    has_shape = info.type.tensor_type.HasField("shape")
+    return info if has_shape else onnx.helper.make_value_info(info.name, _type_of(default))
 
 
 def _defined(scope: Environment, name: str) -> Value:

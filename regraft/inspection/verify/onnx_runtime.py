@@ -16,6 +16,8 @@ from regraft.frontends.onnx.values import all_nodes
 from regraft.indexing.reference import Array
 from regraft.inspection.onnx_route.files import read
 from regraft.inspection.text import first_line
+from regraft.ir.defaults import feeding, overridable_in
+from regraft.ir.names import parameter_named
 from regraft.rewrites import compile
 from regraft.testing.comparison import first_difference
 from regraft.testing.running import Runner
@@ -77,8 +79,10 @@ def _run(model: onnx.ModelProto, folder: Path, inputs: Mapping[str, Array]) -> A
 
 
 def _bound(session: Any, inputs: Mapping[str, Array]) -> Callable[[], Any]:
-    """The inputs go by position, since the importer changes their names."""
+    """The required inputs go by position, since the importer changes their names."""
     names = [each.name for each in session.get_inputs()]
+    optional = [each.name for each in session.get_overridable_initializers()]
+    names += [name for name in optional if parameter_named(name, list(inputs)[len(names) :])]
     return partial(session.run, None, dict(zip(names, inputs.values(), strict=True)))
 
 
@@ -98,7 +102,9 @@ def _locate(path: Path, inputs: Mapping[str, Array], tolerance: float | None) ->
     theirs = dict(zip(nodes, _run(model, path.parent, inputs), strict=True))
     tensors = [name for name, value in theirs.items() if isinstance(value, np.ndarray)]
     _set_outputs(model, tensors)
-    ours = Runner(compile(from_onnx(model)), "main", tvm.cpu()).run(list(inputs.values()))
+    mod = from_onnx(model)
+    mod = feeding(mod, inputs.keys() & overridable_in(mod))
+    ours = Runner(compile(mod), "main", tvm.cpu()).run(list(inputs.values()))
     for name, value in zip(tensors, ours, strict=True):
         if found := first_difference([value], [theirs[name]], tolerance):
             node, gap = nodes[name], _largest_gap([value], [theirs[name]])

@@ -5,6 +5,8 @@ import mmap
 import re
 import struct
 import tempfile
+import weakref
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ import tvm_ffi
 
 from regraft.frontends.errors import ModelError
 from regraft.ir.manifest import OPENING, Input, Manifest, size_from_script
+from regraft.ir.modules import BUILDING
 from regraft.rewrites.manifests import READING_SIZES
 
 _ELF = b"\x7fELF"
@@ -25,7 +28,15 @@ _PARAMETER = re.compile(
 )
 _KINDS: dict[str, Any] = {"Tensor": "tensor", "Shape": "shape", "Tuple": "tuple"}
 
-_loaded: dict[tuple[int, ...], tvm.runtime.Module] = {}
+
+@dataclass(frozen=True)
+class Loaded:
+    """A library in memory. It is unloaded once this and its virtual machines are gone."""
+
+    module: tvm.runtime.Module
+
+
+_loaded: weakref.WeakValueDictionary[tuple[int, ...], Loaded] = weakref.WeakValueDictionary()
 
 
 def is_library(path: Path) -> bool:
@@ -85,11 +96,16 @@ def file_identity(path: Path) -> tuple[int, ...]:
     return status.st_dev, status.st_ino, status.st_mtime_ns
 
 
-def load_library(path: Path) -> tvm.runtime.Module:
-    """Loads a file once and keeps it loaded, so that its models share their weights."""
-    if (identity := file_identity(path)) not in _loaded:
-        # Given a name that it has seen, the loader returns the old code even for a new file.
-        with tempfile.TemporaryDirectory(prefix="regraft-") as folder:
-            (link := Path(folder, "model.so")).symlink_to(path.resolve())
-            _loaded[identity] = tvm_ffi.load_module(link)
-    return _loaded[identity]
+def load_library(path: Path) -> Loaded:
+    """Models of one file share it, and so its weights."""
+    with BUILDING:
+        if (loaded := _loaded.get(identity := file_identity(path))) is None:
+            loaded = _loaded[identity] = Loaded(_opened(path))
+        return loaded
+
+
+def _opened(path: Path) -> tvm.runtime.Module:
+    # Given a name that it has seen, the loader returns the old code even for a new file.
+    with tempfile.TemporaryDirectory(prefix="regraft-") as folder:
+        (link := Path(folder, "model.so")).symlink_to(path.resolve())
+        return tvm_ffi.load_module(link, keep_module_alive=False)

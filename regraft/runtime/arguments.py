@@ -10,7 +10,7 @@ from tvm_ffi import from_dlpack
 
 from regraft.ir.manifest import Input, Port
 from regraft.runtime import tensors
-from regraft.runtime.tensors import HOST, LIBRARIES, TORCH, dtype_of, library_of
+from regraft.runtime.tensors import HOST, LIBRARIES, TORCH, TVM, byte_offset, dtype_of, library_of
 
 _NUMBERS = (bool, int, float, np.generic)
 
@@ -36,9 +36,17 @@ class Arguments:
         try:
             for at, alignment in self._alignments:
                 value = values[at]
-                views.append(from_dlpack(value, require_alignment=alignment, require_contiguous=1))
-                if LIBRARIES[type(value)] is TORCH and value.is_neg():  # DLPack drops the sign.
+                library = LIBRARIES[type(value)]
+                if library is TVM:
+                    if byte_offset(value) or value.data_ptr() % alignment:
+                        return None
+                    if not value.is_contiguous():
+                        return None
+                elif library is TORCH and value.is_neg():  # DLPack drops the sign.
                     return None
+                else:
+                    value = from_dlpack(value, require_alignment=alignment, require_contiguous=1)
+                views.append(value)
         except Exception:
             return None
         for at in self._may_be_empty:
@@ -72,7 +80,7 @@ def converted(value: Any, port: Input, alignment: int, device: Device) -> Any:
     except (RuntimeError, ValueError, BufferError) as error:
         reason = str(error).strip().splitlines()[0]
         raise TypeError(f"`{port.name}` must be a dense tensor of numbers: {reason}") from error
-    if device == HOST and library is not tensors.TVM and tensor.device != HOST:
+    if device == HOST and library is not TVM and tensor.device != HOST:
         raise ValueError(f"`{port.name}` is on {tensor.device}, and the model runs on the CPU")
     # A model that drives a device from the host takes TVM's tensors on either side.
     return tensor if device == HOST else tensors.on_device(tensor, device)

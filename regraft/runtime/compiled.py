@@ -25,6 +25,7 @@ from regraft.kernels.targets import TargetLike, resolve_target
 from regraft.rewrites.options import Keywords, Options
 from regraft.rewrites.pipeline import executable_of, pipeline
 
+_TVM_ALIGNMENT = 64
 _ADVICE = "build it again for this CPU, or for one that both machines include"
 
 
@@ -35,7 +36,12 @@ class Compiled:
     manifest: Manifest
     machine: relax.VirtualMachine
     device: tvm.runtime.Device
+    target: Target
     origin: "_Module | _File"
+
+    @property
+    def alignment(self) -> int:
+        return self.manifest.build.alignment if self.manifest.build else _TVM_ALIGNMENT
 
     def save(self, path: Path) -> None:
         with blaming(path):
@@ -57,6 +63,7 @@ class _Module:
 class _File:
     path: Path
     identity: tuple[int, ...]
+    loaded: library.Loaded
 
     def save(self, path: Path) -> None:
         if library.file_identity(self.path) != self.identity:
@@ -84,7 +91,7 @@ def compiled_from(
     machine = relax.VirtualMachine(executable_of(finished, chosen), device)
     found = Manifest.from_json(str(machine[manifest.FUNCTION]()))
     _require_this_cpu(found)
-    return Compiled(found, machine, device, _Module(finished, chosen))
+    return Compiled(found, machine, device, chosen, _Module(finished, chosen))
 
 
 def _imported(source: Any, sizes: Sizes | None, allow_code: bool) -> IRModule:
@@ -113,15 +120,16 @@ def _is_instance(value: Any, module: str, name: str) -> bool:
 
 
 def _loaded(path: Path, target: TargetLike) -> Compiled:
-    origin, found = _File(path, library.file_identity(path)), library.read_manifest(path)
+    identity, found = library.file_identity(path), library.read_manifest(path)
     _require_this_cpu(found)
     _require_this_tvm(found)
     built_for = Target(found.build.target) if found.build else resolve_target(target)
     backend = backend_for(built_for)
     if target != "cpu" and type(backend_for(resolve_target(target))) is not type(backend):
         raise ModelError(f"it was built for {json.loads(str(built_for))}, not for {target}")
-    device = backend.device()
-    return Compiled(found, relax.VirtualMachine(library.load_library(path), device), device, origin)
+    device, origin = backend.device(), _File(path, identity, library.load_library(path))
+    machine = relax.VirtualMachine(origin.loaded.module, device)
+    return Compiled(found, machine, device, built_for, origin)
 
 
 def _require_this_cpu(found: Manifest) -> None:

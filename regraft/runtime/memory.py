@@ -8,12 +8,22 @@ from collections.abc import Sequence
 from typing import Any
 
 import tvm
+from tvm.target import Target
 
 from regraft.ir.manifest import Manifest
+from regraft.kernels.ascend.runtime import release_caches
+from regraft.kernels.targets import npu_chip
 
 _MOST_SHAPES = 4
 
 release_unused = tvm.get_global_func("vm.builtin.memory_manager.clear")
+
+
+def release_for(target: Target) -> None:
+    """Gives back what was kept for a model that is gone."""
+    release_unused()
+    if npu_chip(target):
+        release_caches()
 
 
 def trimmer_for(manifest: Manifest) -> "Trimmer | None":

@@ -5,7 +5,8 @@ from collections import namedtuple
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from regraft.ir.manifest import Input, Tree
+from regraft.ir.defaults import FIXED_INPUT
+from regraft.ir.manifest import Manifest, Tree
 
 _MISSING = object()
 _MOST_NAMES = 12
@@ -13,34 +14,40 @@ _MOST_NAMES = 12
 
 def flattened(
     arguments: Mapping[str, Tree],
-    inputs: Sequence[Input],
+    manifest: Manifest,
     positional: Sequence[Any],
     named: Mapping[str, Any],
+    defaults: Mapping[int, Any] | None = None,
 ) -> tuple[Any, ...]:
     """A value for each input. A name is that of an argument, or of one input within it."""
     if len(positional) > len(arguments):
         raise TypeError(f"the model takes {_listed(list(arguments))}, but got {len(positional)}")
-    flat = _Flat(inputs)
+    flat = _Flat(manifest)
     for (name, tree), value in zip(arguments.items(), positional, strict=False):
         flat.fill(tree, value, name)
     for name, value in named.items():
         flat.fill(arguments[name] if name in arguments else flat.find(name, arguments), value, name)
-    if missing := [
-        x.name for x, value in zip(inputs, flat.values, strict=True) if value is _MISSING
-    ]:
+    if defaults:
+        flat.values = [
+            defaults.get(at, x) if x is _MISSING else x for at, x in enumerate(flat.values)
+        ]
+    pairs = zip(manifest.inputs, flat.values, strict=True)
+    if missing := [x.name for x, value in pairs if value is _MISSING]:
         raise TypeError(f"the call lacks {_listed(missing, 'input')}")
     return tuple(flat.values)
 
 
 class _Flat:
-    def __init__(self, inputs: Sequence[Input]) -> None:
-        self._inputs = inputs
-        self.values: list[Any] = [_MISSING] * len(inputs)
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest = manifest
+        self.values: list[Any] = [_MISSING] * len(manifest.inputs)
 
     def find(self, name: str, arguments: Mapping[str, Tree]) -> int:
-        for at, each in enumerate(self._inputs):
+        for at, each in enumerate(self._manifest.inputs):
             if each.name == name:
                 return at
+        if name in self._manifest.fixed_inputs:
+            raise TypeError(FIXED_INPUT.format(name=name))
         raise TypeError(f"the model has no input `{name}`; it takes {_listed(list(arguments))}")
 
     def fill(self, tree: Tree, value: Any, path: str) -> None:

@@ -9,7 +9,7 @@ from tvm.runtime import Tensor
 from regraft.ir.manifest import Manifest, positions_in
 from regraft.runtime.nesting import nested
 from regraft.runtime.state import Slot
-from regraft.runtime.tensors import NUMPY, TVM, Library, address_of, library_of
+from regraft.runtime.tensors import NUMPY, TVM, Library, address_of, is_writable, library_of
 
 
 class Results:
@@ -64,18 +64,13 @@ class Results:
                 homes[at] = self._slots[name].tensor
             else:  # It has gone to a device, and the next call will want it there.
                 self._slots[name].tensor = results[at]
-        stale = {at: x for at, x in homes.items() if _is_writable(x) and not _is_at(x, results[at])}
+        stale = {at: x for at, x in homes.items() if is_writable(x) and not _is_at(x, results[at])}
         # An old value may be a result too, and still lie where the new one is to go.
         taken = set(map(address_of, stale.values()))
         kept = [x.copyto(x.device) if taken and _is_in(x, taken) else x for x in results]
         for at, home in stale.items():
             (library_of(home) or TVM).assign(home, kept[at])
         return kept
-
-
-def _is_writable(value: Any) -> bool:
-    library = library_of(value)
-    return library is not None and library.is_writable(value)
 
 
 def _is_in(result: Any, addresses: set[int | None]) -> bool:

@@ -1,5 +1,7 @@
 """The buffers that a model carries from one call to the next."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -12,7 +14,7 @@ from regraft.ir.manifest import ZEROS, Buffer, Input
 from regraft.ir.names import parameter_named
 from regraft.runtime.arguments import converted, require_fitting
 from regraft.runtime.compiled import Compiled
-from regraft.runtime.tensors import HOST, address_of, as_array
+from regraft.runtime.tensors import HOST, TORCH, address_of, as_array, library_of, note_write
 
 
 @dataclass
@@ -20,18 +22,22 @@ class Slot:
     """Models that share a buffer share this, since a call may leave the value in new memory."""
 
     tensor: Tensor
+    owner: Any = None
+    """The caller's own tensor, if the buffer lives in one."""
 
 
 class State(Mapping[str, Tensor]):
     """The live tensor of each buffer. An assignment takes another tensor, without a copy."""
 
-    def __init__(self, compiled: Compiled, alignment: int, lock: threading.Lock) -> None:
-        self._compiled, self._alignment, self._lock = compiled, alignment, lock
+    def __init__(self, compiled: Compiled, lock: threading.RLock) -> None:
+        self._compiled, self._lock = compiled, lock
         self._buffers = {each.name: each for each in compiled.manifest.state}
         self.slots = {
             name: Slot(tvm.runtime.empty(each.shape, each.dtype, compiled.device))
             for name, each in self._buffers.items()
         }
+        self.owners: list[Any] = []
+        """The PyTorch tensors in which buffers live."""
         self.reset()
 
     def __getitem__(self, name: str) -> Tensor:
@@ -56,35 +62,44 @@ class State(Mapping[str, Tensor]):
         slots = {}
         for name, buffer in zip(values, buffers, strict=True):
             port = Input(buffer.name, "tensor", buffer.dtype, buffer.shape, "mutated")
-            tensor = converted(values[name], port, self._alignment, self._compiled.device)
+            tensor = converted(values[name], port, self._compiled.alignment, self._compiled.device)
             if tensor.numel() and tensor.data_ptr() != address_of(values[name]):
                 raise ValueError(
                     f"`{buffer.name}` cannot live in this tensor, which must be writable, "
                     f"contiguous, aligned and on {self._compiled.device}"
                 )
-            slots[buffer.name] = values.slots[name] if isinstance(values, State) else Slot(tensor)
+            slots[buffer.name] = (
+                values.slots[name] if isinstance(values, State) else Slot(tensor, values[name])
+            )
         with self._lock:
             self.slots.update(slots)
+            self.owners[:] = [x.owner for x in self.slots.values() if library_of(x.owner) is TORCH]
 
     def reset(self) -> None:
         """Write the first values into the tensors, so that whoever shares them sees it too."""
         with self._lock:
             for name, buffer in self._buffers.items():
                 self._initialize(self.slots[name].tensor, buffer)
+            note_write(self.owners)
 
     def _initialize(self, tensor: Tensor, buffer: Buffer) -> None:
-        if buffer.initial != ZEROS:
-            self._compiled.machine[buffer.initial]().copyto(tensor)
-        elif tensor.device == HOST:
+        if buffer.initial == ZEROS and tensor.device == HOST:
             _clear(tensor)
         else:
-            _clear(tvm.runtime.empty(tensor.shape, tensor.dtype)).copyto(tensor)
+            first_value(self._compiled, buffer).copyto(tensor)
 
     def _buffer(self, name: str) -> Buffer:
         if not isinstance(name, str) or not (found := parameter_named(name, self._buffers)):
             known = ", ".join(self._buffers) or "none"
             raise KeyError(f"the model mutates no buffer {name!r}; those it mutates are {known}")
         return self._buffers[found]
+
+
+def first_value(compiled: Compiled, buffer: Buffer) -> Tensor:
+    """It may be the compiled code's own constant, which must not be written."""
+    if buffer.initial != ZEROS:
+        return compiled.machine[buffer.initial]()
+    return _clear(tvm.runtime.empty(buffer.shape, buffer.dtype))
 
 
 def _clear(tensor: Tensor) -> Tensor:

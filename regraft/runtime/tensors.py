@@ -1,5 +1,6 @@
 """NumPy, PyTorch and TVM tensors on their way into a call and out of it."""
 
+import ctypes
 import sys
 from abc import ABC, abstractmethod
 from types import SimpleNamespace
@@ -12,6 +13,10 @@ import tvm_ffi
 from tvm.runtime import Device, Tensor
 
 HOST = tvm.cpu()
+
+# Where `DLTensor.byte_offset` lies in a TVM tensor, after the object's header. It has no getter.
+_BYTE_OFFSET = 24 + 40
+_word_at = ctypes.c_uint64.from_address
 
 
 class Library(ABC):
@@ -31,6 +36,12 @@ class Library(ABC):
 
     @abstractmethod
     def assign(self, value: Any, tensor: Tensor) -> None: ...
+
+    @abstractmethod
+    def byte_strides(self, value: Any) -> tuple[int, ...]: ...
+
+    def device(self, value: Any) -> tuple[int, int]:
+        return tuple(value.__dlpack_device__())
 
     def is_writable(self, value: Any) -> bool:
         return True
@@ -56,6 +67,9 @@ class _NumPy(Library):
     def assign(self, value: Any, tensor: Tensor) -> None:
         value[...] = self.wrap(tensor, value)
 
+    def byte_strides(self, value: Any) -> tuple[int, ...]:
+        return tuple(value.strides)
+
     def is_writable(self, value: Any) -> bool:
         return bool(value.flags.writeable)
 
@@ -75,10 +89,22 @@ class _Torch(Library):
     def assign(self, value: Any, tensor: Tensor) -> None:
         value.detach().copy_(self.wrap(tensor, value))
 
+    def byte_strides(self, value: Any) -> tuple[int, ...]:
+        return tuple(step * value.itemsize for step in value.stride())
+
+    def device(self, value: Any) -> tuple[int, int]:
+        """DLPack takes pinned memory for a device of its own."""
+        return (HOST.dlpack_device_type(), 0) if value.is_cpu else super().device(value)
+
 
 class _Tvm(Library):
     def view(self, value: Any) -> Tensor | None:
-        return value if value.is_contiguous() else None
+        if not value.is_contiguous():
+            return None
+        if not byte_offset(value):
+            return value
+        # Kernels refuse an offset. NumPy adds it to the address.
+        return NUMPY.view(as_array(value)) if value.device == HOST else None
 
     def copy(self, value: Any) -> Tensor:
         if value.is_contiguous():
@@ -93,6 +119,9 @@ class _Tvm(Library):
             tensor.copyto(value)
         else:
             NUMPY.assign(np.from_dlpack(value), tensor)
+
+    def byte_strides(self, value: Any) -> tuple[int, ...]:
+        return tuple(step * element_size(value.dtype) for step in value.strides)
 
 
 NUMPY, TORCH, TVM = _NumPy(), _Torch(), _Tvm()
@@ -121,6 +150,24 @@ def address_of(value: Any) -> int | None:
     if isinstance(value, np.ndarray):
         return value.ctypes.data
     return int(value.data_ptr()) if library_of(value) else None
+
+
+def byte_offset(tensor: Tensor) -> int:
+    return _word_at(tensor.__chandle__() + _BYTE_OFFSET).value
+
+
+def is_writable(value: Any) -> bool:
+    library = library_of(value)
+    return library is not None and library.is_writable(value)
+
+
+def note_write(value: Any) -> None:
+    """Tells autograd that a PyTorch tensor has changed, as an in-place operator does."""
+    if LIBRARIES[type(value)] is TORCH:
+        sys.modules["torch"]._C._increment_version((value,))
+    elif isinstance(value, (tuple, list)):
+        for part in value:
+            note_write(part)
 
 
 def element_size(dtype: str | None) -> int:

@@ -26,6 +26,11 @@ def npu() -> tvm.runtime.Device:
     return tvm.device("ext_dev", 0)
 
 
+def release_caches() -> None:
+    """Frees the NPU's copies of constants, and its pooled memory. A call sends what it needs."""
+    tvm_ffi.get_global_func(f"{PREFIX}release_caches")()
+
+
 @functools.cache
 def _load_shim() -> ctypes.CDLL:
     is_ours = tvm_ffi.get_global_func(f"{PREFIX}wait", allow_missing=True)

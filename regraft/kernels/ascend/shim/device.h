@@ -102,6 +102,13 @@ class Npu final : public tvm::runtime::DeviceAPI {
   void ReleaseMemory() {
     Lock lock = Enter();
     Wait();
+    ReleaseCaches();
+  }
+
+  // The same without waiting, so that it takes no error away from the call that caused it.
+  // A launch that is still queued keeps its own operands.
+  void ReleaseCaches() {
+    Lock lock = Enter();
     constants_.clear();
     workspace_ = Tensor();
     while (!idle_.empty()) {

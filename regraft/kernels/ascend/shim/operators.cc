@@ -59,6 +59,7 @@ TVM_FFI_STATIC_INIT_BLOCK() {
       .def("regraft.ascend.write_paged_kv_cache", WritePagedKvCache)
       .def("regraft.ascend.require_chip", RequireChip)
       .def("regraft.ascend.wait", [] { Npu::Get().Wait(); })
+      .def("regraft.ascend.release_caches", [] { Npu::Get().ReleaseCaches(); })
       .def("regraft.ascend.release_memory", [] { Npu::Get().ReleaseMemory(); });
 }
 

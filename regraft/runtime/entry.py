@@ -1,0 +1,128 @@
+"""Calls one function of compiled code. This is the path of every call, so it is kept short."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from regraft.ir.manifest import Manifest, Tree
+from regraft.kernels.cpu.threads import pool
+from regraft.kernels.gpu.passes.fault_record import check_indices, records_faults
+from regraft.runtime import memory, turns
+from regraft.runtime.arguments import Arguments, require_fitting
+from regraft.runtime.compiled import Compiled
+from regraft.runtime.nesting import flattened
+from regraft.runtime.overlap import require_apart
+from regraft.runtime.results import Results
+from regraft.runtime.state import State, first_value
+from regraft.runtime.tensors import LIBRARIES, NUMPY, library_of, note_write
+
+
+class Entry:
+    """The function that `manifest` describes. Its calls take turns by `lock`."""
+
+    def __init__(
+        self, compiled: Compiled, manifest: Manifest, threads: int, lock: threading.RLock
+    ) -> None:
+        self._compiled, self._manifest = compiled, manifest
+        self._threads, self._lock = threads, lock
+        self._function = compiled.machine[manifest.function]
+        self._checks_indices = records_faults(compiled.machine)
+        self._state = State(compiled, lock)
+        self._slots, self._owners = self._state.slots, self._state.owners
+        self._parameters = _parameters(manifest)
+        is_flat = list(self._parameters.values()) == list(range(len(manifest.inputs)))
+        self._flat_count = len(manifest.inputs) if is_flat else None
+        self._written = [at for at, x in enumerate(manifest.inputs) if x.access != "read"]
+        self._arguments = Arguments(manifest.inputs, compiled.alignment, compiled.device)
+        self._results = Results(manifest, self._slots)
+        self._trimmer = memory.trimmer_for(manifest)
+        self._overriding = manifest.overriding and _Overriding(
+            compiled, manifest.overriding, threads, lock
+        )
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run the model. The results are nested like its own, and are the first tensor's kind."""
+        values = args
+        if kwargs or len(args) != self._flat_count:
+            if self._overriding and self._overriding.is_needed(args, kwargs):
+                return self._overriding(*args, **kwargs)
+            values = flattened(self._parameters, self._manifest, args, kwargs)
+        views = self._arguments.views(values)
+        inputs = views or self._converted(values)
+        if pool.size != self._threads:
+            pool.resize(self._threads)
+        if turns.held_for_fork:
+            turns.let_fork_pass()
+        with self._lock:
+            if self._trimmer:
+                self._trimmer.before_call(inputs)
+            if self._slots:
+                inputs += [slot.tensor for slot in self._slots.values()]
+            try:
+                results = self._function(*inputs)
+                if self._checks_indices:
+                    check_indices(self._compiled.machine)
+            except Exception:
+                self._blame_arguments(values)
+                note_write([*self._owners, *(values[at] for at in self._written)])
+                raise
+            if self._owners:
+                note_write(self._owners)
+            for at in self._written:
+                if LIBRARIES[type(values[at])] is not NUMPY:
+                    note_write(values[at])
+            return self._results.delivered(results, values, has_copies=not views)
+
+    def _blame_arguments(self, values: Sequence[Any]) -> None:
+        """The function checks its arguments before it starts. This only finds better words."""
+        try:
+            require_fitting(values, self._manifest.inputs)
+        except (TypeError, ValueError) as error:
+            raise error from None
+
+    def _converted(self, values: Sequence[Any]) -> list[Any]:
+        inputs = self._arguments.converted(values)
+        if self._written or self._slots:
+            require_apart(self._manifest.inputs, values, inputs, self._state)
+        return inputs
+
+
+class _Overriding(Entry):
+    """The function that also takes the inputs that have defaults. It fills in those left out."""
+
+    def __init__(
+        self, compiled: Compiled, manifest: Manifest, threads: int, lock: threading.RLock
+    ) -> None:
+        super().__init__(compiled, manifest, threads, lock)
+        self._required = len(manifest.inputs) - len(manifest.defaults)
+        optional = list(self._parameters)[self._required :]
+        self._names = {*optional, *(each.name for each in manifest.defaults)}
+
+    def is_needed(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        return len(args) > self._required or not self._names.isdisjoint(kwargs)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        values = list(flattened(self._parameters, self._manifest, args, kwargs, self._defaults))
+        is_first_default = values[0] is self._defaults.get(0)
+        for at in self._written:
+            if values[at] is self._defaults.get(at):
+                values[at] = values[at].copyto(values[at].device)
+        if is_first_default:  # The first tensor decides the kind of the results.
+            like = next(iter(kwargs.values()))
+            values[0] = (library_of(like) or NUMPY).wrap(values[0], like)
+        return super().__call__(*values)
+
+    @functools.cached_property
+    def _defaults(self) -> dict[int, Any]:
+        with self._lock:
+            values = [first_value(self._compiled, each) for each in self._manifest.defaults]
+        return dict(enumerate(values, self._required))
+
+
+def _parameters(manifest: Manifest) -> Mapping[str, Tree]:
+    if manifest.nesting:
+        return manifest.nesting.arguments
+    return {each.name: at for at, each in enumerate(manifest.inputs)}

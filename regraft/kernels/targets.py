@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import tvm
-from tvm.target import Target, codegen
+from tvm.target import Target
 
+from regraft.kernels.cpu.features import this_cpu
 from regraft.kernels.gpu.toolkit import why_no_device
 
 TargetLike: TypeAlias = Target | str | Mapping[str, Any] | None
@@ -17,12 +18,6 @@ _DEFAULT_CUDA_ARCH = "sm_80"
 NPU_CHIPS = ("a2", "a3", "950", "910", "310p")
 """The series of Ascend chips, for "npu:950" and the like. Plain "npu" is the first."""
 _NPU_LIBRARY = "aclnn"
-
-
-def _this_cpu() -> Target:
-    """Plain "llvm" is the architecture's baseline, without the host's vector instructions."""
-    triple, name = codegen.llvm_get_system_triple(), codegen.llvm_get_system_cpu()
-    return Target({"kind": "llvm", "mtriple": triple, "mcpu": name})
 
 
 def _this_gpu() -> Target:
@@ -48,7 +43,7 @@ def _npu(chip: str = NPU_CHIPS[0]) -> Target:
     """TVM generates no code for an NPU: to it, this is a CPU that calls a library."""
     if chip not in NPU_CHIPS:
         raise ValueError(f"unknown NPU chip {chip!r}: use {', '.join(NPU_CHIPS)}")
-    return Target({**_this_cpu().export(), "libs": [_NPU_LIBRARY], "model": chip})
+    return Target({**this_cpu().export(), "libs": [_NPU_LIBRARY], "model": chip})
 
 
 def npu_chip(target: Target) -> str | None:
@@ -56,7 +51,7 @@ def npu_chip(target: Target) -> str | None:
     return str(target.attrs["model"]) if _NPU_LIBRARY in target.attrs.get("libs", ()) else None
 
 
-_SHORT_NAMES: dict[str, Callable[[], Target]] = {"cpu": _this_cpu, "gpu": _this_gpu, "npu": _npu}
+_SHORT_NAMES: dict[str, Callable[[], Target]] = {"cpu": this_cpu, "gpu": _this_gpu, "npu": _npu}
 
 
 def resolve_target(target: TargetLike) -> Target:

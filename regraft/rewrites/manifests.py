@@ -17,7 +17,7 @@ from regraft.ir.defaults import OVERRIDING, defaults_of, fixed_inputs
 from regraft.ir.expressions import bindings_of, parts_of
 from regraft.ir.manifest import Buffer, Build, Input, Manifest, Nesting, Output, Tree
 from regraft.ir.modules import module_pass
-from regraft.kernels.cpu.features import architecture_of, features_of
+from regraft.kernels.cpu.features import architecture_of, features_of, llvm_host
 from regraft.rewrites.tvm_repairs.alignment import alignment_of
 
 READING_SIZES = ("vm.builtin.tensor_to_shape", "relax.run.")
@@ -94,12 +94,10 @@ def _described(mod: tvm.IRModule, name: str) -> Manifest:
 
 
 def _build(mod: tvm.IRModule, target: Target) -> Build:
-    host = target.host or target
-    is_llvm = host.kind.name == "llvm"
+    host = llvm_host(target)
     versions = {"regraft": VERSION, "tvm": tvm.__version__, "tvm-ffi": tvm_ffi.__version__}
-    features = features_of(host) if is_llvm else []
-    architecture = architecture_of(host if is_llvm else Target("llvm"))
-    return Build(versions, json.loads(str(target)), architecture, features, alignment_of(mod))
+    needs = architecture_of(host), features_of(host), alignment_of(mod)
+    return Build(versions, json.loads(str(target)), *needs)
 
 
 def _initial_state(function: relax.Function) -> Mapping[str, relax.Expr]:

@@ -4,9 +4,8 @@
 
 @launch_of_tvm = internal constant [27 x i8] c"__TVMBackendParallelLaunch\00"
 @launch_of_libraries = internal constant [17 x i8] c"__regraft_launch\00"
-@count_of_libraries = internal constant [23 x i8] c"__regraft_thread_count\00"
 
-; Takes the arguments of `regraft_pool_open`. TVM fills in these symbols in each module that it loads.
+; Takes the arguments of `regraft_pool_open`. TVM fills in both symbols in each module that it loads.
 define i32 @__tvm_ffi_install(ptr %self, ptr %arguments, i32 %count, ptr %result) {
   %default_count.at = getelementptr %Any, ptr %arguments, i32 0, i32 2
   %worker_count.at = getelementptr %Any, ptr %arguments, i32 1, i32 2
@@ -16,7 +15,6 @@ define i32 @__tvm_ffi_install(ptr %self, ptr %arguments, i32 %count, ptr %result
   call void @regraft_pool_open(ptr %default_count, i32 %worker_count)
   call i32 @TVMFFIEnvModRegisterContextSymbol(ptr @launch_of_tvm, ptr @regraft_launch)
   call i32 @TVMFFIEnvModRegisterContextSymbol(ptr @launch_of_libraries, ptr @regraft_launch)
-  call i32 @TVMFFIEnvModRegisterContextSymbol(ptr @count_of_libraries, ptr @regraft_thread_count)
   ret i32 0
 }
 

@@ -16,6 +16,7 @@ import tvm
 from tvm import relax
 
 import regraft
+from regraft.inspection.verify.stock import stock_executable
 
 MODEL = Path(__file__).with_name("decode.onnx")
 
@@ -48,10 +49,8 @@ def main():
     mod = regraft.load(MODEL)
     print(regraft.explain(mod, donate=["cache"]), end="\n\n")
 
-    cpu = tvm.target.Target({"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()})
-    stock = tvm.compile(mod, cpu, relax_pipeline=relax.get_default_pipeline(cpu))
-    before = try_out("Stock TVM", stock)
-    after = try_out("regraft", regraft.compile(mod, cpu, donate=["cache"]))
+    before = try_out("Stock TVM", stock_executable(mod, "cpu"))
+    after = try_out("regraft", regraft.compile(mod, donate=["cache"]))
     print(f"\n{before / after:,.0f} times as fast")
 
 

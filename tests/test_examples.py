@@ -21,8 +21,10 @@ def printed_by(name, capsys):
     return capsys.readouterr().out
 
 
-def test_the_demo(capsys):
-    printed = printed_by("demo.py", capsys)
+def test_the_demo(capfd):
+    runpy.run_path(str(EXAMPLES / "demo.py"), run_name="__main__")
+    printed, warned = capfd.readouterr()
+    assert not warned
     assert "cache[:, :, pos] = k" in printed
     assert "equal to NumPy; returns a copy of the cache" in printed
     assert "equal to NumPy; returns the caller's own cache" in printed

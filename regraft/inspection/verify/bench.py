@@ -17,10 +17,10 @@ from regraft.indexing.reference import Array
 from regraft.inspection.rewriting import Rewriting
 from regraft.inspection.text import first_line
 from regraft.inspection.verify.sources import Source
+from regraft.inspection.verify.stock import stock_executable
 from regraft.inspection.verify.trial import Trial
 from regraft.ir.donation import entry_name
 from regraft.kernels import backend_for
-from regraft.rewrites.tvm_repairs.empty_library import with_placeholder_kernel
 from regraft.testing.running import Runner
 
 _ROUNDS = 5
@@ -120,9 +120,9 @@ def _by_kernel(
 
 def _stock(rewriting: Rewriting, inputs: Sequence[Array]) -> Runner:
     """The module as it was, through TVM's own fusing pipeline."""
-    mod, target = with_placeholder_kernel(rewriting.before), rewriting.target
+    mod, target = rewriting.before, rewriting.target
     try:
-        executable = tvm.compile(mod, target, relax_pipeline=relax.get_default_pipeline(target))
+        executable = stock_executable(mod, target)
     except Exception as error:
         raise ValueError(
             f"stock TVM cannot compile this model, so it has no time: {first_line(error)}"

@@ -1,6 +1,7 @@
 """Marks for tests that need a tool which pip does not install. `conftest` acts on them."""
 
 import functools
+import importlib.util
 import os
 import shutil
 
@@ -10,6 +11,11 @@ OPENCL = pytest.mark.needs("An OpenCL device")
 OCLGRIND = pytest.mark.needs("Oclgrind")
 NVCC = pytest.mark.needs("nvcc")
 CXX = pytest.mark.needs("A C++ compiler")
+QEMU = pytest.mark.needs("qemu-user")
+ARM = pytest.mark.needs("An emulated aarch64")
+ZIG = pytest.mark.needs("Zig")
+
+ARM_COMPILER = "aarch64-linux-gnu-g++"
 
 
 def _has_opencl():
@@ -26,6 +32,12 @@ _TOOLS = {
     "Oclgrind": (lambda: shutil.which("oclgrind"), "apt install oclgrind"),
     "nvcc": (lambda: shutil.which("nvcc"), "install the CUDA toolkit, which needs no GPU"),
     "A C++ compiler": (lambda: shutil.which("g++"), "apt install g++"),
+    "qemu-user": (lambda: shutil.which("qemu-x86_64"), "apt install qemu-user"),
+    "An emulated aarch64": (
+        lambda: shutil.which("qemu-aarch64") and shutil.which(ARM_COMPILER),
+        "apt install qemu-user g++-aarch64-linux-gnu",
+    ),
+    "Zig": (lambda: importlib.util.find_spec("ziglang"), "pip install ziglang"),
 }
 
 

@@ -2,10 +2,7 @@
 
 import ctypes
 import mmap
-import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,6 +12,7 @@ import tvm_ffi
 from regraft.indexing.operations import Operation
 from regraft.kernels import Settings, cpu
 from regraft.kernels.cpu.machine import Machine
+from regraft.kernels.cpu.threads import pool
 from regraft.kernels.targets import resolve_target
 from tests.kernels.cases import Case, assert_same_bits, numpy_dtype
 
@@ -27,7 +25,6 @@ EAGER = Machine(
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _GARBAGE = 0xA5
-_SHARE_ALL_CORES = -3
 
 
 def fenced(array: np.ndarray, at_start: bool = False) -> np.ndarray:
@@ -70,20 +67,13 @@ def fenced_machine(executable) -> tvm_ffi.Function:
 
 
 def on_threads(count: int, function):
-    """Each calling thread has a pool of its own, which may have more threads than cores."""
-    cores = sorted(os.sched_getaffinity(0))
-
-    def call():
-        configure = tvm.get_global_func("runtime.config_threadpool")
-        configure(_SHARE_ALL_CORES, count, [str(cores[at % len(cores)]) for at in range(count)])
-        assert tvm.runtime.num_threads() == count
+    """There may be more threads than cores."""
+    before = pool.size
+    pool.resize(count)
+    try:
         return function()
-
-    with (
-        mock.patch.dict(os.environ, TVM_BIND_THREADS="0", TVM_THREAD_POOL_SPIN_COUNT="0"),
-        ThreadPoolExecutor(1) as caller,
-    ):
-        return caller.submit(call).result()
+    finally:
+        pool.resize(before)
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,10 @@ from regraft.rewrites.manifests import READING_SIZES
 _ELF = b"\x7fELF"
 _ELF_64 = _ELF + b"\x02\x01"
 _SECTION_TABLE = struct.Struct("<40xQ10xHH")
+_MACH_O = b"\xcf\xfa\xed\xfe"
+_MACH_O_HEADER = struct.Struct("<16xI12x")
+_COMMAND = struct.Struct("<II")
+_SEGMENT, _SEGMENT_KIND = struct.Struct("<40xQQ"), 0x19
 _LENGTH = struct.Struct("<Q")
 # The message with which TVM's virtual machine would refuse an argument.
 _PARAMETER = re.compile(
@@ -43,7 +47,7 @@ def is_library(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(len(_ELF)) == _ELF
+        return file.read(len(_ELF)) in (_ELF, _MACH_O)
 
 
 def read_manifest(path: Path) -> Manifest:
@@ -60,11 +64,29 @@ def read_manifest(path: Path) -> Manifest:
 
 def _require_whole(content: mmap.mmap) -> None:
     """Refuses a truncated file, which would crash the dynamic loader."""
-    if len(content) < _SECTION_TABLE.size:
+    try:
+        size = _mach_o_size(content) if content[: len(_MACH_O)] == _MACH_O else _elf_size(content)
+    except struct.error:
+        size = len(content) + 1
+    if size > len(content):
         raise ModelError("the library is truncated")
+
+
+def _elf_size(content: mmap.mmap) -> int:
+    """Where the table of sections ends, which comes last."""
     start, entry_size, count = _SECTION_TABLE.unpack_from(content)
-    if content[: len(_ELF_64)] == _ELF_64 and start + entry_size * count > len(content):
-        raise ModelError("the library is truncated")
+    return int(start + entry_size * count) if content[: len(_ELF_64)] == _ELF_64 else 0
+
+
+def _mach_o_size(content: mmap.mmap) -> int:
+    """Where the last segment ends."""
+    [count], at, end = _MACH_O_HEADER.unpack_from(content), _MACH_O_HEADER.size, 0
+    for _ in range(min(count, len(content) // _COMMAND.size)):
+        kind, length = _COMMAND.unpack_from(content, at)
+        if kind == _SEGMENT_KIND:
+            end = max(end, sum(_SEGMENT.unpack_from(content, at)))
+        at += length
+    return end
 
 
 def _inferred(content: mmap.mmap) -> Manifest:

@@ -9,16 +9,14 @@ from pathlib import Path
 from typing import Unpack
 
 from tvm import IRModule
-from tvm.support.cc import get_cc
 from tvm.target import Target
 
 from regraft.formats import json_writing, script
-from regraft.formats.mapped_weights import MappedWeights
+from regraft.formats.linking import link
 from regraft.frontends.errors import ModelError, blaming
-from regraft.kernels import backend_for
 from regraft.kernels.targets import TargetLike, resolve_target
 from regraft.rewrites.options import Keywords
-from regraft.rewrites.pipeline import executable_of, pipeline
+from regraft.rewrites.pipeline import pipeline
 
 _PRINTERS: dict[str, Callable[[IRModule], Iterable[str] | str]] = {
     ".json": json_writing.pieces_of,
@@ -60,15 +58,9 @@ def _compile_to(
 
 def save_library(finished: IRModule, target: Target, path: Path) -> None:
     """Links a module that has been through every stage."""
-    if get_cc() is None:
-        raise ModelError("linking a library needs a C++ compiler: install g++, or name one in CXX")
-    weights = MappedWeights()
-    light = weights.taken_from(finished) if backend_for(target).maps_weights else finished
-    executable = executable_of(light, target)
     # LLVM exits without cleaning up if a write fails, so nothing is linked beside `path`.
     with tempfile.TemporaryDirectory(prefix="regraft-") as folder:
-        linked, inputs = f"{folder}/linked.so", weights.linker_inputs(Path(folder))
-        executable.export_library(linked, workspace_dir=folder, **inputs)
+        linked = link(finished, target, Path(folder))
         with replacing(path) as draft:
             shutil.move(linked, draft)
 

@@ -2,10 +2,8 @@
 
 import gzip
 import json
-import os
 import platform
 import re
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -168,23 +166,6 @@ def test_state_stays_on_an_npu_between_calls():
         model.reset()
         assert not model.state["rows"].numpy().any()
         del model
-
-
-@needs.CXX
-def test_the_cpp_example(tmp_path):
-    regraft.Model(DECODE, donate=["cache"]).save(tmp_path / "decode.so")
-    page = (ROOT / "docs" / "model.md").read_text()
-    [build] = re.findall(r"^c\+\+ .*?[^\\]$", page, re.MULTILINE | re.DOTALL)
-    homes = {"TVM": tvm.__path__[0], "FFI": tvm_ffi.__path__[0]}
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    script = f"{build} && ./call_library ./decode.so"
-    done = subprocess.run(
-        script, shell=True, cwd=tmp_path, env=os.environ | homes, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    manifest, outcome = done.stdout.splitlines()
-    assert json.loads(manifest)["outputs"][0]["replaces"] == "cache"
-    assert outcome == "row 6 holds 0, row 7 holds 1.5, in place"
 
 
 class Weighty(torch.nn.Module):

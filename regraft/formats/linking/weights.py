@@ -5,11 +5,9 @@ TVM would serialise them with the executable, and copy them several times to wri
 
 import string
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tvm
-import tvm_ffi
 from tvm import relax, tirx
 
 from regraft.ir.expressions import bindings_of, parts_of, with_bindings_replaced
@@ -18,14 +16,21 @@ from regraft.ir.modules import map_functions
 _GETTER = "regraft_weight"
 _LARGE_BYTES = 2**16
 
-# The linker puts `.lrodata` last, so code need not reach across it.
+# Either linker puts this section last, so code need not reach across it.
 _DATA = string.Template("""
+#ifdef __APPLE__
+.section __WEIGHTS, __const
+.private_extern _regraft_weight_$number
+#define LABEL _regraft_weight_$number
+#else
+.section .note.GNU-stack, "", %progbits
 .section .lrodata, "a"
-.balign 64
 .globl regraft_weight_$number
 .hidden regraft_weight_$number
-regraft_weight_$number: .incbin "$file"
-.section .note.GNU-stack, "", %progbits
+#define LABEL regraft_weight_$number
+#endif
+.balign 64
+LABEL: .incbin "$file"
 """)
 _DECLARATION = string.Template("""
 extern "C" char regraft_weight_$number[];
@@ -86,15 +91,14 @@ class MappedWeights:
         call = relax.Call(relax.ExternFunc(_GETTER), [number], None, [weight.ty], ret_ty=weight.ty)
         return relax.VarBinding(relax.Var("weight", weight.ty), call)
 
-    def linker_inputs(self, folder: Path) -> dict[str, Any]:
-        """Writes the weights and their table, and returns the arguments for `export_library`."""
+    def written_to(self, folder: Path) -> list[Path]:
+        """Writes the weights and their table, and returns the files to compile."""
         if not self._numbers:
-            return {}
+            return []
         # The assembler and the linker each hold one file at a time.
         sources = [_data_file(tensor, number, folder) for tensor, number in self._numbers.items()]
         (table := folder / "weights.cc").write_text(self._table())
-        includes = [f"-I{path}" for path in tvm_ffi.libinfo.include_paths()]
-        return {"addons": [*map(str, [table, *sources])], "options": includes, "cwd": str(folder)}
+        return [table, *sources]
 
     def _table(self) -> str:
         fields = [_fields(tensor, number) for tensor, number in self._numbers.items()]
@@ -115,7 +119,7 @@ def _size(tensor: tvm.runtime.Tensor) -> int:
 
 
 def _data_file(tensor: tvm.runtime.Tensor, number: int, folder: Path) -> Path:
-    source = folder / f"weight_{number}.s"
+    source = folder / f"weight_{number}.S"
     data = source.with_suffix(".bin")
     np.from_dlpack(tensor._create_view([_size(tensor)], "uint8")).tofile(data)
     source.write_text(_DATA.substitute(number=number, file=data.name))

@@ -5,7 +5,6 @@ calls in which some of those are copies.
 """
 
 from collections.abc import Mapping, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,7 @@ from regraft.ir.manifest import Input
 from regraft.runtime.tensors import (
     TVM,
     address_of,
-    dtype_of,
-    element_size,
+    array_at,
     is_writable,
     library_of,
 )
@@ -31,12 +29,12 @@ def require_apart(
     for port, value, tensor in zip(ports, values, passed, strict=True):
         if port.name not in given or address_of(value) == address_of(tensor):
             continue
-        is_mutated, device, extent = port.name in mutated, _device(value), _extent(value)
+        is_mutated, device, extent = port.name in mutated, _device(value), array_at(value)
         if is_mutated and is_writable(value) and _overlaps_itself(extent):
             raise ValueError(f"`{port.name}` is mutated, and some of its elements share memory")
         for name, other in {**given, **state}.items():
             matters = name != port.name and (is_mutated or name in mutated)
-            if matters and _device(other) == device and np.shares_memory(extent, _extent(other)):
+            if matters and _device(other) == device and np.shares_memory(extent, array_at(other)):
                 first, second = (port.name, name) if is_mutated else (name, port.name)
                 raise ValueError(f"`{first}` is mutated, and shares memory with `{second}`")
 
@@ -47,18 +45,6 @@ def _has_elements(value: Any) -> bool:
 
 def _device(value: Any) -> tuple[int, int]:
     return (library_of(value) or TVM).device(value)
-
-
-def _extent(value: Any) -> Array:
-    """An array at the addresses of `value`. It must not be read, since they may be a device's."""
-    interface = {
-        "data": (address_of(value), True),
-        "shape": tuple(value.shape),
-        "strides": (library_of(value) or TVM).byte_strides(value),
-        "typestr": f"|V{element_size(dtype_of(value))}",
-        "version": 3,
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
 def _overlaps_itself(array: Array) -> bool:

@@ -109,7 +109,7 @@ class _Tvm(Library):
     def copy(self, value: Any) -> Tensor:
         if value.is_contiguous():
             return value.copyto(value.device)
-        return NUMPY.copy(np.from_dlpack(value))
+        return NUMPY.copy(as_array(value))
 
     def wrap(self, tensor: Tensor, like: Any) -> Any:
         return tensor
@@ -118,7 +118,7 @@ class _Tvm(Library):
         if value.is_contiguous():
             tensor.copyto(value)
         else:
-            NUMPY.assign(np.from_dlpack(value), tensor)
+            NUMPY.assign(as_array(value), tensor)
 
     def byte_strides(self, value: Any) -> tuple[int, ...]:
         return tuple(step * element_size(value.dtype) for step in value.strides)
@@ -181,10 +181,24 @@ def on_device(tensor: Tensor, device: Device) -> Tensor:
 def as_array(tensor: Tensor) -> np.ndarray[Any, Any]:
     """The same memory, which must be on the host."""
     try:
-        return np.from_dlpack(tensor)
+        if (array := np.from_dlpack(tensor)).flags.writeable:  # It never is before NumPy 2.2.5.
+            return array
     except (BufferError, RuntimeError):  # NumPy's DLPack does not know the type.
-        raw = tensor._create_view([tensor.numel() * element_size(tensor.dtype)], "uint8")
-        return np.from_dlpack(raw).view(str(tensor.dtype)).reshape(tensor.shape)
+        pass
+    return array_at(tensor) if tensor.numel() else np.empty(tensor.shape, str(tensor.dtype))
+
+
+def array_at(value: Any) -> np.ndarray[Any, Any]:
+    """An array at the addresses of `value`. It must not be read if they are a device's."""
+    dtype = np.dtype(dtype_of(value))
+    interface = {
+        "data": (address_of(value), False),
+        "shape": tuple(value.shape),
+        "strides": (library_of(value) or TVM).byte_strides(value),
+        "typestr": f"|V{dtype.itemsize}",
+        "version": 3,
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=value)).view(dtype)
 
 
 def shared(value: Any, library: Library, alignment: int, to_write: bool) -> Tensor | None:

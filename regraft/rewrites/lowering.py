@@ -14,7 +14,7 @@ from regraft.indexing.composition import is_in_order
 from regraft.indexing.integers.algebra import product
 from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Gather, Operation, Scatter
-from regraft.indexing.reference import Array, evaluate
+from regraft.indexing.reference import Array, Bounds, evaluate
 from regraft.kernels import Settings, backend_for
 from regraft.patterns.indexed import Indexed, as_value, is_indexed
 from regraft.rewrites import rules
@@ -78,9 +78,8 @@ class Lowering:
         if isinstance(operation, Scatter) and operation.reduction == "update" and options.distinct:
             operation = replace(operation, distinct=True)
         backend = backend_for(self._target_of(value))
-        settings = Settings(options.bounds or backend.default_bounds, options.deterministic)
-        must_fold_here = not backend.kernels_run_on_host and settings.bounds == "drop"
-        if must_fold_here and (folded := _folded(operation)) is not None:
+        settings = Settings(options.bounds or "error", options.deterministic)
+        if not backend.kernels_run_on_host and (folded := _folded(operation, settings.bounds)):
             return folded, None
         operation = backend.with_weights_packed(operation, _own_weights(value), Builder.const)
         return self.kernels.call(operation, value.ty, backend.target, settings)
@@ -104,7 +103,7 @@ def _own_weights(value: Indexed) -> dict[Tensor, Array]:
     return {x: array for x in own if (array := x.array) is not None}
 
 
-def _folded(operation: Operation) -> Value | None:
+def _folded(operation: Operation, bounds: Bounds) -> Value | None:
     """The result of a small operation on constants, which exporters use to compute shapes."""
     work = estimate(operation.iterations + product(operation.shape))
     if operation.symbols or work > _MOST_FOLDED:
@@ -112,4 +111,7 @@ def _folded(operation: Operation) -> Value | None:
     arrays = {t: array for t in operation.tensors if (array := as_value(t).array) is not None}
     if len(arrays) < len(operation.tensors):
         return None
-    return Builder.const(evaluate(operation, arrays, bounds="drop"), operation.dtype)
+    try:
+        return Builder.const(evaluate(operation, arrays, bounds=bounds), operation.dtype)
+    except IndexError:  # The kernel raises it, if it is ever run.
+        return None

@@ -95,7 +95,7 @@ def Lower(
     """Turn each indexed read and write, and what fuses with it, into one kernel for `target`.
 
     With `dense`, on a CPU, so are elementwise operators, reductions, products and convolutions.
-    `bounds` is what an index out of range does: "error", the default except on a GPU, or "drop".
+    `bounds` is what an index out of range does: "error", the default, or "drop".
     `distinct` promises that no assignment names an element twice. `deterministic` makes
     reductions on a GPU repeat bit for bit. The rest is as for `Simplify`.
     """

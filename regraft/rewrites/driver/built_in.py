@@ -11,6 +11,7 @@ from regraft.matcher import Rule, build, require
 from regraft.ops.emit import emit_plain, is_plain
 from regraft.patterns.indexed import Indexed
 from regraft.rewrites import rules
+from regraft.rewrites.bounds_checks import BoundsChecks
 from regraft.rewrites.driver import replacing
 from regraft.rewrites.driver.worklist import Driver, RuleSet
 from regraft.rewrites.journal import Refusal, Site, journal
@@ -28,17 +29,20 @@ class Absorber:
     """Whether every description has to be one that plain Relax can say."""
     own: Sequence[Rule] = ()
     """The user's rules. They see the gathers and scatters before anything is fused into those."""
+    raises: bool = False
+    """Whether an index out of range is an error, so that no bounds check may be lost."""
 
     @staticmethod
     def chosen(options: Options, keeps_plain: bool) -> "Absorber":
         unsafe = () if options.assume_finite else rules.NEED_FINITE_VALUES
         pointless = rules.NEED_A_KERNEL if keeps_plain else ()
         skipped = frozenset([*options.skip, *unsafe, *pointless])
-        return Absorber(skipped, keeps_plain, rule_list(options.rules))
+        raises = not keeps_plain and options.bounds != "drop"
+        return Absorber(skipped, keeps_plain, rule_list(options.rules), raises)
 
     def lift(self, graph: Graph) -> None:
         """Bring `graph` to the form in which users' rules see gathers and scatters."""
-        lifter, driver = Driver(graph), Driver(graph, _require_plain if self.keeps_plain else None)
+        lifter, driver = self._drivers(graph)
         lifter.run(self._rules(rules.SPELLINGS))
         lifter.run(self._rules(rules.LIFTS))
         while driver.run(self._rules(rules.STRUCTURE)):
@@ -51,8 +55,7 @@ class Absorber:
         if any(rule.needs_descriptions for rule in self.own):
             self.lift(graph)
             Driver(graph).run(RuleSet(self.own, ranked=True))
-        vet = _require_plain if self.keeps_plain else None
-        lifter, driver = Driver(graph), Driver(graph, vet, check)
+        lifter, driver = self._drivers(graph, check)
         lifter.run(self._rules(rules.SPELLINGS))
         lifter.run(self._rules(rules.LIFTS))
         driver.run(self._rules(rules.STRUCTURE))
@@ -63,12 +66,20 @@ class Absorber:
 
     def fuse(self, function: str, graph: Graph, stages: Sequence[Stage]) -> None:
         """Run `stages` in turn. What stopped a fusion is recorded only beside indexed work."""
-        driver = Driver(graph)
+        _, driver = self._drivers(graph)
         for stage in stages:
             driver.run(self._rules(stage))
         reported = {rule.name for rule in rules.FUSION.rules}
         for value, reasons in driver.refusals.items():
             _record(function, [(value, {x: reasons[x] for x in reasons.keys() & reported})])
+
+    def _drivers(
+        self, graph: Graph, check: Callable[[replacing.Changes], None] | None = None
+    ) -> tuple[Driver, Driver]:
+        """A driver for lifting, which nothing may stop, and one for the rules after it."""
+        vet = _require_plain if self.keeps_plain else None
+        check = BoundsChecks(graph).require_kept if self.raises else check
+        return Driver(graph), Driver(graph, vet, check)
 
     def _rules(self, *stages: Stage) -> RuleSet:
         return _rule_set(stages, self.skipped)

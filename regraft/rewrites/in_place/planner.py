@@ -175,6 +175,30 @@ class Planner:
             raise MustCopy("the old value is read after, or by, a later call with side effects")
         if reader.epoch == writer.epoch and self._depends(reader, writer):
             raise MustCopy(f"{_named(reader)} needs both the old value and the new one")
+        if reader.epoch == writer.epoch and self._needs_later_write(reader, writer):
+            raise MustCopy(f"{_named(reader)} needs a later write, which an error has to prevent")
+
+    def _needs_later_write(self, reader: Value, writer: Value) -> bool:
+        """Whether running `reader` first would bring forward a write that the caller can see."""
+        start, reached = self._positions[writer], {reader}
+        pending = [reader] if self._positions[reader] > start else []
+        while pending:
+            if self._writes_donated(value := pending.pop()):
+                return True
+            later = {x for x in self._order.pred[value] if self._positions[x] > start} - reached
+            reached |= later
+            pending += later
+        return False
+
+    def _writes_donated(self, write: Value) -> bool:
+        base = write
+        while (recipe := self._context.kernels.recipe_of(base)) and _copies_base(recipe):
+            base = base.operands[1].inputs[0]
+        if base is write:
+            return False
+        is_in_place = base.op in IN_PLACE_CALLS or base in self._taken_from
+        makers = (buffer.maker.var for buffer in self._aliases.buffers[base])
+        return is_in_place or not self._context.donated.isdisjoint(makers)
 
     def _check_worth_storing(self, reader: Value, write: Value) -> None:
         """A reader that has to run first is not fused with what needs the new value."""

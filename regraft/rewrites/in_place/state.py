@@ -16,7 +16,7 @@ from regraft.indexing.operations import Scatter
 from regraft.ir import donation
 from regraft.ir.expressions import TUPLE_ITEM
 from regraft.ir.modules import map_functions, module_pass
-from regraft.kernels import Settings, backend_for
+from regraft.kernels import Settings
 from regraft.patterns.views import is_reshape
 from regraft.rewrites.aliasing import RENAMING
 from regraft.rewrites.driver.replacing import can_stand_for
@@ -67,9 +67,8 @@ class _Storer:
         base = next(inputs, None) or Value(INPUT, [], None, parameter, graph.scope)
         if base.known_shape is None or 0 in base.shape or not can_stand_for(value, base):
             return value
-        settings = Settings(backend_for(self.target).default_bounds)
         operation = keys.select(base, [...]).write(value)
-        return self.kernels.call(operation, base.ty, self.target, settings)[0]
+        return self.kernels.call(operation, base.ty, self.target, Settings())[0]
 
     def _first_base(self, value: Value) -> Value:
         """The tensor at the start of the chain of writes that ends in `value`."""

@@ -24,6 +24,7 @@ def test_writing_back_what_was_read():
         lambda x, i: R.negative(put(x, i, get(x, i))),
         lambda x, i: -x,
         leaves=["negative"],
+        options={"bounds": "drop"},
         x=X,
         i=ints(1, 1, -2),
     )
@@ -194,6 +195,7 @@ def test_an_overwritten_write_goes(first, last):
         program(put),
         program(written),
         leaves=["call_tir", "call_tir"],
+        options={"bounds": "drop"},
         x=X,
         i=ints(3, 3, 1),
         a=floats(4),

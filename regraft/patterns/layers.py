@@ -11,6 +11,7 @@ from regraft.matcher import (
     capture,
     is_const,
     is_op,
+    one_of,
     op,
     require,
     wildcard,
@@ -20,6 +21,7 @@ _X, _WEIGHT, _BIAS, _EPSILON = map(capture, ("x", "weight", "bias", "epsilon"))
 
 # Model code writes sqrt(2 / pi) with as few as four digits.
 _TOLERANCE = 1e-4
+_WIDENED = ("float16", "bfloat16", "float32")
 
 
 def scalar() -> Pattern:
@@ -112,7 +114,7 @@ def rms_norm(x: Pattern = _X, weight: Pattern | None = _WEIGHT, epsilon: Any = _
     A half-precision `x` may be widened for the mean, and narrowed again before the weight.
     """
     x, added = _one_term(x), scalar()
-    wide = op.astype(x, dtype="float32")
+    wide = op.astype(x & wildcard().has_dtype(one_of(*_WIDENED)), dtype="float32")
     narrowed = op.astype(_normalised(wide, _row_mean(_squared(wide)) + added, None)).ignoring()
     direct = _normalised(x, _row_mean(_squared(x)) + added, weight)
     if weight is None:

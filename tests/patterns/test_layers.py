@@ -243,3 +243,13 @@ def test_attention_has_no_vector_and_no_division_by_zero():
     assert_no_match(patterns.attention(), vector, because="multiplies by a vector")
     by_zero = module(lambda *all_: body(*all_, over=0), q=(4, 8), k=(8, 4), v=(4, 2))
     assert_no_match(patterns.attention(), by_zero, because="by zero")
+
+
+@pytest.mark.parametrize("dtype", ["int32", "float64"])
+def test_an_rms_norm_in_float32_of_a_type_that_it_cannot_hold(dtype):
+    def body(x, w):
+        wide = R.astype(x, "float32")
+        variance = R.mean(R.square(wide), -1, True) + const(1.0, "float32")
+        return R.astype(wide * R.rsqrt(variance), dtype) * w
+
+    assert_no_match(patterns.rms_norm(), module(body, x=((2, 4), dtype), w=((4,), dtype)))

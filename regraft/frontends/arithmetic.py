@@ -85,8 +85,8 @@ def power(b: Builder, x: Expr, exponent: Expr) -> Expr:
     dtype = dtype_of(x)
     if isinstance(exponent, tvm.ir.GenericConst) and exponent.ty.ndim == 0:
         count = exponent.value.numpy().item()
-        if count in (1, 2, 3):
-            return _product(b, [x] * int(count))
+        if count in (1, 2, 3) or (isinstance(count, int) and count > 0 and not is_float(dtype)):
+            return _power_by_number(b, x, int(count))
     if is_float(dtype):
         return apply(b, relax.op.power, x, arrays.cast(b, exponent, dtype))
     if is_float(dtype_of(exponent)):
@@ -96,19 +96,30 @@ def power(b: Builder, x: Expr, exponent: Expr) -> Expr:
 
 
 def _integer_power(b: Builder, x: Expr, exponent: Expr) -> Expr:
-    """Raises to a power by squaring. An exponent of 64 or more overflows, and gives 0."""
-    one, zero = constant(1, dtype_of(x)), constant(0, "int64")
-    factors, square = [], x
-    for bit in range(6):
-        is_set = relax.op.not_equal(
-            relax.op.bitwise_and(exponent, constant(1 << bit, "int64")), zero
-        )
-        factors.append(b.emit(relax.op.where(is_set, square, one)))
-        square = b.emit(relax.op.multiply(square, square))
-    # Beyond those bits, and below zero, only the powers of 1 and -1 are not 0.
-    within = relax.op.equal(relax.op.right_shift(exponent, constant(6, "int64")), zero)
-    survives = relax.op.logical_or(within, relax.op.equal(relax.op.abs(x), one))
-    return b.emit(relax.op.where(survives, _product(b, factors), constant(0, dtype_of(x))))
+    """Raises to a power by squaring, wrapping round. Below zero, only 1 and -1 do not give 0."""
+    dtype, zero = dtype_of(x), constant(0, "int64")
+    none, unit = constant(0, dtype), constant(1, dtype)
+    steps, factors, square = max(np.iinfo(dtype).bits // 2 - 2, 6), [], x
+    for bit in range(steps):
+        is_set = relax.op.bitwise_and(exponent, constant(1 << bit, "int64")) > zero
+        factors.append(b.emit(relax.op.where(is_set, square, unit)))
+        square = b.emit(square * square)
+    # By now an even base has become 0, and an odd one 1 + t, where t * t wraps round to 0.
+    # So the remaining power is 1 + rest * t.
+    rest = b.emit(relax.op.right_shift(exponent, constant(steps, "int64")))
+    of_odd = unit + arrays.cast(b, rest, dtype) * (square - unit)
+    remaining = relax.op.where(
+        relax.op.equal(rest, zero), unit, of_odd * relax.op.bitwise_and(x, unit)
+    )
+    survives = relax.op.logical_or(exponent >= zero, relax.op.equal(relax.op.abs(x), unit))
+    return b.emit(relax.op.where(survives, _product(b, [*factors, remaining]), none))
+
+
+def _power_by_number(b: Builder, x: Expr, count: int) -> Expr:
+    if count == 1:
+        return x
+    root = _power_by_number(b, x, count // 2)
+    return _product(b, [root, root, x][: 2 + count % 2])
 
 
 def _product(b: Builder, factors: Sequence[Expr]) -> Expr:
@@ -158,6 +169,13 @@ def accumulator(dtype: str) -> str:
     return "float32" if dtype in ("float16", "bfloat16") else dtype
 
 
+def scan(b: Builder, operator: Operator, x: Expr, axis: int) -> Expr:
+    """A running sum or product. Floats are carried in float64, or a long one would drift."""
+    wide = arrays.cast(b, x, "float64") if is_float(dtype_of(x)) else x
+    scanned = arrays.cast(b, arrays.scan(b, operator, wide, axis), accumulator(dtype_of(x)))
+    return arrays.cast(b, scanned, dtype_of(x))
+
+
 def reduce(
     b: Builder, operator: Operator, x: Expr, axes: Sequence[int] | None, keepdims: bool
 ) -> Expr:
@@ -197,6 +215,7 @@ def _beyond_finite(
 
 def position_of(b: Builder, extreme: Operator, x: Expr, axis: int, keepdims: bool) -> Expr:
     """Where the first maximum or minimum along an axis is, or the first NaN."""
+    b.require(dims(x)[axis] > 0)
     x = arrays.cast(b, x, "int32" if dtype_of(x) == "bool" else accumulator(dtype_of(x)))
     if is_float(dtype_of(x)):
         is_extreme = relax.op.equal(x, reduce(b, extreme, x, [axis], True))

@@ -320,7 +320,9 @@ def narrow(b: Builder, x: Expr, axis: int, picked: Window) -> Expr:
 
 
 def split(b: Builder, x: Expr, axis: int, lengths: Sequence[Size]) -> list[Expr]:
-    b.require(prim(sum(lengths)) <= prim(dims(x)[axis]))
+    b.require(equal(sum(lengths), dims(x)[axis]))
+    for length in lengths:
+        b.require(length >= 0)
     starts = itertools.accumulate(lengths, initial=0)
     return [narrow(b, x, axis, Window(*part)) for part in zip(starts, lengths, strict=False)]
 

@@ -19,7 +19,7 @@ PrimExpr: TypeAlias = tvm.ir.Expr
 Size: TypeAlias = int | PrimExpr
 
 # No tensor is longer. Telling the prover so keeps its arithmetic from overflowing.
-_LONGEST = 2**48
+LONGEST = 2**48
 _MOST_SYMBOLS = 3
 _MOVES = {
     *("broadcast_to", "call_tir", "concat", "expand_dims", "flip", "gather_nd", "permute_dims"),
@@ -86,6 +86,10 @@ def _symbols_in(size: Size) -> list[PrimExpr]:
     return symbols
 
 
+def _uses(binding: relax.Binding) -> list[relax.Var]:
+    return list(relax.analysis.free_vars(binding.value))
+
+
 def _refuse_arithmetic_on_float8(function: relax.Function) -> None:
     """Refuses arithmetic on 8-bit floats, which TVM would wrap in its faulty casts."""
     for call in parts_of(function, relax.Call):
@@ -110,12 +114,13 @@ class Builder:
         self._memo: dict[Hashable, Any] = {}
         self._names: set[str] = set()
         self._checks: dict[relax.Var, list[PrimExpr]] = {}
+        self._sinks: dict[relax.Var, Expr] = {}
         self._symbols_defined_by: dict[relax.Var, list[PrimExpr]] = {}
 
     def symbol(self, name: str) -> PrimExpr:
         """A new size, which like every symbol in a Relax shape is never negative."""
         symbol = tirx.Var(self._unique(name), "int64")
-        self._prover.update(symbol, tvm.sym.ConstIntBound(0, _LONGEST))
+        self._prover.update(symbol, tvm.sym.ConstIntBound(0, LONGEST))
         return symbol
 
     def parameter(self, name: str, shape: Sequence[Size], dtype: str) -> relax.Var:
@@ -199,6 +204,12 @@ class Builder:
         checked = self.bb.match_cast(verdict, relax.ShapeType([prim(1)]), "required")
         self._checks[checked] = [] if always else _symbols_in(condition)
 
+    def keep(self, x: Expr) -> None:
+        """Has `x` computed even if no result needs it, since computing it may raise an error."""
+        if isinstance(x, relax.Var):
+            vague = relax.TensorType(dtype=dtype_of(x))
+            self._sinks[self.bb.match_cast(x, vague, "unused")] = x
+
     def conform(self, x: Expr, shape: Sequence[Size]) -> Expr:
         """`x`, with a shape that is checked when the function runs unless it is evident now."""
         found = dims(x)
@@ -274,10 +285,10 @@ class Builder:
         """Like `read_sizes` for integers of either sign, each the difference of two symbols."""
         x = self.emit(relax.op.astype(x, "int64"))
         # Exporters write "to the end" as the largest int64, on which arithmetic would overflow.
-        zero, longest = constant(0, "int64"), constant(_LONGEST, "int64")
+        zero, longest = constant(0, "int64"), constant(LONGEST, "int64")
         above = relax.op.minimum(relax.op.maximum(x, zero), longest)
         below = relax.op.negative(
-            relax.op.maximum(relax.op.minimum(x, zero), constant(-_LONGEST, "int64"))
+            relax.op.maximum(relax.op.minimum(x, zero), constant(-LONGEST, "int64"))
         )
         parts = (
             self.read_sizes(self.emit(above), "plus"),
@@ -297,7 +308,10 @@ class Builder:
         self.bb._begin_binding_block()
         with self._inner_scope():
             results = self.bb.emit(relax.Tuple(self._abandoned_on_error(body)))
-        return relax.SeqExpr([self.bb._end_block()], results)
+            bindings = list(self.bb._end_block().bindings)
+            used = {x for each in bindings if each.var not in self._sinks for x in _uses(each)}
+            kept = [each for each in bindings if self._sinks.get(each.var) not in used]
+        return relax.SeqExpr([relax.BindingBlock(kept)], results)
 
     def _abandoned_on_error(self, body: Callable[[], Sequence[Expr]]) -> Sequence[Expr]:
         """Runs `body`, and closes the block if it raises, since TVM warns of an open one."""
@@ -309,11 +323,11 @@ class Builder:
 
     @contextlib.contextmanager
     def _inner_scope(self) -> Iterator[None]:
-        outer = self._memo, self._assumptions
-        self._memo = dict(self._memo)
+        outer = self._memo, self._assumptions, self._sinks
+        self._memo, self._sinks = dict(self._memo), {}
         with contextlib.ExitStack() as self._assumptions:
             yield
-        self._memo, self._assumptions = outer
+        self._memo, self._assumptions, self._sinks = outer
 
     def _defining(self, symbols: list[PrimExpr], value: Expr, ty: tvm.ir.Type) -> Expr:
         var = self.bb.match_cast(value, ty)
@@ -335,7 +349,7 @@ class Builder:
         live = {function.body.body}
         tvm_ffi.structural_walk([param.ty for param in self.params], (tvm.ir.Var, live.add))
         kept = self._needed(bindings, live)
-        while checks := self._checks_on(live) - live:
+        while checks := (self._checks_on(live) - live) or self._unused(live):
             live |= checks
             kept = self._needed(bindings, live)
         body = relax.SeqExpr([relax.BindingBlock(kept)], function.body.body)
@@ -345,6 +359,10 @@ class Builder:
 
     def _checks_on(self, live: set[Expr]) -> set[Expr]:
         return {var for var, on in self._checks.items() if not on or live.intersection(on)}
+
+    def _unused(self, live: set[Expr]) -> set[Expr]:
+        """The casts that hold what has to be kept. TVM would remove any other binding."""
+        return {sink for sink, x in self._sinks.items() if x not in live}
 
     def _needed(self, bindings: list[relax.Binding], live: set[Expr]) -> list[relax.Binding]:
         """The bindings that `live` depends on. It grows by all the variables that they use."""

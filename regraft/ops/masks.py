@@ -6,14 +6,18 @@ from tvm import relax, tirx
 from regraft.graph.build import build
 from regraft.graph.value import Value
 from regraft.indexing import describe
-from regraft.indexing.integers.algebra import product
+from regraft.indexing.integers.algebra import Index, product
 from regraft.indexing.integers.proofs import at_most
 from regraft.ops.emit import emit_plain
+from regraft.ops.reading import index_tensor
 from regraft.ops.shaping import broadcast, cast, reshaped
 
 
-def set_masked(x: Value, axis: int, mask: Value, values: Value) -> Value:
-    """`x[:, ..., mask] = values`, where the mask begins at `axis`."""
+def set_masked(x: Value, axis: int, mask: Value, values: Value, is_exact: bool = True) -> Value:
+    """`x[:, ..., mask] = values`, where the mask begins at `axis`.
+
+    Unless their count `is_exact`, values that are left over are ignored.
+    """
     end = axis + len(mask.shape)
     before, after = x.shape[:axis], x.shape[end:]
     rank = len(before) + 1 + len(after)
@@ -26,25 +30,36 @@ def set_masked(x: Value, axis: int, mask: Value, values: Value) -> Value:
     if shape[axis] == 1:
         values = reshaped(values, [*shape[:axis], *(1 for _ in mask.shape), *shape[axis + 1 :]])
     else:
-        values = _distribute(reshaped(values, shape), axis, mask)
+        values = _distribute(reshaped(values, shape), axis, mask, is_exact)
     chosen = build.where(reshaped(mask, [*mask.shape, *(1 for _ in after)]), values, x)
     if chosen.known_shape not in (x.shape, None):
         raise ValueError(f"values do not broadcast to the shape {describe.format_shape(x.shape)}")
     return chosen
 
 
-def _distribute(values: Value, axis: int, mask: Value) -> Value:
-    """The k-th slice of `values` wherever `mask` is set for the k-th time; anything elsewhere."""
-    flags = cast(reshaped(mask, [product(mask.shape)]), "int64")
+def _distribute(values: Value, axis: int, mask: Value, is_exact: bool = False) -> Value:
+    """The k-th slice of `values` wherever `mask` is set for the k-th time; anything elsewhere.
+
+    With too few slices an index is out of range. So it is with too many if the count `is_exact`.
+    """
+    flags, length = cast(reshaped(mask, [product(mask.shape)]), "int64"), values.shape[axis]
     # Counting from one leaves slot zero to the unset positions, even if there are no values.
-    slots = reshaped(build.multiply(_running_count(flags), flags), mask.shape)
+    slots = build.multiply(_running_count(flags), flags)
+    slots = reshaped(_for_exact_count(slots, flags, length) if is_exact else slots, mask.shape)
     spare = build.zeros((*values.shape[:axis], 1, *values.shape[axis + 1 :]), values.dtype)
-    if isinstance(values.shape[axis], int) and values.shape[axis] != 0:
+    if isinstance(length, int) and length != 0:
         one, zero = build.const(1, "int64"), build.const(0, "int64")
         slots = build.maximum(build.subtract(slots, one), zero)
     else:
-        values = build.concat([spare, values], axis) if values.shape[axis] != 0 else spare
+        values = build.concat([spare, values], axis) if length != 0 else spare
     return emit_plain(describe.take(values, slots, axis).read())
+
+
+def _for_exact_count(slots: Value, flags: Value, length: Index) -> Value:
+    """`slots`, all past the end if a slice would be left over. A single slice is broadcast."""
+    count, one = index_tensor(length, []), build.const(1, "int64")
+    slots = build.where(build.greater(count, build.sum(flags)), build.add(count, one), slots)
+    return slots if isinstance(length, int) else build.where(build.equal(count, one), one, slots)
 
 
 def _running_count(flags: Value) -> Value:

@@ -18,6 +18,7 @@ from regraft.indexing.integers.algebra import (
     loops_in,
 )
 from regraft.indexing.integers.arithmetic import Binary, Maximum, Minimum, Quotient, Remainder
+from regraft.indexing.integers.proofs import at_most
 from regraft.ops.shaping import aligned, broadcast, cast, reshaped
 
 _OPERATORS = {
@@ -158,6 +159,9 @@ def _atom(atom: Atom, loops: Sequence[Loop]) -> Value:
         return cast(read(Access(atom.tensor, atom.offset), loops), "int64")
     if isinstance(atom, Coordinate):
         index = index_tensor(atom.index, loops)
-        return _wrapped(index, _number(atom.size)) if atom.wraps else index
+        if atom.wraps:
+            return _wrapped(index, _number(atom.size))
+        # A negative index is moved out of reach, or a later `Lower` would count it from the end.
+        return index if at_most(0, atom.index) else _wrapped(index, _number(-atom.size))
     assert isinstance(atom, Binary)
     return _OPERATORS[type(atom)](*(index_tensor(part, loops) for part in atom.parts))

@@ -24,6 +24,7 @@ from regraft.rewrites.tvm_repairs.alignment import AllowAnyAlignment
 from regraft.rewrites.tvm_repairs.arithmetic import ShieldArithmetic
 from regraft.rewrites.tvm_repairs.branch_storage import sparing_branches
 from regraft.rewrites.tvm_repairs.casts import ProtectCasts
+from regraft.rewrites.tvm_repairs.divisions import GuardDivisions
 from regraft.rewrites.tvm_repairs.empty_library import AddPlaceholderKernel
 from regraft.rewrites.tvm_repairs.fusion import ReshapeToViews, forgiving_fusion
 from regraft.rewrites.tvm_repairs.nans import KeepNans
@@ -40,12 +41,15 @@ def rewriting_stages(target: Target, options: Options) -> list[Pass]:
     ]
 
 
+def repairs() -> list[Pass]:
+    """The passes that respell the operators left to TVM, so that it computes them rightly."""
+    return [KeepNans(), GuardDivisions(), ShieldArithmetic(), ProtectCasts()]
+
+
 def compiling_stages(target: Target, options: Options) -> list[Pass]:
     backend = backend_for(target)
     return [
-        KeepNans(),
-        ShieldArithmetic(),
-        ProtectCasts(),
+        *repairs(),
         *map(forgiving_fusion, backend.legalize_passes()),
         ReshapeToViews(),
         *backend.placement_passes(options.donate),

@@ -129,7 +129,7 @@ def test_a_branch_on_an_integer_is_guarded():
     program = torch.export.export(model, (torch.zeros(2), 4), dynamic_shapes=shapes)
     function = compiled(regraft.from_torch(program))
     assert_close(function(floats(2), np.array(5)), [floats(2) + 5])
-    with pytest.raises(RuntimeError, match="mismatch"):
+    with pytest.raises(RuntimeError, match="the model needs"):
         function(floats(2), np.array(3))
 
 

@@ -1,9 +1,11 @@
 """Converters for arithmetic whose operands' sizes may agree only when the model runs."""
 
+import math
+
 import numpy as np
 from tvm import relax
 
-from regraft.frontends import arithmetic, arrays, sorting
+from regraft.frontends import arithmetic, arrays, checks, sorting
 from regraft.frontends.arithmetic import Operator, apply
 from regraft.frontends.builder import Builder, Expr, constant, dims, dtype_of, is_float
 from regraft.frontends.errors import ModelError
@@ -54,6 +56,8 @@ def binary(b: Builder, node: Node) -> Expr:
     result, *others = node.tensors()
     if node.op == "Equal" and dtype_of(result) == "bool":  # TVM compares bools as floats.
         return relax.op.logical_not(apply(b, relax.op.logical_xor, result, *others))
+    if node.op == "Div":
+        _check_divisor(b, node)
     for other in others:
         result = apply(b, _BINARY[node.op], result, other)
     return result
@@ -61,9 +65,19 @@ def binary(b: Builder, node: Node) -> Expr:
 
 @converts("Mod")
 def mod(b: Builder, node: Node) -> Expr:
+    _check_divisor(b, node)
     return apply(
         b, relax.op.mod if node.attrs.get("fmod") else arithmetic.remainder, *node.tensors()
     )
+
+
+def _check_divisor(b: Builder, node: Node) -> None:
+    x, y = node.value(0), node.value(1)
+    if is_float(y.dtype) or (y.constant is not None and y.constant.all()):
+        return
+    is_made_of_sizes = y.constant is None and y.elements is not None
+    for divisor in sizes(node, 1) if is_made_of_sizes else [node.tensor(1)]:
+        checks.require_divisor(b, divisor, arrays.broadcast_shape(b, x.shape, y.shape))
 
 
 @converts("BitShift")
@@ -200,23 +214,57 @@ def scan(b: Builder, node: Node) -> Expr:
     def in_order(x: Expr) -> Expr:
         return b.emit(relax.op.flip(x, axis)) if node.attrs.get("reverse") else x
 
-    shape, dtype = node.value(0).shape, node.value(0).dtype
+    shape = node.value(0).shape
     (axis,) = (arrays.axis_of(axis, len(shape)) for axis in node.axes(1) or [])
     operator, neutral = (relax.op.cumsum, 0) if node.op == "CumSum" else (relax.op.cumprod, 1)
-    x = in_order(arrays.cast(b, node.tensor(0), arithmetic.accumulator(dtype)))
+    x = in_order(node.tensor(0))
     if node.attrs.get("exclusive"):
         x = arrays.narrow(b, arrays.pad(b, x, axis, 1, 0, neutral), axis, Window(0, shape[axis]))
-    return arrays.cast(b, in_order(arrays.scan(b, operator, x, axis)), dtype)
+    return in_order(arithmetic.scan(b, operator, x, axis))
 
 
 @converts("ArgMax", "ArgMin")
 def position_of_extreme(b: Builder, node: Node) -> Expr:
     x, axis, keepdims = node.tensor(0), node.axis(0), bool(node.attrs.get("keepdims", 1))
     extreme = relax.op.max if node.op == "ArgMax" else relax.op.min
-    if not node.attrs.get("select_last_index"):
-        return arithmetic.position_of(b, extreme, x, axis, keepdims)
-    from_end = arithmetic.position_of(b, extreme, b.emit(relax.op.flip(x, axis)), axis, keepdims)
-    return relax.op.subtract(arrays.cast(b, dims(x)[axis] - 1, "int64"), from_end)
+    position = _position_of(b, extreme, x, axis, bool(node.attrs.get("select_last_index")))
+    return position if keepdims else arrays.squeeze(b, position, [axis])
+
+
+def _position_of(b: Builder, extreme: Operator, x: Expr, axis: int, is_last: bool = False) -> Expr:
+    """ONNX Runtime starts at the first element, and moves on only to one that compares better."""
+    if is_float(dtype_of(x)):
+        x = arrays.cast(b, x, arithmetic.accumulator(dtype_of(x)))
+        worst = constant(-np.inf if extreme is relax.op.max else np.inf, dtype_of(x))
+        numbers = b.emit(relax.op.where(relax.op.isnan(x), worst, x))
+        is_best = b.emit(relax.op.equal(x, arithmetic.reduce(b, extreme, numbers, [axis], True)))
+        position = _position_of(b, relax.op.max, is_best, axis, is_last)
+        return b.emit(relax.op.where(_starts_with_nan(b, x, axis), constant(0, "int64"), position))
+    if not is_last:
+        return arithmetic.position_of(b, extreme, x, axis, True)
+    from_end = arithmetic.position_of(b, extreme, b.emit(relax.op.flip(x, axis)), axis, True)
+    return b.emit(arrays.cast(b, dims(x)[axis] - 1, "int64") - from_end)
+
+
+def _starts_with_nan(b: Builder, x: Expr, axis: int) -> Expr:
+    first = arrays.narrow(b, x, axis, Window(0, 1))
+    return apply(b, relax.op.not_equal, first, first)
+
+
+@converts("Hardmax")
+def hardmax(b: Builder, node: Node) -> Expr:
+    """One at the first maximum. As in ONNX Runtime, a row that starts with a NaN has none."""
+    x, shape = node.tensor(0), node.value(0).shape
+    axis = node.axis(-1 if node.opset >= 13 else 1)
+    if arrays.is_empty(shape):
+        return x
+    if node.opset < 13:
+        x, axis = arrays.reshape(b, x, [math.prod(shape[:axis]), math.prod(shape[axis:])]), 1
+    positions = arrays.ramp(b, 0, dims(x)[axis])
+    positions = arrays.unsqueeze(b, positions, range(1, x.ty.ndim - axis))
+    is_first = relax.op.equal(positions, _position_of(b, relax.op.max, x, axis))
+    is_hot = relax.op.logical_and(is_first, relax.op.logical_not(_starts_with_nan(b, x, axis)))
+    return arrays.reshape(b, arrays.cast(b, b.emit(is_hot), dtype_of(x)), shape)
 
 
 @converts("TopK")

@@ -1,6 +1,8 @@
 """If, Loop and Scan. Loops are unrolled, so the number of iterations must be known at import."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 
 import numpy as np
 import onnx
@@ -13,8 +15,10 @@ from regraft.frontends.onnx.values import Converted, Node, Value
 
 Run = Callable[[onnx.GraphProto, list[Value]], list[Value]]
 """Emits a branch or a loop's body on these arguments."""
+Control = Callable[[Node, Run], Sequence[Converted]]
 
 _MOST_ITERATIONS = 4096
+_RUNS: ContextVar[Iterator[int]] = ContextVar("runs")
 
 
 def branch(node: Node, run: Run) -> Sequence[Converted]:
@@ -33,7 +37,6 @@ def loop(node: Node, run: Run) -> Sequence[Converted]:
     rounds: list[list[Value]] = []
     # ONNX Runtime obeys the body's condition even if the node is given none to start with.
     while len(rounds) < count and _known(going.constant):
-        _check_count(len(rounds) + 1)
         number = Value.known(np.int64(len(rounds)), "int64")
         going, *results = run(node.attrs["body"], [number, going, *carried])
         carried = results[: len(carried)]
@@ -97,11 +100,32 @@ def _known(number: object) -> int:
 
 def _check_count(count: int) -> None:
     if count > _MOST_ITERATIONS:
-        raise ModelError(f"it runs more than the limit of {_MOST_ITERATIONS} times")
+        raise ModelError(
+            f"it runs more than the limit of {_MOST_ITERATIONS} times, counting nested loops"
+        )
 
 
-CONTROL_FLOW: dict[str, Callable[[Node, Run], Sequence[Converted]]] = {
+def _limited(unroll: Control) -> Control:
+    """`unroll`, counting each run of a body. Nested loops share the limit of the outermost."""
+
+    def limited(node: Node, run: Run) -> Sequence[Converted]:
+        runs = _RUNS.get(None) or itertools.count(1)
+
+        def counted(body: onnx.GraphProto, arguments: list[Value]) -> list[Value]:
+            _check_count(next(runs))
+            return run(body, arguments)
+
+        outer = _RUNS.set(runs)
+        try:
+            return unroll(node, counted)
+        finally:
+            _RUNS.reset(outer)
+
+    return limited
+
+
+CONTROL_FLOW: dict[str, Control] = {
     "If": branch,
-    "Loop": loop,
-    "Scan": scan,
+    "Loop": _limited(loop),
+    "Scan": _limited(scan),
 }

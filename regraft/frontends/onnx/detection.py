@@ -10,7 +10,7 @@ from tvm import s_tir, te, tirx
 from tvm.ir import Range
 
 from regraft import ops
-from regraft.frontends import arrays
+from regraft.frontends import arrays, checks
 from regraft.frontends.arithmetic import accumulator
 from regraft.frontends.builder import Builder, Expr, PrimExpr, Size, constant, dims, prim
 from regraft.frontends.onnx.values import Node, converts
@@ -178,7 +178,9 @@ def roi_align(b: Builder, node: Node) -> Expr:
     is_shifted = node.attrs.get("coordinate_transformation_mode", default) == "half_pixel"
     boxes = b.emit(boxes - constant(0.5, dtype)) if is_shifted else boxes
     # Through a read, so that an image that does not exist is reported as any bad index is.
-    owners = b.emit(ops.take(arrays.ramp(b, 0, images), node.tensor(2)))
+    owners = b.emit(
+        ops.take(arrays.ramp(b, 0, images), checks.from_start(b, node.tensor(2), images))
+    )
     is_mean, ratio = node.attrs.get("mode", "avg") == "avg", node.attrs.get("sampling_ratio", 0)
     body = functools.partial(_pool_bin, is_mean, ratio, is_shifted)
     pooled = _for_each(b, "roi_align", len(shape), body, [x, boxes, owners], [(shape, dtype)])

@@ -10,7 +10,7 @@ import numpy as np
 from onnx.reference.ops import load_op
 from tvm import tirx
 
-from regraft.frontends import arrays
+from regraft.frontends import arrays, checks
 from regraft.frontends.builder import Builder, Size, equal, prim
 from regraft.frontends.onnx.values import Node, Value, dtype_named
 from regraft.indexing.reference import Array
@@ -30,10 +30,10 @@ _MOVES = {
 _ON_SIZES: dict[str, Callable[..., Size]] = {
     "Abs": lambda b, x: b.most(x, -x),
     "Add": lambda b, x, y: x + y,
-    "Div": lambda b, x, y: x // y if b.proves(x >= 0) and b.proves(y > 0) else _truncdiv(x, y),
+    "Div": lambda b, x, y: _truncdiv(b, x, checks.size_divisor(b, y)),
     "Max": lambda b, *sizes: functools.reduce(b.most, sizes),
     "Min": lambda b, *sizes: functools.reduce(b.least, sizes),
-    "Mod": lambda b, x, y: x % y,
+    "Mod": lambda b, x, y: x % checks.size_divisor(b, y),
     "Mul": lambda b, x, y: x * y,
     "Neg": lambda b, x: -x,
     "Sub": lambda b, x, y: x - y,
@@ -61,6 +61,8 @@ def fold(node: Node, inputs: Sequence[Value | None]) -> list[Value] | None:
     given = [value for value in inputs if value is not None]
     if node.op not in _ON_NUMBERS or any(value.elements is None for value in given):
         return None
+    if node.op in ("Div", "Mod") and _has_integer_zero(given[1]):
+        return None
     elements = [None if value is None else value.elements for value in inputs]
     if all(value.constant is not None for value in given):
         results = _on_numbers(node, elements)
@@ -69,6 +71,10 @@ def fold(node: Node, inputs: Sequence[Value | None]) -> list[Value] | None:
         return _moved(node, elements, given[_MOVES[node.op]][0].dtype)
     result = _on_sizes(node, [x.astype(object) for x in elements if x is not None], given[0].dtype)
     return [result] if result else None
+
+
+def _has_integer_zero(value: Value) -> bool:
+    return "int" in value.dtype and value.constant is not None and not value.constant.all()
 
 
 def sizes(node: Node, position: int) -> list[Size]:
@@ -201,5 +207,5 @@ def _decided(b: Builder, compare: Callable[..., Any], x: Size, y: Size) -> bool 
     return True if b.proves(condition) else False if b.refutes(condition) else None
 
 
-def _truncdiv(x: Size, y: Size) -> Size:
-    return tirx.truncdiv(prim(x), prim(y))
+def _truncdiv(b: Builder, x: Size, y: Size) -> Size:
+    return x // y if b.proves(x >= 0) and b.proves(y > 0) else tirx.truncdiv(prim(x), prim(y))

@@ -6,8 +6,8 @@ import numpy as np
 from tvm import relax
 
 from regraft import ops
-from regraft.frontends import arrays, sorting
-from regraft.frontends.builder import Builder, Expr, Size, dims, equal
+from regraft.frontends import arrays, checks, sorting
+from regraft.frontends.builder import Builder, Expr, Size, constant, dims, equal
 from regraft.frontends.errors import ModelError
 from regraft.frontends.onnx.masks import masked_write
 from regraft.frontends.onnx.shapes import slices
@@ -99,7 +99,9 @@ def tensor_scatter(b: Builder, node: Node) -> Expr:
     starts = arrays.unsqueeze(b, b.conform(node.tensor(2), shape[:1]), [1])
     positions = arrays.ramp(b, starts, length)
     if node.attrs.get("mode", "linear") == "circular":
-        positions = b.emit(relax.op.floor_mod(positions, arrays.cast(b, shape[axis], "int64")))
+        wrapped = relax.op.floor_mod(positions, arrays.cast(b, shape[axis], "int64"))
+        positions = b.emit(relax.op.where(starts < constant(0, "int64"), starts, wrapped))
+    positions = checks.from_start(b, positions, shape[axis])
     sequences = arrays.unsqueeze(b, arrays.ramp(b, 0, shape[0]), [1])
     # NumPy puts the two indexed axes first.
     others = [other for other in range(1, len(shape)) if other != axis]
@@ -113,6 +115,7 @@ def reverse_sequence(b: Builder, node: Node) -> Expr:
     x, batch = node.tensor(0), node.attrs.get("batch_axis", 1)
     time = 1 - batch
     lengths = arrays.unsqueeze(b, b.conform(node.tensor(1), [dims(x)[batch]]), [time])
+    checks.require_not_negative(b, lengths, "lengths")
     steps = arrays.unsqueeze(b, arrays.ramp(b, 0, dims(x)[time]), [batch])
     mirrored = lengths - arrays.cast(b, 1, "int64") - steps
     key = {

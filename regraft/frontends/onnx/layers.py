@@ -6,7 +6,7 @@ import math
 from tvm import relax
 
 from regraft import ops
-from regraft.frontends import arithmetic, arrays
+from regraft.frontends import arithmetic, arrays, checks
 from regraft.frontends.arithmetic import accumulator, apply
 from regraft.frontends.builder import Builder, Expr, constant, dims, dtype_of
 from regraft.frontends.errors import ModelError
@@ -118,6 +118,5 @@ def max_unpool(b: Builder, node: Node) -> Expr:
             for at, count in enumerate(dims(x)[2:])
         ]
     zeros = arrays.full(b, [b.simplify(math.prod(shape))], 0, dtype_of(x))
-    return arrays.reshape(
-        b, b.emit(ops.setitem(zeros, b.conform(node.tensor(1), dims(x)), x)), shape
-    )
+    positions = checks.from_start(b, b.conform(node.tensor(1), dims(x)), dims(zeros)[0])
+    return arrays.reshape(b, b.emit(ops.setitem(zeros, positions, x)), shape)

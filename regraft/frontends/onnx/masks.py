@@ -8,7 +8,7 @@ import math
 from tvm import relax
 
 from regraft import ops
-from regraft.frontends import arrays
+from regraft.frontends import arrays, checks
 from regraft.frontends.builder import Builder, Expr, Size, equal
 from regraft.frontends.onnx.shapes import slices
 from regraft.frontends.onnx.values import Node, Value
@@ -25,6 +25,9 @@ def masked_write(b: Builder, scatter: Node) -> Expr | None:
         return None
     x, rank = scatter.tensor(0), len(mask.shape)
     chosen = b.conform(arrays.cast(b, mask.tensor(b), "bool"), shape[:rank])
+    # A count that was computed from the mask is right. Any other may differ from the mask's.
+    if (count := scatter.value(2).shape[:1]) and b.follows_inputs(count[0]):
+        checks.require_values_for(b, chosen, count[0])
     chosen = arrays.unsqueeze(b, chosen, range(rank, len(shape)))
     updates = _unflattened(scatter.value(2))
     if (repeated := _repeated_row(updates)) is not None and math.prod(repeated.shape) == 1:

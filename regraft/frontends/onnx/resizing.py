@@ -15,6 +15,7 @@ from regraft.frontends.builder import Builder, Expr, Size, constant, dims, dtype
 from regraft.frontends.errors import ModelError
 from regraft.frontends.onnx.folding import lengths
 from regraft.frontends.onnx.values import Node, converts
+from regraft.frontends.sampling import cubic_weight
 
 # A scale such as 0.5 or 1.25 multiplies without rounding, so the new size stays an expression.
 _LARGEST_EXACT_DENOMINATOR = 256
@@ -127,16 +128,6 @@ def _interpolated(b: Builder, node: Node, x: Expr, axis: int, at: Expr) -> Expr:
         for tap, weight in zip(taps, weights, strict=True)
     ]
     return b.emit(functools.reduce(relax.op.add, terms))
-
-
-def cubic_weight(distance: Expr, slope: float) -> Expr:
-    """The weight of a sample at this distance, by Keys' cubic convolution kernel."""
-    one, four, five, eight, a, a2, a3 = (
-        constant(n, dtype_of(distance)) for n in (1, 4, 5, 8, slope, slope + 2, slope + 3)
-    )
-    near = (a2 * distance - a3) * distance * distance + one
-    far = a * (((distance - five) * distance + eight) * distance - four)
-    return relax.op.where(relax.op.less_equal(distance, one), near, far)
 
 
 def _only_inside(b: Builder, weights: list[Expr], taps: list[Expr], length: Size) -> list[Expr]:

@@ -10,6 +10,7 @@ from regraft.frontends import arrays
 from regraft.frontends.arithmetic import saturated
 from regraft.frontends.bits import bitcast
 from regraft.frontends.builder import (
+    LONGEST,
     Builder,
     Expr,
     Size,
@@ -24,6 +25,7 @@ from regraft.frontends.builder import (
 from regraft.frontends.errors import ModelError
 from regraft.frontends.onnx.folding import lengths, sizes
 from regraft.frontends.onnx.values import Node, Value, converts, dtype_named, refuse_packed
+from regraft.indexing.integers.arithmetic import BEYOND_ANY_SIZE
 
 
 @converts("Constant")
@@ -227,7 +229,14 @@ def slices(node: Node) -> dict[int, tuple[Size, Size, Size]]:
     steps = sizes(node, 4) if node.has(4) else [1] * len(starts)
     rank = len(node.value(0).shape)
     axes = [arrays.axis_of(axis, rank) for axis in node.axes(3) or range(len(starts))]
+    starts, stops = ([_clamped(n, BEYOND_ANY_SIZE) for n in ends] for ends in (starts, stops))
+    steps = [_clamped(n, LONGEST) for n in steps]
     return dict(zip(axes, zip(starts, stops, steps, strict=True), strict=True))
+
+
+def _clamped(n: Size, limit: int) -> Size:
+    """Exporters write "to the end" as the largest int64, on which arithmetic would overflow."""
+    return max(-limit, min(n, limit)) if isinstance(n, int) else n
 
 
 @converts("Slice")

@@ -1,5 +1,6 @@
 """Has PyTorch trace a graph again, without mutation and in the operators that have converters."""
 
+import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +15,8 @@ from torch.export._trace import _ignore_backend_decomps
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from regraft.frontends.errors import ModelError, blaming
-from regraft.frontends.torch.registry import Node, converter_of, name_of
+from regraft.frontends.torch.corrections import correct
+from regraft.frontends.torch.registry import MAY_RAISE, Node, converter_of, name_of
 
 
 class Functional(NamedTuple):
@@ -25,7 +27,7 @@ class Functional(NamedTuple):
 
 
 def decomposed(module: torch.fx.GraphModule, examples: Sequence[Any]) -> Functional:
-    _rewrite_strided_views(module)
+    correct(module)
     values = [node.meta.get("val") for node in module.graph.nodes]
     mode = detect_fake_mode(values) or FakeTensorMode(shape_env=ShapeEnv())
     with (
@@ -33,6 +35,7 @@ def decomposed(module: torch.fx.GraphModule, examples: Sequence[Any]) -> Functio
         warnings.catch_warnings(action="ignore"),
         _ignore_backend_decomps(),
         torch.no_grad(),
+        _keeping_what_may_raise(),
         mode,
     ):
         traced, signature = aot_export_module(
@@ -41,7 +44,7 @@ def decomposed(module: torch.fx.GraphModule, examples: Sequence[Any]) -> Functio
             decompositions=decompositions(),
             trace_joint=False,
         )
-    missing = {_origin(node) for node in _calls(traced) if not converter_of(node.target)}
+        missing = {_origin(node) for node in _calls(traced) if not converter_of(node.target)}
     if missing:
         raise ModelError(f"unsupported PyTorch operators: {', '.join(sorted(missing))}")
     names = [node.name for node in traced.graph.find_nodes(op="placeholder")]
@@ -50,34 +53,17 @@ def decomposed(module: torch.fx.GraphModule, examples: Sequence[Any]) -> Functio
     )
 
 
-def _rewrite_strided_views(module: torch.fx.GraphModule) -> None:
-    """Rewrites `as_strided` and `fill_diagonal_` on views into forms that trace correctly.
-
-    `as_strided` can reach beyond a view, which tracing neither records nor can write to.
-    """
-    aten = torch.ops.aten
-    rewritten = {aten.as_strided.default: _strided, aten.fill_diagonal_.default: _fill_diagonal}
-    for node in module.graph.nodes:
-        node.target = rewritten.get(node.target, node.target)
-    module.recompile()
-
-
-def _strided(x: torch.Tensor, size: Any, stride: Any, storage_offset: Any = None) -> torch.Tensor:
-    if x._base is None or x._base.dtype != x.dtype:
-        return x.as_strided(size, stride, storage_offset)
-    offset = x.storage_offset() if storage_offset is None else storage_offset
-    return x._base.as_strided(size, stride, offset)
-
-
-def _fill_diagonal(x: torch.Tensor, fill_value: Any, wrap: bool = False) -> torch.Tensor:
-    """`fill_diagonal_` by views. With `wrap`, a tall matrix gets one every `columns + 1` rows."""
-    starts = range(0, x.shape[0], x.shape[1] + 1) if wrap and x.ndim == 2 else [0]
-    for start in starts:
-        diagonal = x[start:] if start else x
-        while diagonal.ndim > 1:
-            diagonal = diagonal.diagonal()
-        diagonal.fill_(fill_value)
-    return x
+@contextlib.contextmanager
+def _keeping_what_may_raise() -> Iterator[None]:
+    """Stops PyTorch from removing an unused operator whose indices may be out of range."""
+    packets = (getattr(torch.ops.aten, name) for name in MAY_RAISE)
+    added = {getattr(each, name) for each in packets for name in each.overloads()}
+    added -= torch.fx.node._side_effectful_functions
+    torch.fx.node._side_effectful_functions.update(added)
+    try:
+        yield
+    finally:
+        torch.fx.node._side_effectful_functions.difference_update(added)
 
 
 def _unshared(example: Any) -> Any:

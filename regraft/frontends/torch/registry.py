@@ -16,6 +16,21 @@ Converter = Callable[..., Any]
 
 CONVERTERS: dict[str, Converter] = {}
 
+MAY_RAISE = (
+    *(
+        "embedding",
+        "gather",
+        "index",
+        "index_add",
+        "index_copy",
+        "index_fill",
+        "index_put",
+        "index_reduce",
+    ),
+    *("index_select", "put", "scatter", "scatter_add", "scatter_reduce", "take"),
+)
+"""The operators that check indices. They are run even if nothing uses their result."""
+
 
 def converts(*names: str) -> Callable[[Converter], Converter]:
     """Register for one overload of an ATen operator ("max.dim"), or for all others ("max")."""
@@ -48,3 +63,16 @@ def result_dtype(node: Node) -> str:
     """The element type that PyTorch found for the node's (first) result."""
     example = node.meta["val"]
     return dtype_named((example[0] if isinstance(example, list | tuple) else example).dtype)
+
+
+def common_dtype(*arguments: Any) -> str:
+    """The element type to which PyTorch promotes two of a node's arguments."""
+    examples = (_example(x.meta["val"]) if isinstance(x, torch.fx.Node) else x for x in arguments)
+    return dtype_named(torch.result_type(*examples))
+
+
+def _example(value: Any) -> Any:
+    """Something of the same type, that takes part in promotion in the same way."""
+    if isinstance(value, torch.Tensor):
+        return torch.empty([1] * value.ndim, dtype=value.dtype, device="meta")
+    return {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}.get(type(value), value)

@@ -13,7 +13,14 @@ from regraft.frontends import arrays
 from regraft.frontends.builder import Builder, Expr, dims
 from regraft.frontends.errors import ModelError, blaming
 from regraft.frontends.torch import converters  # noqa: F401  (registers them)
-from regraft.frontends.torch.registry import CONVERTERS, Node, converter_of, dtype_named, name_of
+from regraft.frontends.torch.registry import (
+    CONVERTERS,
+    MAY_RAISE,
+    Node,
+    converter_of,
+    dtype_named,
+    name_of,
+)
 
 _SHAPES = ("size", "shape", "split_sizes")
 
@@ -47,6 +54,8 @@ def _converted(b: Builder, node: Node, values: dict[Node, Any]) -> Any:
     assert converter is not None
     given = torch.fx.node.map_arg(_arguments(node), operand)
     result = _emitted(b, converter(b, node, *given), example)
+    if name_of(node.target).removeprefix("aten.").partition(".")[0] in MAY_RAISE:
+        b.keep(result)
     if is_free and isinstance(example, torch.Tensor) and _may_be_shorter(b, result, example):
         return result
     return _with_traced_sizes(b, result, example)

@@ -56,15 +56,16 @@ def absorb_wrap(operation: Operation, index: Value) -> Value | None:
 
     TVM's ONNX importer and `regraft.ops` wrap each index. A negative index counts from the end
     only once, so where n is the length of the axis, an `i` below -n becomes out of range.
+    Where -n is that length, so does every negative `i`, as in an embedding.
     """
 
     def wrapping(atom: Atom) -> Index | None:
         if not isinstance(atom, Coordinate) or not isinstance(load := atom.index, Load):
             return None
         parts = indices.unwrapped(load) if load.tensor is index else None
-        if parts is None or parts[1] != atom.size:
+        if parts is None or parts[1] not in (atom.size, -atom.size):
             return None
-        return checked(parts[0], atom.size, True, atom.outside)
+        return checked(parts[0], atom.size, parts[1] == atom.size, atom.outside)
 
     if (wrapped := operation.substituted(wrapping)) != operation:
         return call(wrapped)

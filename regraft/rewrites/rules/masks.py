@@ -43,7 +43,7 @@ def fill_under_mask(base: Value, mask: Value, values: Value, row: Value) -> Valu
 def _written(base: Value, mask: Value, values: Value) -> Value:
     covers = mask.shape and mask.shape == base.shape[: len(mask.shape)]
     require(covers, f"`{mask.name}` does not have the shape of the axes that it indexes")
-    return masks.set_masked(base, 0, cast(mask, "bool"), values)
+    return masks.set_masked(base, 0, cast(mask, "bool"), values, is_exact=False)
 
 
 RULES = (deal_under_mask, fill_under_mask)

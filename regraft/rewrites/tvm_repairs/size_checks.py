@@ -105,7 +105,8 @@ def _check(
 ) -> relax.Binding:
     symbols = _symbols(condition)
     forms = [f"{_plain(each.name)} = %lld{_plain(origins.get(each, ''))}" for each in symbols]
-    start = f"size mismatch: the model needs {_plain(_text(condition))}, but "
+    kind = "size mismatch" if all(each in origins for each in symbols) else "invalid input"
+    start = f"{kind}: the model needs {_plain(_text(condition))}, but "
     forms = [(", " if at else start) + form for at, form in enumerate(forms)]
     params = {each: tirx.Var(each.name, each.ty) for each in symbols}
     own = tvm_ffi.structural_map(condition, (tvm.ir.Var, params.__getitem__))

@@ -3,13 +3,14 @@
 import functools
 from typing import Any
 
-import torch
+import numpy as np
+import tvm
 from tvm import relax
 
-from regraft.frontends import arithmetic, arrays
+from regraft.frontends import arithmetic, arrays, checks
 from regraft.frontends.arithmetic import Operator, accumulator, apply
 from regraft.frontends.builder import Builder, Expr, constant, dims, dtype_of, is_float
-from regraft.frontends.torch.registry import Node, converts, dtype_named, result_dtype
+from regraft.frontends.torch.registry import Node, common_dtype, converts, result_dtype
 
 _SAME_NAME = (
     "abs acos acosh asin asinh atan atan2 atanh cos cosh erf exp log logical_and logical_not "
@@ -64,29 +65,48 @@ _ROUNDINGS: dict[str, Operator] = {
 
 
 def _promoted(b: Builder, node: Node, *operands: Any) -> list[Expr]:
-    """The operands in the result's type, or in float32 for halves, as PyTorch computes them."""
-    return [arrays.cast(b, x, accumulator(result_dtype(node))) for x in operands]
+    """The operands in the result's type. Halves are then widened to float32, as in PyTorch."""
+    dtype = result_dtype(node)
+    return [arrays.cast(b, _rounded(b, x, dtype), accumulator(dtype)) for x in operands]
+
+
+def _rounded(b: Builder, x: Any, dtype: str) -> Any:
+    """`x` in `dtype`. A number stays a number, so that its constant needs no cast."""
+    if isinstance(x, int | float):
+        with np.errstate(over="ignore"):
+            return np.asarray(x).astype(dtype).item()
+    return arrays.cast(b, x, dtype)
+
+
+def _with_factor(b: Builder, node: Node, x: Any, y: Any) -> list[Expr]:
+    """The operands of a product or quotient. Unlike the others, a single `y` is not rounded."""
+    if arrays.is_tensor(y) and not all(map(arrays.is_one, dims(y))):
+        return _promoted(b, node, x, y)
+    return [*_promoted(b, node, x), arrays.cast(b, y, accumulator(result_dtype(node)))]
 
 
 def _promoting(name: str, b: Builder, node: Node, *operands: Any) -> Expr:
     table = _PROMOTING | _ON_BOOLS if result_dtype(node) == "bool" else _PROMOTING
-    return apply(b, table[name], *_promoted(b, node, *operands))
+    promoted = (_with_factor if name in ("mul", "div") else _promoted)(b, node, *operands)
+    if name in ("fmod", "remainder"):
+        _check_divisor(b, operands[1], *promoted)
+    return apply(b, table[name], *promoted)
+
+
+def _check_divisor(b: Builder, given: Any, x: Expr, y: Expr) -> None:
+    """`given` is `y` before its cast. If that is a size, the check need not read a tensor."""
+    if not is_float(dtype_of(y)):
+        is_size = tvm.ir.is_prim_expr(given) and str(given.ty.dtype) == dtype_of(y)
+        shape = arrays.broadcast_shape(b, dims(x), dims(y))
+        checks.require_divisor(b, given if is_size else y, shape)
 
 
 def _comparing(name: str, b: Builder, node: Node, *operands: Any) -> Expr:
-    examples = (_example(x.meta["val"]) if isinstance(x, torch.fx.Node) else x for x in node.args)
-    dtype = dtype_named(torch.result_type(*examples))
+    dtype = common_dtype(*node.args)
     if not is_float(dtype) and not all(map(arrays.is_tensor, operands)):
         dtype = dtype if dtype == "bool" else "int64"  # The number may not fit a narrower type.
     dtype = "uint8" if dtype == "bool" else dtype
     return apply(b, _COMPARISONS[name], *(arrays.cast(b, x, dtype) for x in operands))
-
-
-def _example(value: Any) -> Any:
-    """Something of the same type, that takes part in promotion in the same way."""
-    if isinstance(value, torch.Tensor):
-        return torch.empty([1] * value.ndim, dtype=value.dtype, device="meta")
-    return {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}.get(type(value), value)
 
 
 def _rounding(name: str, b: Builder, node: Node, x: Expr) -> Expr:
@@ -108,22 +128,30 @@ def _scaled(b: Builder, x: Expr, factor: Any) -> Expr:
     return apply(b, relax.op.multiply, x, arrays.cast(b, factor, dtype_of(x)))
 
 
+def _scaled_by_alpha(b: Builder, node: Node, y: Expr, alpha: Any) -> Expr:
+    if isinstance(alpha, int | float) and alpha == 1:
+        return y
+    multiply = relax.op.logical_and if dtype_of(y) == "bool" else relax.op.multiply
+    return apply(b, multiply, y, *_promoted(b, node, alpha))
+
+
 @converts("add")
 def add(b: Builder, node: Node, x: Any, y: Any, alpha: Any = 1) -> Expr:
     x, y = _promoted(b, node, x, y)
     operator = relax.op.logical_or if dtype_of(x) == "bool" else relax.op.add
-    return apply(b, operator, x, _scaled(b, y, alpha))
+    return apply(b, operator, x, _scaled_by_alpha(b, node, y, alpha))
 
 
 @converts("sub")
 def sub(b: Builder, node: Node, x: Any, y: Any, alpha: Any = 1) -> Expr:
     x, y = _promoted(b, node, x, y)
-    return apply(b, relax.op.subtract, x, _scaled(b, y, alpha))
+    return apply(b, relax.op.subtract, x, _scaled_by_alpha(b, node, y, alpha))
 
 
 @converts("div.Tensor_mode", "div.Scalar_mode", "floor_divide")
 def divide(b: Builder, node: Node, x: Any, y: Any, rounding: str | None = "floor") -> Expr:
-    x, y = arrays.agree(b, _promoted(b, node, x, y))
+    given, (x, y) = y, arrays.agree(b, _with_factor(b, node, x, y))
+    _check_divisor(b, given, x, y)
     if rounding == "floor":
         return arithmetic.floor_divide(x, y)
     quotient = apply(b, relax.op.divide, x, y)

@@ -5,7 +5,7 @@ from typing import Any
 from tvm import relax
 
 from regraft import ops
-from regraft.frontends import arrays
+from regraft.frontends import arrays, checks
 from regraft.frontends.arrays import along, at_least_1d, axis_of
 from regraft.frontends.builder import (
     Builder,
@@ -81,6 +81,12 @@ def index_put(
     return combine_at(b, x, key, values, "sum") if accumulate else put_at(b, x, key, values)
 
 
+@converts("index_fill")
+def index_fill(b: Builder, node: Node, x: Expr, dim: int, indices: Expr, value: Any) -> Expr:
+    key = along(axis_of(dim, x.ty.ndim), at_least_1d(b, indices))
+    return arrays.reshape(b, put_at(b, at_least_1d(b, x), key, value), dims(x))
+
+
 @converts("put")
 def put(b: Builder, node: Node, x: Expr, indices: Expr, values: Expr, accumulate: bool) -> Expr:
     flat, positions, values = (arrays.reshape(b, each, [-1]) for each in (x, indices, values))
@@ -94,6 +100,8 @@ def _put_under_mask(b: Builder, x: Expr, axis: int, mask: Expr, values: Expr, ad
     before, after = dims(x)[:axis], dims(x)[axis + mask.ty.ndim :]
     count = dims(values)[-len(after) - 1] if values.ty.ndim > len(after) else 1
     values = fitted(b, values, [*before, count, *after], dtype_of(x))
+    if not arrays.is_one(count):
+        checks.require_values_for(b, mask, count, may_broadcast=True)
     written = b.emit(ops.setitem(x, along(axis, mask), values))
     if not add:
         return written
@@ -104,7 +112,7 @@ def _put_under_mask(b: Builder, x: Expr, axis: int, mask: Expr, values: Expr, ad
 
 @converts("embedding")
 def embedding(b: Builder, node: Node, table: Expr, indices: Expr, *options: Any) -> Expr:
-    return ops.take(table, indices, 0)
+    return ops.take(table, checks.from_start(b, indices, dims(table)[0]), 0)
 
 
 @converts("take")
@@ -114,14 +122,20 @@ def take(b: Builder, node: Node, x: Expr, indices: Expr) -> Expr:
 
 @converts("index_select")
 def index_select(b: Builder, node: Node, x: Expr, dim: int, indices: Expr) -> Expr:
-    if not x.ty.ndim:
-        return x
-    return ops.take(x, at_least_1d(b, indices), axis_of(dim, x.ty.ndim))
+    axis, rows = axis_of(dim, x.ty.ndim), at_least_1d(b, x)
+    indices = checks.from_start(b, at_least_1d(b, indices), dims(rows)[axis])
+    picked = b.emit(ops.take(rows, indices, axis))
+    return picked if x.ty.ndim else arrays.reshape(b, picked, [])
 
 
 @converts("gather")
 def gather(b: Builder, node: Node, x: Expr, dim: int, indices: Expr, sparse_grad: bool) -> Expr:
-    picked = ops.gather_elements(at_least_1d(b, x), at_least_1d(b, indices), dim)
+    if arrays.is_empty(dims(indices)):
+        return arrays.full(b, dims(indices), 0, dtype_of(x))
+    x = at_least_1d(b, x)
+    picked = ops.gather_elements(
+        x, checks.from_start(b, at_least_1d(b, indices), dims(x)[dim]), dim
+    )
     return arrays.reshape(b, b.emit(picked), dims(indices))
 
 

@@ -11,10 +11,11 @@ from tvm import relax, te, tirx
 from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
 
 from regraft.frontends import arrays
-from regraft.frontends.arithmetic import accumulator
-from regraft.frontends.builder import Builder, Expr, dims, dtype_of
+from regraft.frontends.arithmetic import accumulator, remainder
+from regraft.frontends.builder import Builder, Expr, constant, dims, dtype_of
 from regraft.frontends.errors import ModelError
 from regraft.frontends.pooling import Sliding, positions_of_maxima
+from regraft.frontends.sampling import Sampling, sample
 from regraft.frontends.torch.registry import CONVERTERS, Node, converts
 
 
@@ -80,6 +81,25 @@ def average_pool(b: Builder, node: Node, *arguments: Any) -> Expr:
     if arguments[-1] is not None:
         raise ModelError("divisor_override is not supported")
     return layer(b, node, *arguments)
+
+
+@converts("grid_sampler_2d", "grid_sampler_3d")
+def grid_sample(
+    b: Builder, node: Node, x: Expr, grid: Expr, mode: int, padding: int, is_aligned: bool
+) -> Expr:
+    """PyTorch's decomposition would multiply the first pixel by zero, and so spread its NaN."""
+    modes, paddings = ("linear", "nearest", "cubic"), ("zeros", "border", "reflection")
+    how = Sampling(modes[mode], paddings[padding], is_aligned)
+    if how[:2] == ("nearest", "reflection"):  # Ties are rounded only after the reflection.
+        grid = _reflected(b, arrays.cast(b, grid, accumulator(dtype_of(grid))))
+    return sample(b, x, grid, how)
+
+
+def _reflected(b: Builder, grid: Expr) -> Expr:
+    """Coordinates, folded back at -1 and 1 until they lie between them."""
+    one, two, four = (constant(n, dtype_of(grid)) for n in (1, 2, 4))
+    folded = one - relax.op.abs(remainder(b.emit(grid + one), four) - two)
+    return b.emit(relax.op.where(relax.op.abs(grid) <= one, grid, folded))
 
 
 @converts("_grouped_mm")

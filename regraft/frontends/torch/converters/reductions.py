@@ -7,11 +7,18 @@ from typing import Any
 from tvm import relax
 
 from regraft import ops
-from regraft.frontends import arithmetic, arrays, sorting
-from regraft.frontends.arithmetic import Operator, accumulator, apply
+from regraft.frontends import arithmetic, arrays, checks, searching, sorting
+from regraft.frontends.arithmetic import Operator, accumulator
 from regraft.frontends.builder import Builder, Expr, Size, constant, dims, dtype_of, is_float
 from regraft.frontends.errors import ModelError
-from regraft.frontends.torch.registry import Node, converts, dtype_named, result_dtype
+from regraft.frontends.torch.registry import (
+    Node,
+    common_dtype,
+    converts,
+    dtype_named,
+    name_of,
+    result_dtype,
+)
 
 _REDUCTIONS: dict[str, Operator] = {
     **dict.fromkeys(["amax", "any", "max.default"], relax.op.max),
@@ -29,7 +36,19 @@ def _reducing(
     x = arrays.cast(b, x, "bool" if name in ("any", "all") else result_dtype(node))
     if axes == [] and name in ("any", "all"):  # For the others, an empty list means every axis.
         return x
+    if _has_no_identity(node) and x.ty.ndim:
+        for axis in axes or range(x.ty.ndim):
+            b.require(dims(x)[axis] > 0)
     return arithmetic.reduce(b, _REDUCTIONS[name], x, axes, keepdim)
+
+
+def _has_no_identity(node: Node) -> bool:
+    """Whether eager raises for an empty axis. `logsumexp` does not, though it takes a maximum."""
+    extremes = ("aten.amax", "aten.amin", "aten.max", "aten.min")
+    origin = name_of(node.meta.get("original_aten") or node.target)
+    return name_of(node.target).startswith(extremes) and origin.startswith(
+        (*extremes, "aten.linalg")
+    )
 
 
 for _name in _REDUCTIONS:
@@ -66,8 +85,8 @@ def variance(b: Builder, node: Node, x: Expr, dim: Any, correction: Any, keepdim
 @converts("cumsum", "cumprod")
 def scan(b: Builder, node: Node, x: Expr, dim: int, dtype: Any) -> Expr:
     operator = relax.op.cumsum if "sum" in str(node.target) else relax.op.cumprod
-    x = arrays.cast(b, x, accumulator(result_dtype(node)))
-    return arrays.scan(b, operator, x, arrays.axis_of(dim, x.ty.ndim)) if x.ty.ndim else x
+    x = arrays.cast(b, x, result_dtype(node))
+    return arithmetic.scan(b, operator, x, arrays.axis_of(dim, x.ty.ndim)) if x.ty.ndim else x
 
 
 @converts("topk")
@@ -128,13 +147,19 @@ def _is_omitted(traced: Any) -> bool:
 def search_sorted(
     b: Builder, node: Node, edges: Expr, x: Expr, _: bool, right: bool, side: Any, sorter: Any
 ) -> Expr:
-    """The number of edges before each value, which does not depend on their order."""
-    dtype = "float64" if is_float(dtype_of(x)) or is_float(dtype_of(edges)) else "int64"
-    edges = arrays.unsqueeze(b, edges, [-2]) if edges.ty.ndim > 1 else edges
-    operands = (arrays.cast(b, each, dtype) for each in (edges, arrays.unsqueeze(b, x, [-1])))
-    after = relax.op.greater if right or side == "right" else relax.op.greater_equal
-    before = relax.op.logical_not(apply(b, after, *operands))
-    return arithmetic.reduce(b, relax.op.sum, b.emit(relax.op.astype(before, "int64")), [-1], False)
+    """A binary search with eager's own steps, on which its answer depends if there is a NaN."""
+    dtype = common_dtype(*node.args[:2])
+    dtype = "uint8" if dtype == "bool" else dtype
+    edges, x = (
+        arrays.cast(b, arrays.cast(b, each, dtype), accumulator(dtype)) for each in (edges, x)
+    )
+    *outer, length = dims(edges)
+    if sorter is not None:
+        order = checks.from_start(b, b.conform(sorter, dims(edges)), length)
+        edges = b.emit(ops.gather_elements(edges, order, -1))
+    keys = b.conform(x, [*outer, dims(x)[-1]]) if outer else arrays.reshape(b, x, [-1])
+    is_after = relax.op.greater if right or side == "right" else relax.op.greater_equal
+    return arrays.reshape(b, searching.bisect(b, edges, keys, is_after), dims(x))
 
 
 @converts("bucketize.Tensor")
@@ -147,6 +172,7 @@ def bincount(b: Builder, node: Node, x: Expr, weights: Expr | None, at_least: Si
     needed = arrays.read_bound(b, x, "bins")
     dtype = "int64" if weights is None else result_dtype(node)
     bins = arrays.full(b, [b.named(b.most(needed, at_least))], 0, dtype)
+    x = checks.from_start(b, x, dims(bins)[0])
     return ops.setitem(bins, x, 1 if weights is None else arrays.cast(b, weights, dtype), "add")
 
 

@@ -12,8 +12,18 @@ from typing import Any
 import torch
 from tvm import relax, tirx
 
-from regraft.frontends import arithmetic, arrays
-from regraft.frontends.builder import Builder, Expr, Size, dims, dtype_of, equal, is_float, prim
+from regraft.frontends import arithmetic, arrays, checks
+from regraft.frontends.builder import (
+    LONGEST,
+    Builder,
+    Expr,
+    Size,
+    dims,
+    dtype_of,
+    equal,
+    is_float,
+    prim,
+)
 from regraft.frontends.errors import ModelError
 from regraft.frontends.torch.registry import CONVERTERS, Node, converts
 
@@ -35,12 +45,12 @@ ON_SIZES: dict[str, Callable[..., Any]] = {
     "add": lambda b, x, y: x + y,
     "and_": lambda b, x, y: _joined(tirx.all, operator.and_, x, y),
     "eq": lambda b, x, y: equal(x, y),
-    "floordiv": lambda b, x, y: x // y,
+    "floordiv": lambda b, x, y: x // checks.size_divisor(b, y),
     "ge": lambda b, x, y: x >= y,
     "gt": lambda b, x, y: x > y,
     "le": lambda b, x, y: x <= y,
     "lt": lambda b, x, y: x < y,
-    "mod": lambda b, x, y: x % y,
+    "mod": lambda b, x, y: x % checks.size_divisor(b, y),
     "mul": lambda b, x, y: x * y,
     "ne": lambda b, x, y: tirx.NE(prim(x), prim(y)),
     "neg": lambda b, x: -x,
@@ -88,12 +98,21 @@ def _python_operator(name: str, b: Builder, node: Node, *operands: Any) -> Any:
         return b.simplify(ON_SIZES[name](b, *operands))
     if name not in _ON_FLOATS:
         raise ModelError("it is not supported on floats")
+    if name in ("truediv", "floordiv"):  # Python raises, even for floats.
+        _check_divisor(b, operands[1])
     result = arithmetic.apply(
         b, _ON_FLOATS[name], *(arrays.cast(b, x, "float64") for x in operands)
     )
     if isinstance(node.meta["val"], float | torch.SymFloat):
         return result
     return _as_symbol(b, node, result)
+
+
+def _check_divisor(b: Builder, y: Any) -> None:
+    if arrays.is_tensor(y):
+        checks.require_none(b, relax.op.equal(y, arrays.cast(b, 0, "float64")), "zero_divisors")
+    elif not isinstance(y, float):
+        checks.require_divisor(b, y)
 
 
 CONVERTERS.update({n: functools.partial(_python_operator, n) for n in ON_SIZES | _ON_FLOATS})
@@ -107,7 +126,9 @@ def _as_symbol(b: Builder, node: Node, x: Expr) -> Size:
     if isinstance(example, int):
         return example
     if example.node.shape_env.bound_sympy(example.node.expr).lower < 0:
-        return b.read_integers(x)[0]
+        (number,) = b.read_integers(x)
+        b.check(tirx.all(number > -LONGEST, number < LONGEST))  # Beyond these it is clamped.
+        return number
     (size,) = b.read_sizes(x, node.name)
     b.check(size >= 0)
     return size
@@ -137,7 +158,8 @@ def assert_scalar(b: Builder, node: Node, condition: Size, message: str) -> None
 
 @converts("_assert_async")
 def assert_tensor(b: Builder, node: Node, condition: Expr, *message: str) -> None:
-    b.require(equal(b.read_sizes(arrays.cast(b, condition, "bool"), "holds")[0], 1), always=True)
+    fails = relax.op.logical_not(arrays.cast(b, condition, "bool"))
+    checks.require_none(b, fails, f"failed assertions {message[0] if message else ''}".strip())
 
 
 @converts("sym_constrain_range", "sym_constrain_range_for_size")

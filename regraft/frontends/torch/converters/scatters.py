@@ -1,15 +1,16 @@
 """Converters for writes that combine what falls on one place: sums, means, products, extremes."""
 
+import math
 from typing import Any
 
 import numpy as np
 from tvm import relax
 
 from regraft import ops
-from regraft.frontends import arrays
-from regraft.frontends.arithmetic import accumulator
+from regraft.frontends import arrays, checks
+from regraft.frontends.arithmetic import accumulator, apply
 from regraft.frontends.arrays import along, at_least_1d, axis_of
-from regraft.frontends.builder import Builder, Expr, Size, constant, dims, dtype_of, same
+from regraft.frontends.builder import Builder, Expr, Size, constant, dims, dtype_of, equal, same
 from regraft.frontends.errors import ModelError
 from regraft.frontends.torch.combining import Key, combine_at, put_at
 from regraft.frontends.torch.registry import Node, converts
@@ -37,6 +38,7 @@ def scatter(
         source = arrays.narrow(b, source, axis, Window(0, dims(indices)[axis]))
     source = arrays.broadcast_to(b, source, dims(indices))
     if reduce is None:
+        indices = checks.from_start(b, indices, dims(base)[dim])
         written = b.emit(ops.scatter_elements(base, indices, source, dim))
     else:
         key = _key_of_elements(b, base, axis_of(dim, x.ty.ndim), indices)
@@ -51,13 +53,19 @@ def _key_of_elements(b: Builder, x: Expr, axis: int, indices: Expr) -> Key:
         vector = arrays.replaced([1] * len(shape), axis, shape[axis])
         own = [1] * (len(shape) - expansion.args[0].ty.ndim) + dims(expansion.args[0])
         if all(map(same, own, vector)):
-            return along(axis, arrays.reshape(b, expansion.args[0], [shape[axis]]))
+            return _key_of_rows(b, x, axis, arrays.reshape(b, expansion.args[0], [shape[axis]]))
     return tuple(
-        indices
+        checks.from_start(b, indices, dims(x)[axis])
         if at == axis
         else arrays.unsqueeze(b, arrays.ramp(b, 0, size), range(1, len(shape) - at))
         for at, size in enumerate(shape)
     )
+
+
+def _key_of_rows(b: Builder, x: Expr, dim: int, indices: Expr) -> Key:
+    """The places of `index_add` and its kin, which take no negative index."""
+    axis = axis_of(dim, x.ty.ndim)
+    return along(axis, checks.from_start(b, at_least_1d(b, indices), dims(x)[axis]))
 
 
 @converts("scatter_add")
@@ -76,9 +84,41 @@ def index_reduce(
     reduce: str,
     include_self: bool,
 ) -> Expr:
-    key = along(axis_of(dim, x.ty.ndim), at_least_1d(b, indices))
-    written = combine_at(b, at_least_1d(b, x), key, source, reduce, include_self)
+    base, source = at_least_1d(b, x), _one_row_each(b, x, dim, indices, source)
+    written = combine_at(b, base, _key_of_rows(b, base, dim, indices), source, reduce, include_self)
     return arrays.reshape(b, written, dims(x))
+
+
+@converts("index_add")
+def index_add(
+    b: Builder, node: Node, x: Expr, dim: int, indices: Expr, source: Expr, alpha: Any
+) -> Expr:
+    if not (isinstance(alpha, int | float) and alpha == 1):
+        multiply = relax.op.logical_and if dtype_of(x) == "bool" else relax.op.multiply
+        source = apply(b, multiply, source, arrays.cast(b, alpha, dtype_of(source)))
+    return index_reduce(b, node, x, dim, indices, source, "sum", True)
+
+
+@converts("index_copy")
+def index_copy(b: Builder, node: Node, x: Expr, dim: int, indices: Expr, source: Expr) -> Expr:
+    base, source = at_least_1d(b, x), _one_row_each(b, x, dim, indices, source)
+    return arrays.reshape(b, put_at(b, base, _key_of_rows(b, base, dim, indices), source), dims(x))
+
+
+def _one_row_each(b: Builder, x: Expr, dim: int, indices: Expr, source: Expr) -> Expr:
+    """`source`, checked to have a slice of `x` for each index. It does not broadcast."""
+    (count,) = dims(indices) or [1]
+    shape = arrays.replaced(dims(x) or [1], axis_of(dim, x.ty.ndim), count)
+    return b.conform(at_least_1d(b, source), shape)
+
+
+@converts("max_unpool2d", "max_unpool3d")
+def max_unpool(b: Builder, node: Node, x: Expr, indices: Expr, size: list[Size], *_: Any) -> Expr:
+    outer, area = dims(x)[: -len(size)], b.simplify(math.prod(size))
+    indices = b.conform(indices, dims(x))
+    x, indices = (arrays.reshape(b, each, [*outer, -1]) for each in (x, indices))
+    zeros = arrays.full(b, [*outer, area], 0, dtype_of(x))
+    return arrays.reshape(b, scatter(b, node, zeros, -1, indices, x), [*outer, *size])
 
 
 def _segments(b: Builder, starts: Expr, length: Size) -> Expr:
@@ -88,11 +128,24 @@ def _segments(b: Builder, starts: Expr, length: Size) -> Expr:
     return b.emit(relax.op.subtract(ranks, constant(1, "int64")))
 
 
+def _check_offsets(b: Builder, offsets: Expr, length: Size, starts_at_zero: bool = False) -> None:
+    """Raises unless `offsets` rise from zero or more to at most `length`."""
+    offsets, (count,) = arrays.cast(b, offsets, "int64"), dims(offsets)
+    before = arrays.narrow(b, arrays.pad(b, offsets, 0, 1, 0, 0), 0, Window(0, count))
+    is_bad = relax.op.logical_or(offsets < before, offsets > arrays.cast(b, length, "int64"))
+    if starts_at_zero:
+        is_first = relax.op.equal(arrays.ramp(b, 0, count), constant(0, "int64"))
+        is_bad = relax.op.logical_or(is_bad, relax.op.logical_and(is_first, offsets > before))
+    checks.require_none(b, is_bad, "offsets_out_of_order_or_range")
+
+
 @converts("repeat_interleave.Tensor")
 def repeat_interleave(b: Builder, node: Node, repeats: Expr, length: Size | None) -> Expr:
     repeats = arrays.cast(b, repeats, "int64")
-    if length is None:
-        length = arrays.read_total(b, repeats, "length")
+    checks.require_not_negative(b, repeats, "repeats")
+    total = arrays.read_total(b, repeats, "length")
+    length = total if length is None else length
+    b.require(equal(total, length), always=True)
     ends = arrays.scan(b, relax.op.cumsum, repeats, 0)
     return _segments(b, b.emit(relax.op.subtract(ends, repeats)), length)
 
@@ -116,11 +169,14 @@ def embedding_bag(
     bags = b.simplify(dims(offsets)[0] - int(has_last_offset))
     if arrays.is_empty([bags, count]):
         return [arrays.full(b, [bags, dims(table)[1]], 0, dtype_of(table))]
+    _check_offsets(b, offsets, count, starts_at_zero=True)
     bag = _segments(b, offsets, count)
     if padding >= 0:
         is_padding = relax.op.equal(indices, constant(padding, dtype_of(indices)))
         bag = b.emit(relax.op.where(is_padding, arrays.cast(b, bags, "int64"), bag))
-    rows = arrays.cast(b, b.emit(ops.take(table, indices, 0)), dtype)
+    rows = arrays.cast(
+        b, b.emit(ops.take(table, checks.from_start(b, indices, dims(table)[0]), 0)), dtype
+    )
     if weights is not None:
         rows = b.emit(rows * arrays.reshape(b, arrays.cast(b, weights, dtype), [count, 1]))
     spare = has_last_offset or padding >= 0
@@ -150,9 +206,12 @@ def segment_reduce(
     if axis != 0:
         raise ModelError("only segments along the first axis are supported")
     if offsets is None:
-        ends = arrays.scan(b, relax.op.cumsum, arrays.cast(b, lengths, "int64"), 0)
-        offsets = arrays.pad(b, ends, 0, 1, 0, 0)
+        lengths = arrays.cast(b, lengths, "int64")
+        offsets = arrays.pad(b, arrays.scan(b, relax.op.cumsum, lengths, 0), 0, 1, 0, 0)
+        if not unsafe:
+            b.require(equal(arrays.read_total(b, lengths, "sum_of_lengths"), dims(x)[0]), True)
     (length, *row), (count,) = dims(x), dims(offsets)
+    _check_offsets(b, offsets, length)
     x, key = arrays.cast(b, x, accumulator(dtype_of(x))), (_segments(b, offsets, length),)
     start = _OF_NOTHING[reduce] if initial is None else initial
     base = arrays.full(b, [count, *row], start, dtype_of(x))

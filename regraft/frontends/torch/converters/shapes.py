@@ -2,13 +2,15 @@
 
 from typing import Any
 
+import numpy as np
 import torch
-from tvm import relax
+from tvm import relax, tirx
 
 from regraft import ops
 from regraft.frontends import arithmetic, arrays
 from regraft.frontends.arrays import axis_of
-from regraft.frontends.builder import Builder, Expr, Size, dims, dtype_of, is_float8
+from regraft.frontends.builder import Builder, Expr, Size, dims, dtype_of, is_float8, prim
+from regraft.frontends.errors import blaming
 from regraft.frontends.torch.registry import Node, converts, result_dtype
 from regraft.indexing.integers.slices import Window
 
@@ -76,11 +78,16 @@ def unsqueeze(b: Builder, node: Node, x: Expr, dim: int) -> Expr:
     return arrays.unsqueeze(b, x, [dim])
 
 
-@converts("squeeze.dims")
-def squeeze(b: Builder, node: Node, x: Expr, axes: list[int]) -> Expr:
-    """Removes the axes that were 1 when traced, and not those that `sizes` has fixed to 1."""
+@converts("squeeze")
+def squeeze(b: Builder, node: Node, x: Expr, dim: int | list[int] | None = None) -> Expr:
+    """Removes the axes that were 1 when traced. A 1 in another would give another rank."""
     traced = node.args[0].meta["val"].shape
-    return arrays.squeeze(b, x, [axis for axis in axes if traced and arrays.is_one(traced[axis])])
+    axes = range(len(traced)) if dim is None or not traced else np.atleast_1d(dim).tolist()
+    removed = [axis for axis in axes if arrays.is_one(traced[axis])]
+    for axis in set(axes) - set(removed):
+        with blaming(f"axis {axis} was traced with another length than 1"):
+            b.require(tirx.NE(prim(dims(x)[axis]), prim(1)))
+    return arrays.squeeze(b, x, removed)
 
 
 @converts("expand")

@@ -1,0 +1,50 @@
+"""TVM divides integers with the machine's instruction, which kills the process in two cases.
+
+A division by zero gives 0 instead, and the least integer over -1 wraps round, both as in NumPy.
+The importers add the error that their frameworks raise for a zero.
+"""
+
+import numpy as np
+import tvm
+from tvm import relax
+
+from regraft.graph.build import build
+from regraft.graph.graph import Graph
+from regraft.graph.value import Value
+from regraft.graph.writing import edit_function, everywhere
+from regraft.ir.modules import map_functions, module_pass
+from regraft.rewrites.driver import replacing
+
+_DIVISIONS = ("divide", "floor_divide", "mod", "floor_mod")
+
+
+def GuardDivisions() -> tvm.transform.Pass:
+    def repair(name: str, function: relax.Function) -> relax.Function:
+        return edit_function(function, everywhere(_repair))
+
+    return module_pass("regraft.GuardDivisions", lambda mod: map_functions(mod, repair))
+
+
+def _repair(graph: Graph) -> None:
+    for value in graph.values:
+        if value.is_live and _may_trap(value):
+            changes = {value: _guarded(value.op, *value.operands)}
+            replacing.apply(graph, changes, replacing.fresh_values(changes))
+
+
+def _may_trap(value: Value) -> bool:
+    if value.op not in _DIVISIONS or not value.dtype.startswith(("int", "uint")):
+        return False
+    divisors = value.operands[1].array
+    return divisors is None or bool(((divisors == 0) | (divisors == -1)).any())
+
+
+def _guarded(division: str, x: Value, y: Value) -> Value:
+    zero, one = build.const(0, x.dtype), build.const(1, x.dtype)
+    traps = is_zero = build.equal(y, zero)
+    if x.dtype.startswith("int"):
+        least, minus_one = build.const(np.iinfo(x.dtype).min, x.dtype), build.const(-1, x.dtype)
+        overflows = build.logical_and(build.equal(x, least), build.equal(y, minus_one))
+        traps = build.logical_or(is_zero, overflows)
+    quotient = getattr(build, division)(x, build.where(traps, one, y))
+    return build.where(is_zero, zero, quotient)

@@ -61,6 +61,10 @@ def _outcome(function, inputs):
     return [*([results] if isinstance(results, torch.Tensor) else results), *inputs]
 
 
+def _is_same(x, y):
+    return (x == y) | (x.isnan() & y.isnan())
+
+
 def _widened(x):
     return x.to(torch.float64 if x.is_floating_point() else x.dtype, copy=True)
 
@@ -104,12 +108,62 @@ class _Trial:
             return True
         return False
 
+    def raises(self, function, inputs, left):
+        """Checks a call in which eager raises, and leaves its inputs as in `left`."""
+        settings = self.program.settings
+        if settings.bounds == "drop" or not self.is_refused_by_peer(inputs):
+            return
+        given = [x.clone() for x in inputs]
+        try:
+            self.taking_all_inputs(function)(*given)
+        except (RuntimeError, IndexError, ValueError):
+            for name, ours, eager, old in zip(self.names, given, left, inputs, strict=True):
+                is_untouched = _is_same(ours, old) | ~_is_same(eager, old)
+                assert name in settings.donate or is_untouched.all(), f"a late write\n{name}"
+            return
+        raise AssertionError("a value, where eager raises")
+
+    def is_refused_by_peer(self, inputs):
+        """Export may have lost the error: ONNX counts every negative index from the end."""
+        if self.program.settings.route == "torch.compile":
+            return True
+        try:
+            self.taking_all_inputs(self.peer)(*(x.clone() for x in inputs))
+        except Exception:
+            return True
+        return False
+
     def inputs(self, sizes, call, earlier):
         for tensor in self.program.inputs:
             x = tensor.made(sizes, call)
             fits = (y for y in earlier if (y.shape, y.dtype) == (x.shape, x.dtype))
             is_fed_back = tensor.name in self.program.settings.donate and x.is_floating_point()
             yield next(fits, x) if is_fed_back else x
+
+
+def _spoilt(program, inputs, sizes):
+    """For each tensor of indices, the inputs with one index at -1, and with one just too large."""
+    for at, (tensor, x) in enumerate(zip(program.inputs, inputs, strict=True)):
+        if tensor.below is not None and x.numel():
+            for bad in (-1, sizes.get(tensor.below, tensor.below)):
+                indices = x.clone()
+                indices.view(-1)[x.numel() // 2] = bad
+                yield [*inputs[:at], indices, *inputs[at + 1 :]]
+
+
+def _compared(trial, function, inputs, call):
+    """The results of one call, once they are checked. None if eager has none to compare with."""
+    left = [x.clone() for x in inputs]
+    try:
+        eager = _outcome(trial.eager, left)
+    except (RuntimeError, IndexError, ValueError):
+        return trial.raises(function, inputs, left)
+    try:
+        return trial.agrees(function, inputs, eager, call)
+    except Exception:
+        if not trial.is_exporters_fault(inputs, eager, call):
+            raise
+    return None
 
 
 def check(program):
@@ -126,13 +180,8 @@ def check(program):
             pairs = zip(program.inputs, inputs, strict=True)
             if any(sizes.get(each.below) == 0 and x.numel() for each, x in pairs):
                 continue  # No index is in range, which eager does not always notice.
-            try:
-                eager = _outcome(trial.eager, [x.clone() for x in inputs])
-            except (RuntimeError, IndexError, ValueError):
-                continue  # The program has no meaning at these sizes.
-            try:
-                results, count = trial.agrees(function, inputs, eager, call), count + 1
-            except Exception:
-                if not trial.is_exporters_fault(inputs, eager, call):
-                    raise
+            for spoilt in _spoilt(program, inputs, sizes) if call == 0 else ():
+                _compared(trial, function, spoilt, call)
+            if (new := _compared(trial, function, inputs, call)) is not None:
+                results, count = new, count + 1
         return count

@@ -10,8 +10,8 @@ import tvm
 from torch.export import Dim
 
 import regraft
+from regraft.kernels.cpu.threads import pool
 from regraft.runtime.dynamo import backend
-from regraft.runtime.threads import pool
 from tests.kernels.cpu.harness import fenced_machine
 
 _TARGETS = {

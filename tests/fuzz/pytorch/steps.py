@@ -51,6 +51,9 @@ def integers(d):
         a = d.step(f"({x} * 16).clamp(0, 100).to({dtype})", is_exact=True)
     else:
         a = d.given(x.shape, dtype)
+    if d.chance(0.2):  # The divisor becomes zero where an index is spoilt.
+        division = d.one_of("{} // ({} + 1)", "{} % ({} + 1)")
+        a = d.step(division.format(a, d.indices(a.shape[-1:], 9)), is_exact=True)
     y = d.step(d.one_of(*_OF_INTEGERS).format(a, d.beside(a)), is_exact=True)
     if d.chance(0.6):
         d.step(f"({y}.to(int64) % 16).to({x.dtype})", is_exact=True)

@@ -1,25 +1,33 @@
 """Kernels for GPU targets.
 
 The `strategies` all map loops to threads through `code`.
-Only `cuda` and `opencl` know a device's language.
+Only `cuda/` and `opencl` know a device's language.
 """
 
 import re
 from functools import partial
 
 import tvm
+from tvm import relax
 from tvm.ir.transform import Pass
 from tvm.target import Target
 
 from regraft.indexing.operations import Operation
+from regraft.ir.donation import Donation
 from regraft.ir.modules import module_pass
 from regraft.kernels.backend import Backend
 from regraft.kernels.gpu.cuda import Cuda
 from regraft.kernels.gpu.device import Device, Limits, Rocm, WebGpu
 from regraft.kernels.gpu.kernel import build_for
 from regraft.kernels.gpu.opencl import OpenCl
-from regraft.kernels.gpu.passes.fault_record import check_indices, with_fault_record
+from regraft.kernels.gpu.passes.fast_math import without_fast_math
+from regraft.kernels.gpu.passes.fault_record import (
+    check_indices,
+    with_recording_kernels,
+    with_reports,
+)
 from regraft.kernels.gpu.passes.grids import with_valid_grids
+from regraft.kernels.gpu.passes.scans import with_own_scans
 from regraft.kernels.gpu.passes.schedules import with_forgiving_schedules
 from regraft.kernels.gpu.passes.scratch import with_planned_scratch
 from regraft.kernels.gpu.toolkit import prepare_compiler, why_no_device
@@ -39,8 +47,6 @@ KINDS = tuple(_DEVICES)
 
 
 class GpuBackend(Backend):
-    # Checks cost launches, and the caller has to wait for the device to learn their outcome.
-    default_bounds = "drop"
     kernels_run_on_host = False
 
     @staticmethod
@@ -56,14 +62,24 @@ class GpuBackend(Backend):
         return build_for(operation, device_of(self.target), settings)
 
     def legalize_passes(self) -> list[Pass]:
-        return with_forgiving_schedules(super().legalize_passes(), self.target)
+        passes = with_forgiving_schedules(super().legalize_passes(), self.target)
+        at = [each.info.name for each in passes].index("LegalizeOps")
+        scans = partial(with_own_scans, device=device_of(self.target))
+        return [*passes[:at], module_pass("regraft.ReplaceScans", scans), *passes[at:]]
+
+    def placement_passes(self, donate: Donation) -> list[Pass]:
+        report = partial(with_reports, target=self.target, device=device_of(self.target))
+        return [relax.transform.ToNonDataflow(), module_pass("regraft.ReportFaults", report)]
 
     def finalize_passes(self) -> list[Pass]:
-        record_faults = partial(with_fault_record, device=device_of(self.target))
-        for_cuda = [module_pass("regraft.PrepareCudaCompiler", _with_compiler_ready)]
+        record = partial(with_recording_kernels, target=self.target, device=device_of(self.target))
+        for_cuda = [
+            module_pass("regraft.UndoFastMath", without_fast_math),
+            module_pass("regraft.PrepareCudaCompiler", _with_compiler_ready),
+        ]
         return [
             module_pass("regraft.LimitGrids", with_valid_grids),
-            module_pass("regraft.RecordFaults", record_faults),
+            module_pass("regraft.RecordFaults", record),
             module_pass("regraft.PlanScratch", with_planned_scratch),
             *super().finalize_passes(),
             *(for_cuda if self.target.kind.name == "cuda" else []),

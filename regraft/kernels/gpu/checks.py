@@ -1,99 +1,164 @@
-"""Bounds checks that never make the host wait: the first bad index is recorded on the device.
+"""Bounds checks on the device. They fill in a fault record, which the host reads later.
 
-One launch finds the first block that has a bad index. A single thread then searches that block,
-so that the record is the same on every run.
+A thread that meets a bad index searches for the first one, so the message is the CPU's. All
+such threads store the same numbers, so they need no atomics.
 """
 
-from collections.abc import Sequence
-from enum import IntEnum
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 
 from tvm import tirx
 
-from regraft.indexing.access import Coordinate, Outside, loops_over
+from regraft.indexing.access import Coordinate, Outside
 from regraft.indexing.axes import axis_of
-from regraft.indexing.integers.algebra import Loop, loops_in
-from regraft.indexing.operations import Operation
-from regraft.kernels.code import Buffer, Expr, int64
-from regraft.kernels.gpu.code import GpuCode, address, count_of, load
+from regraft.indexing.integers.algebra import Index, Loop, loops_in, total
+from regraft.indexing.integers.proofs import at_most
+from regraft.indexing.operations import Gather, Operation
+from regraft.indexing.reference import OUT_OF_RANGE
+from regraft.kernels.addressing import Scope
+from regraft.kernels.code import Expr
+from regraft.kernels.gpu.code import GpuCode, Thread, Variable, count_of, divide_up
+from regraft.kernels.gpu.record import Message, Record
+from regraft.kernels.gpu.widths import width
 from regraft.kernels.settings import Settings
 
-
-class Field(IntEnum):
-    """The int64 elements of a fault record."""
-
-    SUSPECT = 0
-    """In its first 32 bits, the complement of the first block with a bad index, or zero."""
-    AXIS = 1
-    INDEX = 2
-    SIZE = 3
+# So many indices cost each thread of a write less than a launch of their own would.
+_FEW = 8
 
 
-NO_FAULT = (0, -1, int.from_bytes(b"regraft"), int.from_bytes(b"no fault"))
-"""TVM merges equal constants, so this must not look like any of a model's."""
+@dataclass(frozen=True)
+class Check:
+    guard: Coordinate
+    message: Message
+
+    @property
+    def loops(self) -> list[Loop]:
+        return sorted(loops_in(self.guard), key=lambda loop: loop.position)
+
+    @property
+    def count(self) -> Index:
+        return count_of(self.loops)
 
 
-def can_fault(operation: Operation, settings: Settings) -> bool:
-    return settings.bounds == "error" and bool(_strict_guards(operation))
-
-
-def record_first_fault(code: GpuCode, operation: Operation, record: Buffer) -> None:
-    """Launches that fill in `record`, unless it holds a fault already."""
-    with code.unless_empty(operation.iterations):
-        for guard, axis in _strict_guards(operation).items():
-            loops = sorted(loops_in(guard), key=lambda loop: loop.position)
-            is_short = code.at_most(count_of(loops), code.limits.serial_steps)
-            for searches_all in code.either(is_short):
-                search = _search_all if searches_all else _search_by_block
-                search(code, loops, guard, axis, record)
-
-
-def _strict_guards(operation: Operation) -> dict[Coordinate, int]:
-    """The guards that can fail, in the order in which the CPU tries them, with their axes."""
-    axes: dict[Coordinate, int] = {}
-    for access in operation.accesses:
+def checks_of(operation: Operation, settings: Settings) -> list[Check]:
+    """The guards that can raise, in the order in which the CPU tries them."""
+    checks: dict[Coordinate, Check] = {}
+    for access in operation.accesses if settings.bounds == "error" else ():
         for guard in access.guards:
-            if guard.outside is not Outside.SKIP:
-                axes.setdefault(guard, axis_of(guard, access))
-    return axes
+            if guard.outside is not Outside.SKIP and guard not in checks:
+                form = OUT_OF_RANGE.format(index="%lld", axis=axis_of(guard, access), size="%lld")
+                checks[guard] = Check(guard, Message("IndexError", form))
+    return list(checks.values())
 
 
-def _search_all(
-    code: GpuCode, loops: Sequence[Loop], guard: Coordinate, axis: int, record: Buffer
-) -> None:
-    count = code.scope.value(count_of(loops))
-    with code.each(loops_over([1])), code.steps("step", count) as step:
-        _record_if_first(code, loops, step, guard, axis, record)
+def _count(checks: Sequence[Check]) -> Index:
+    return total(each.count for each in checks)
 
 
-def _search_by_block(
-    code: GpuCode, loops: Sequence[Loop], guard: Coordinate, axis: int, record: Buffer
-) -> None:
-    threads, first = code.limits.threads, tirx.IntImm("int32", 0)
-    with code.each(loops) as piece, code.when(piece.scope.is_fault(guard)):
-        block = tirx.truncdiv(piece.number, threads).astype("uint32")
-        code.run(code.device.fetch_max(address(_suspect(code, record), first), ~block))
-    with code.each(loops_over([1])):
-        suspect = _suspect(code, record)
-        start = code.keep("start", (~load(suspect, first)).astype("int64") * threads)
-        with code.when(tirx.NE(load(suspect, first), tirx.const(0, "uint32"))):
-            code.store(suspect, first, tirx.const(0, "uint32"))
-            left = code.scope.value(count_of(loops)).astype("int64") - start
-            with code.steps("step", tirx.min(left, threads)) as step:
-                number = (start + step).astype(code.scope.width(count_of(loops)))
-                _record_if_first(code, loops, number, guard, axis, record)
+@contextmanager
+def checking(
+    code: GpuCode, operation: Operation, settings: Settings, record: Record
+) -> Iterator[None]:
+    """Adds the checks of `operation` to the launches inside, or runs them first.
+
+    A write in place does nothing once `record` holds a fault, its own or an earlier kernel's.
+    """
+    checker = _Checker(code, checks_of(operation, settings), record)
+    if isinstance(operation, Gather):  # One launch, which reads zero for a bad index.
+        with code.around_launches(checker.sharing_checks):
+            yield
+    elif settings.in_place and at_most(_count(checker.checks), _FEW):
+        with code.around_launches(lambda _: checker.if_all_pass()):
+            yield
+    else:
+        checker.launch(operation)
+        if settings.in_place:
+            with code.around_launches(lambda _: code.when(record.is_clear)):
+                yield
+        else:
+            yield
 
 
-def _suspect(code: GpuCode, record: Buffer) -> Buffer:
-    word = tirx.decl_buffer([1], "uint32", "suspect", layout=None)
-    code.add(tirx.DeclBuffer(word, data=tirx.buffer_data(record)))
-    return word
+@dataclass(frozen=True)
+class _Checker:
+    code: GpuCode
+    checks: Sequence[Check]
+    record: Record
 
+    def launch(self, operation: Operation) -> None:
+        """One launch for all checks, with a thread for each index."""
+        code = self.code
+        if self.checks:
+            tiles = code.scope.value(divide_up(_count(self.checks), code.limits.threads))
+            blocks = tirx.max(tiles, 1)
+            with code.unless_empty(operation.iterations), code.launch_blocks(blocks) as thread:
+                self._share(thread)
 
-def _record_if_first(
-    code: GpuCode, loops: Sequence[Loop], number: Expr, guard: Coordinate, axis: int, record: Buffer
-) -> None:
-    scope = code.at(code.scope, loops, number)
-    with code.when(tirx.all(scope.is_fault(guard), load(record, int64(int(Field.AXIS))) < 0)):
-        code.store(record, int(Field.AXIS), int64(axis))
-        code.store(record, int(Field.INDEX), scope.value(guard.index).astype("int64"))
-        code.store(record, int(Field.SIZE), scope.value(guard.size).astype("int64"))
+    @contextmanager
+    def sharing_checks(self, thread: Thread) -> Iterator[None]:
+        if self.checks:
+            self._share(thread)
+        yield
+
+    def if_all_pass(self) -> AbstractContextManager[None]:
+        """Each thread tries every index."""
+        code, has_failed = self.code, self._flag()
+        for check in self.checks:
+            with code.steps("probe", code.scope.value(check.count)) as number:
+                self._probe(check, number, has_failed)
+        self._search_if(has_failed)
+        return code.when(tirx.all(tirx.EQ(has_failed.get(), 0), self.record.is_clear))
+
+    def _share(self, thread: Thread) -> None:
+        """Each block tries one run of indices: as a rule those that it is about to use."""
+        code, has_failed, threads = self.code, self._flag(), self.code.limits.threads
+        for check in self.checks:
+            is_narrow = width(2 * check.count) == str(thread.block.ty.dtype) == "int32"
+            dtype = "int32" if is_narrow else "int64"
+            count, block, blocks, rank = (
+                each.astype(dtype)
+                for each in (
+                    code.scope.value(check.count),
+                    thread.block,
+                    thread.blocks,
+                    thread.rank,
+                )
+            )
+            tiles = tirx.truncdiv(count + (threads - 1), threads)
+            turns = code.keep("turns", tirx.truncdiv(tiles + blocks - 1, tirx.max(blocks, 1)))
+            with code.steps("turn", turns) as turn:
+                tile = code.keep("tile", block * turns + turn)
+                with code.when(tile < tiles):
+                    number = code.keep("probe", tile * threads + rank)
+                    with code.when(number < count):
+                        self._probe(check, number, has_failed)
+        self._search_if(has_failed)
+
+    def _flag(self) -> Variable:
+        return self.code.variable("has_failed", tirx.const(0, "int32"))
+
+    def _probe(self, check: Check, number: Expr, has_failed: Variable) -> None:
+        with self.code.when(self._at(check, number).is_fault(check.guard)):
+            has_failed.set(tirx.const(1, "int32"))
+
+    def _search_if(self, has_failed: Variable) -> None:
+        """Records the first bad index, unless there is a fault already."""
+        code, record = self.code, self.record
+        if not self.checks:
+            return
+        with code.when(has_failed.get() > 0):
+            for check in self.checks:
+                count = code.scope.value(check.count)
+                number = code.variable("number", tirx.const(0, count.ty))
+                with code.repeat_while(tirx.all(number.get() < count, record.is_clear)):
+                    at, guard = self._at(check, code.let("number", number.get())), check.guard
+                    with code.when(at.is_fault(guard)):
+                        record.store(
+                            code, check.message, at.value(guard.index), at.value(guard.size)
+                        )
+                    number.set(number.get() + 1)
+
+    def _at(self, check: Check, number: Expr) -> Scope:
+        scope = self.code.scope
+        return self.code.at(scope, check.loops, number.astype(scope.width(check.count)))

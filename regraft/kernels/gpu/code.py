@@ -1,11 +1,11 @@
 """A host function that launches kernels, and the mapping of a loop nest onto their threads."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
-from tvm import ir, tirx
+from tvm import ir, s_tir, tirx
 
 from regraft.indexing.access import Coordinate, Load, extents
 from regraft.indexing.computed import Computed
@@ -24,6 +24,7 @@ Strategy = Callable[[], str]
 """Emits launches, and says in a few words how they work."""
 
 _MAX_DEPTH = 4
+_OPAQUE_TO_FUSION = 8
 
 
 def count_of(loops: Sequence[Loop]) -> Index:
@@ -83,10 +84,16 @@ class Thread:
     block: Expr
     rank: Expr
     """The thread's number within its block."""
+    blocks: Expr
+    """How many the launch has."""
+
+
+Wrapper = Callable[[Thread], AbstractContextManager[None]]
+"""Emits code around the body of a launch."""
 
 
 class GpuCode(Code):
-    """Builds a kernel. Statements outside a `launch` run on the host, which never waits."""
+    """Builds a kernel. Statements outside a `launch` run on the host."""
 
     def __init__(self, device: Device, scope: Scope, dtype: str) -> None:
         super().__init__()
@@ -94,6 +101,7 @@ class GpuCode(Code):
         self.element = device.element(dtype)
         narrow = NarrowScope(scope.buffers, scope.known, device.wrapping_sum)
         self.scope = computing_indices(narrow, DeviceArithmetic(self, device))
+        self._wrapper: Wrapper = lambda thread: nullcontext()
 
     def when(self, condition: Expr) -> AbstractContextManager[None]:
         # TVM spends seconds on solving inequalities, unless they are hidden behind a name.
@@ -120,8 +128,10 @@ class GpuCode(Code):
 
     def array(self, name: str, dtype: str, size: Index, scope: str = "global") -> Buffer:
         """Uninitialised memory: of the whole device, or if "shared" of one block."""
-        shape = [self.scope.value(size)]
-        buffer = tirx.decl_buffer(shape, dtype, name, scope=scope, layout=None)
+        return self.array_sized(name, dtype, self.scope.value(size), scope)
+
+    def array_sized(self, name: str, dtype: str, size: Expr, scope: str = "global") -> Buffer:
+        buffer = tirx.decl_buffer([size], dtype, name, scope=scope, layout=None)
         self.add(tirx.AllocBuffer(buffer))
         # Otherwise TVM shrinks the array to the part that it believes to be used.
         self.run(tirx.buffer_data(buffer))
@@ -194,13 +204,25 @@ class GpuCode(Code):
     def launch(self, grid: Grid) -> Iterator[Thread]:
         dtype = width(count_of(grid.loops) + grid.span)
         blocks = self.scope.value(divide_up(grid.pieces, grid.span)).astype(dtype)
+        with self.unless_empty(count_of(grid.loops)), self.launch_blocks(blocks) as thread:
+            yield thread
+
+    @contextmanager
+    def launch_blocks(self, blocks: Expr) -> Iterator[Thread]:
+        """A launch of at least one block."""
         with (
-            self.unless_empty(count_of(grid.loops)),
             self._axis("blockIdx.x", blocks) as block,
-            self._axis("threadIdx.x", tirx.IntImm(dtype, grid.threads)) as rank,
+            self._axis("threadIdx.x", tirx.IntImm(blocks.ty, self.limits.threads)) as rank,
             self.inside(partial(self.device.finish, dtype=self.element.dtype)),
+            self._wrapper(thread := Thread(block, rank, blocks)),
         ):
-            yield Thread(block, rank)
+            yield thread
+
+    @contextmanager
+    def around_launches(self, wrapper: Wrapper) -> Iterator[None]:
+        outer, self._wrapper = self._wrapper, wrapper
+        yield
+        self._wrapper = outer
 
     def pieces(self, grid: Grid, thread: Thread) -> list[Piece]:
         count = self.scope.value(grid.pieces)
@@ -244,6 +266,13 @@ class Variable:
 
     def set(self, value: Expr) -> None:
         self.code.store(self.buffer, tirx.IntImm("int32", 0), value)
+
+
+def host_function(parameters: Sequence[Buffer], body: tirx.Stmt) -> tirx.PrimFunc:
+    """A private function that TVM will neither schedule nor fuse."""
+    root = s_tir.SBlockRealize([], True, s_tir.SBlock([], [], [], "root", body))
+    attributes = {"s_tir": True, "tirx.is_scheduled": True, "op_pattern": _OPAQUE_TO_FUSION}
+    return tirx.PrimFunc(parameters, root).with_attr(attributes)
 
 
 def _is_integer(atom: Load | Computed) -> bool:

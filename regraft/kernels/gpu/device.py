@@ -1,7 +1,8 @@
 """What the kernels need to know of a GPU. The defaults hold on any that TVM supports."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import ClassVar
 
 from tvm import tirx
@@ -43,6 +44,9 @@ class Device:
 
     def check(self, operation: Operation) -> None:
         """Raise if the device's language cannot express `operation`."""
+
+    def require_waiting(self) -> None:
+        """Raise if the host cannot wait for the device, as it must to report a bad index."""
 
     def element(self, dtype: str) -> Element:
         return Element(dtype)
@@ -89,11 +93,43 @@ class Device:
 
 class Rocm(Device):
     def wrapping_sum(self, products: Products) -> Expr:
-        """A signed sum: TVM tells LLVM that an unsigned one never wraps, which `i - 1` does."""
-        return plain_sum(products)
+        """In halves of 32 bits, since TVM tells LLVM that not even an unsigned sum wraps."""
+        unsigned = [[tirx.reinterpret("uint64", each) for each in factors] for factors in products]
+        terms = (reduce(partial(_by_halves, _product), factors) for factors in unsigned)
+        return tirx.reinterpret("int64", reduce(partial(_by_halves, _sum), terms))
+
+
+def _by_halves(operation: Callable[..., tuple[Expr, Expr]], left: Expr, right: Expr) -> Expr:
+    """`operation` takes the high and the low half of each. Its own low half may hold a carry."""
+    x, y = tirx.Var("x", "uint64"), tirx.Var("y", "uint64")
+    high, low = operation(_high(x), _low(x), _high(y), _low(y))
+    joined = (high + _high(low)) << tirx.const(32, "uint64") | _low(low)
+    return tirx.Let(x, left, tirx.Let(y, right, joined))
+
+
+def _sum(x_high: Expr, x_low: Expr, y_high: Expr, y_low: Expr) -> tuple[Expr, Expr]:
+    return x_high + y_high, x_low + y_low
+
+
+def _product(x_high: Expr, x_low: Expr, y_high: Expr, y_low: Expr) -> tuple[Expr, Expr]:
+    return _low(x_high * y_low) + _low(x_low * y_high), x_low * y_low
+
+
+def _high(word: Expr) -> Expr:
+    return word >> tirx.const(32, "uint64")
+
+
+def _low(word: Expr) -> Expr:
+    return word & tirx.const(2**32 - 1, "uint64")
 
 
 class WebGpu(Device):
+    def require_waiting(self) -> None:
+        raise ValueError(
+            "a call on WebGPU cannot wait for the device, and so cannot report a bad index; "
+            'pass bounds="drop" to skip such a write and read zero instead'
+        )
+
     def check(self, operation: Operation) -> None:
         for tensor in operation.tensors:
             if tensor.dtype not in ("float32", "int32", "uint32"):

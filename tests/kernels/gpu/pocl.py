@@ -9,12 +9,10 @@ import ctypes
 import os
 import re
 import warnings
-from functools import cache, partial
-from unittest import mock
+from functools import cache
 
 import numpy as np
 import tvm
-from tvm.relax.backend import gpu_generic
 from tvm.target import Target
 
 import regraft
@@ -33,12 +31,7 @@ def compile(mod: tvm.IRModule, **options) -> tvm.runtime.Executable:
 
 
 def compile_with(mod: tvm.IRModule, relax_pipeline="default") -> tvm.runtime.Executable:
-    # TVM's cumsum counts on 32 threads running in lockstep, which they do not here.
-    cumsum = partial(gpu_generic.gpu_2d_continuous_cumsum, ty_len=1, tx_len=1, thread_elem=4)
-    with (
-        hosted.tir_pipeline(load) as name,
-        mock.patch.object(gpu_generic, "gpu_2d_continuous_cumsum", cumsum),
-    ):
+    with hosted.tir_pipeline(load) as name:
         return tvm.compile(mod, TARGET, relax_pipeline=relax_pipeline, tir_pipeline=name)
 
 

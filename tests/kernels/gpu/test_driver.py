@@ -63,24 +63,17 @@ def of_row_functions(*quick):
 def test_no_rows_launch_nothing(name):
     function, reference = ROW_FUNCTIONS[name]
     mod = module(lambda t, i: function(emit(ops.getitem(t, i))), t=TABLE, i=((N,), "int64"))
-    machine = on_gpu(regraft.compile(mod, "gpu"))
+    machine = on_gpu(regraft.compile(mod, "gpu", bounds="drop"))
     for rows in (ints(3, -1, 3), ints()):
         result = call(machine, TABLE, rows)
         np.testing.assert_allclose(result, reference(TABLE[rows]), 1e-5, 1e-6, strict=True)
         assert bool(take_launches()) == bool(rows.size)
 
 
-LONG_BATCHES = {
-    "matmul": (lambda x: relax.op.matmul(x, x), (65_536, 2, 2)),
-    "cumsum": (lambda x: relax.op.cumsum(x, 1), (70_000, 4)),
-}
-
-
 @pytest.mark.parametrize("is_symbolic", [False, pytest.param(True, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", LONG_BATCHES)
 @on_stand_in
-def test_a_long_batch_is_cut_into_launches(name, is_symbolic):
-    function, shape = LONG_BATCHES[name]
+def test_a_long_batch_is_cut_into_launches(is_symbolic):
+    function, shape = lambda x: relax.op.matmul(x, x), (65_536, 2, 2)
     mod = module(function, x=(N, *shape[1:]) if is_symbolic else shape)
     with mock.patch.dict(os.environ, STANDIN_DRY="1"):
         call(on_gpu(regraft.compile(mod, "gpu")), floats(*shape))
@@ -103,7 +96,7 @@ def test_the_parts_of_a_grid_add_up_to_the_whole(name):
 
 @on_stand_in
 def test_the_stand_in_refuses_what_stock_tvm_launches():
-    function, shape = LONG_BATCHES["cumsum"]
+    function, shape = lambda x: relax.op.cumsum(x, 1), (70_000, 4)
     machine = on_gpu(tvm.compile(module(function, x=shape), resolve_target("gpu")))
     with pytest.raises(RuntimeError, match=r"invalid argument\s+grid=\(1,70000,1\)"):
         call(machine, floats(*shape))
@@ -177,9 +170,9 @@ def write_then_read(x, at, rows, picks):
     return ops.getitem(emit(ops.setitem(x, at, rows)), (slice(None), picks))
 
 
-def checked_machine(**options):
+def checked(**options):
     mod = module(write_then_read, x=TABLE, at=((N,), "int64"), rows=(N, 4), picks=ints(0, 0))
-    return regraft.compile(mod, "gpu", bounds="error", **options)
+    return regraft.compile(mod, "gpu", **options)
 
 
 def out_of_bounds(index, axis, size):
@@ -189,55 +182,109 @@ def out_of_bounds(index, axis, size):
 
 @pytest.mark.parametrize("count", [3, 700])
 @on_stand_in
-def test_the_first_bad_index_is_reported_once(count):
-    machine, rows = on_gpu(checked_machine()), floats(count, 4)
+def test_a_call_raises_for_its_first_bad_index(count):
+    machine, rows = on_gpu(checked()), floats(count, 4)
     good = np.arange(count) % 18 - 9
     bad = good.copy()
     bad[count // 2 :] = [-10, *range(2**40, 2**40 + (count - 1) // 2)]
     expected = TABLE.copy()
     expected[good] = rows
-    assert_same(call(machine, TABLE, good, rows, ints(3, -4)), expected[:, [3, -4]])
-    regraft.check_indices(machine)
-
-    call(machine, TABLE, bad, rows, ints(4, 0))
-    call(machine, TABLE, good + 20, rows, ints(0, 0))
     with out_of_bounds(-10, axis=0, size=9):
-        regraft.check_indices(machine)
+        call(machine, TABLE, bad, rows, ints(4, 0))
+    assert_same(call(machine, TABLE, good, rows, ints(3, -4)), expected[:, [3, -4]])
+    with out_of_bounds(4, axis=1, size=4):
+        call(machine, TABLE, good, rows, ints(1, 4))
     regraft.check_indices(machine)
 
-    result = call(machine, TABLE, good, rows, ints(1, 4))
-    assert_same(result, np.stack([expected[:, 1], np.zeros(9, "float32")], 1))
-    with out_of_bounds(4, axis=1, size=4):
-        regraft.check_indices(machine)
-
 
 @on_stand_in
-def test_each_machine_of_an_exported_library_has_its_own_record(tmp_path):
-    checked_machine(donate=["x"]).export_library(tmp_path / "model.so")
-    library = tvm.runtime.load_module(tmp_path / "model.so")
-    wrong, right = on_gpu(library), on_gpu(library)
-    call(wrong, TABLE, ints(9), floats(1, 4), ints(0, 0))
-    call(right, TABLE, ints(), floats(0, 4), ints(0, 0))
-    regraft.check_indices(right)
+def test_an_exported_library_raises(tmp_path):
+    checked(donate=["x"]).export_library(tmp_path / "model.so")
+    machine = on_gpu(tvm.runtime.load_module(tmp_path / "model.so"))
     with out_of_bounds(9, axis=0, size=9):
-        regraft.check_indices(wrong)
+        call(machine, TABLE, ints(9), floats(1, 4), ints(0, 0))
+    assert_same(call(machine, TABLE, ints(), floats(0, 4), ints(0, 0)), TABLE[:, [0, 0]])
 
 
 @on_stand_in
-def test_checks_are_never_lost_in_silence():
+def test_dropping_is_a_choice_and_stock_tvm_raises_too():
     mod = module(ops.getitem, t=TABLE, i=ints(0, 0))
-    dropping = on_gpu(regraft.compile(mod, "gpu"))
+    dropping = on_gpu(regraft.compile(mod, "gpu", bounds="drop"))
     assert_same(call(dropping, TABLE, ints(9, 9)), np.zeros((2, 4), "float32"))
-    regraft.check_indices(dropping)
-    stock = tvm.compile(regraft.Lower("gpu", bounds="error")(mod), resolve_target("gpu"))
-    with pytest.raises(RuntimeError, match="works only if regraft compiles"):
-        call(on_gpu(stock), TABLE, ints(9, 9))
+    stock = on_gpu(tvm.compile(regraft.Lower("gpu")(mod), resolve_target("gpu")))
+    with out_of_bounds(9, axis=0, size=9):
+        call(stock, TABLE, ints(1, 9))
+    assert_same(call(stock, TABLE, ints(1, -1)), TABLE[[1, -1]])
+
+
+@pytest.mark.parametrize("count", [2, 300])
+@pytest.mark.parametrize("is_stock", [False, pytest.param(True, marks=pytest.mark.slow)])
+@on_stand_in
+def test_nothing_is_written_after_a_bad_index(count, is_stock):
+    def body(before, cache, after, table, picks, at):
+        before = emit(ops.setitem(before, 0, 1.0))
+        rows = emit(relax.op.cumsum(emit(ops.getitem(table, picks)), 0))
+        cache = emit(ops.setitem(cache, at, rows))
+        return relax.Tuple([before, cache, ops.setitem(after, slice(1, 3), ops.getitem(cache, 8))])
+
+    good, names = np.arange(count) % 9, ["before", "cache", "after"]
+    mod = module(body, **dict.fromkeys([*names, "table"], TABLE), picks=good, at=good)
+    if is_stock:
+        written = regraft.UseInPlace(names)(regraft.Lower("gpu")(mod))
+        target = resolve_target("gpu")
+        executable = tvm.compile(written, target, relax_pipeline=relax.get_default_pipeline(target))
+    else:
+        executable = regraft.compile(mod, "gpu", donate=names)
+    bad = np.where(np.arange(count) == count - 1, 9, good)
+    for indices in ((bad, good), (good, bad)):
+        tensors = [tvm.runtime.tensor(x, tvm.cuda()) for x in (*[TABLE] * 4, *indices)]
+        with out_of_bounds(9, axis=0, size=9):
+            on_gpu(executable)["main"](*tensors)
+        assert_same(to_numpy(tensors[1:3]), [TABLE, TABLE])
+
+
+@on_stand_in
+def test_a_bad_index_stops_a_call_with_side_effects():
+    seen = []
+    tvm.register_global_func("regraft.tests.see", lambda x: seen.append(x), override=True)
+
+    def body(table, picks):
+        rows = emit(ops.getitem(table, picks))
+        emit(
+            relax.Call(relax.ExternFunc("regraft.tests.see"), [rows], ty_args=[relax.TupleType([])])
+        )
+        return rows
+
+    builder = relax.BlockBuilder()
+    parameters = list(module(ops.getitem, t=TABLE, i=ints(0))["main"].params)
+    with builder.function("main", parameters, pure=False):
+        builder.emit_func_output(body(*parameters))
+    machine = on_gpu(regraft.compile(builder.get(), "gpu"))
+    call(machine, TABLE, ints(8))
+    with out_of_bounds(9, axis=0, size=9):
+        call(machine, TABLE, ints(9))
+    assert len(seen) == 1
+
+
+@on_stand_in
+def test_checking_a_decoding_step_costs_one_launch():
+    def body(keys, values, table, token, at):
+        row = emit(relax.op.cumsum(emit(ops.getitem(table, token)), 0))
+        return relax.Tuple([ops.setitem(keys, at, row), ops.setitem(values, at, row)])
+
+    mod = module(body, keys=TABLE, values=TABLE, table=TABLE, token=ints(0), at=ints(0))
+    counts = {}
+    for bounds in ("drop", "error"):
+        machine = on_gpu(regraft.compile(mod, "gpu", bounds=bounds, donate=["keys", "values"]))
+        call(machine, TABLE, TABLE, TABLE, ints(3), ints(4))
+        counts[bounds] = len(take_launches())
+    assert counts["error"] == counts["drop"] + 1
 
 
 @on_stand_in
 def test_a_model_runs_a_fused_kernel_and_reports_a_bad_index():
     mod = module(lambda t, i: relax.op.sum(ops.getitem(t, i), 0), t=TABLE, i=((N,), "int64"))
-    model = regraft.Model(mod, "gpu", bounds="error")
+    model = regraft.Model(mod, "gpu")
     np.testing.assert_allclose(model(TABLE, ints(3, -1)), TABLE[[3, -1]].sum(0), 1e-6)
     assert take_launches()
     with pytest.raises(IndexError, match="index 9 is out of bounds"):

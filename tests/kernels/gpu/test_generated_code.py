@@ -2,12 +2,16 @@
 
 import re
 from functools import cache, partial
+from itertools import product
 
 import pytest
 import tvm
+from tvm import relax, tirx
 from tvm.target import Target
 
+import regraft
 from regraft.kernels import Settings, build_kernel
+from regraft.kernels.gpu.device import Rocm
 from tests import needs
 from tests.kernels.cases import DTYPES, VALID, make, read
 from tests.kernels.fused_cases import FUSED, INEXACT
@@ -15,6 +19,7 @@ from tests.kernels.gpu import tools, trials
 from tests.kernels.gpu.harness import CHIP, TINY, Trial, cuda_target, module_of
 from tests.kernels.gpu.test_catalogue import typed_trials
 from tests.kernels.gpu.trials import TRIALS
+from tests.support import emit, module
 
 
 def source_of(chosen: dict[str, Trial], target: Target) -> str:
@@ -111,7 +116,6 @@ def test_other_gpus_get_kernels_without_atomics(kind):
 @pytest.mark.parametrize(
     ("target", "name", "settings", "message"),
     [
-        (Target("metal"), "take_rows", Settings("error"), "only on CUDA and OpenCL"),
         (Target("webgpu"), "take_rows", Settings("drop"), "only 32-bit types, not int64"),
         (Target("hexagon"), "take_rows", Settings("drop"), "no kernels for 'hexagon'"),
     ],
@@ -121,6 +125,81 @@ def test_refusals_name_their_cause(target, name, settings, message):
         build_kernel(VALID[name].operation, target, settings)
 
 
-def test_bounds_error_is_accepted_where_no_index_can_be_wrong():
-    kernel = build_kernel(VALID["set_skipping"].operation, Target("metal"), Settings("error"))
-    assert "same launch" in kernel.strategy
+@pytest.mark.parametrize("kind", ["metal", "webgpu"])
+def test_other_gpus_report_a_bad_index_or_refuse(kind):
+    def body(table, picks):
+        return relax.op.cumsum(relax.op.take(table, picks, 0), 1)
+
+    mod, target = module(body, table=(9, 4), picks=((3,), "int32")), Target(kind, host="llvm")
+    assert "cumsum" in tools.device_source(regraft.compile(mod, target, bounds="drop").mod)
+    if kind == "webgpu":
+        with pytest.raises(ValueError, match='cannot report a bad index; pass bounds="drop"'):
+            regraft.compile(mod, target)
+    else:
+        assert "fault" in tools.device_source(regraft.compile(mod, target).mod)
+
+
+def test_rocm_wraps_round_without_an_overflow():
+    """TVM's LLVM code for a CPU makes the same promises of no overflow as that for ROCm."""
+    x, y = tirx.Var("x", "int64"), tirx.Var("y", "int64")
+    odd = tirx.const(-7046029254386353131, "int64")
+    total = Rocm().wrapping_sum([[x, y, odd], [y], [tirx.const(-1, "int64")]])
+    out = tirx.decl_buffer([1], "int64")
+    function = tirx.PrimFunc([x, y, out], tirx.BufferStore(out, total, [0]))
+    compiled = tvm.tirx.build(function.with_attr({"global_symbol": "f", "s_tir": True}), "llvm")
+    result, edges = tvm.runtime.empty([1], "int64"), (0, -1, 2**32 - 1, 2**63 - 1, -(2**63), 3**39)
+    for a, b in product(edges, edges):
+        compiled["f"](a, b, result)
+        assert int(result.numpy()[0]) % 2**64 == (a * b * odd.value + b - 1) % 2**64
+
+
+def float_operators(x, y):
+    R = relax.op
+    unary = (R.abs, R.sqrt, R.rsqrt, R.exp, R.log, R.sin, R.cos, R.tan, R.tanh, R.sigmoid, R.ceil)
+    binary = (R.power, R.add, R.subtract, R.multiply, R.divide, R.maximum, R.less, R.not_equal)
+    binary = binary[x.ty.dtype == "bfloat16" :]  # TVM has no power of those.
+    casts = [R.astype(x, dtype) for dtype in ("bool", "float64")]
+    reduced = [R.sum(x, 1), R.max(x, 1), R.matmul(x, y), R.cumsum(x, 1), R.nn.softmax(x, 1)]
+    return relax.Tuple([*(f(x) for f in unary), *(f(x, y) for f in binary), *casts, *reduced])
+
+
+def ptx_by_kernel(executable):
+    kernels = tools.nvcc(tools.device_source(executable.mod), 90, "ptx").decode().split(".entry ")
+    return {each.partition("(")[0]: each.partition("\n}\n")[0] for each in kernels[1:]}
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    ["float32", *(pytest.param(x, marks=pytest.mark.slow) for x in ("float16", "bfloat16"))],
+)
+@pytest.mark.parametrize("is_fused", [False, True])
+@needs.NVCC
+def test_fast_math_changes_no_arithmetic(is_fused, dtype):
+    """Stock TVM builds the fused kernels, as it would those of a saved module."""
+
+    def fused(x, y, picks):
+        fields = float_operators(x, y).fields[:-5]
+        return relax.Tuple([relax.op.take(emit(each), picks, 0) for each in fields])
+
+    square, target = ((64, 64), dtype), cuda_target(90)
+    if is_fused:
+        mod = module(fused, x=square, y=square, picks=((3,), "int64"))
+        kernels = ptx_by_kernel(tvm.compile(regraft.Lower(target)(mod), target))
+        kernels = {name: each for name, each in kernels.items() if "regraft" in name}
+    else:
+        kernels = ptx_by_kernel(
+            regraft.compile(module(float_operators, x=square, y=square), target)
+        )
+    library = {name for name, each in kernels.items() if "cvt.rn.f32.f64" in each}
+    assert 7 <= len(library) <= 10 and len(kernels) > 20
+    for name, kernel in kernels.items():
+        # A library function flushes, and float64 then takes over. It uses no rough shortcut.
+        rough = r"(lg2|sin|cos|tanh)\.approx" if name in library else r"\.ftz|\.approx|\.full"
+        assert not re.findall(rough, kernel), name
+
+
+@needs.NVCC
+def test_the_flag_would_be_noticed():
+    mod = module(relax.op.power, x=(64,), y=(64,))
+    [kernel] = ptx_by_kernel(tvm.compile(mod, cuda_target(90))).values()
+    assert "lg2.approx.ftz" in kernel

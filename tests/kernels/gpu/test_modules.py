@@ -56,14 +56,31 @@ def test_a_write_among_constants(is_computed):
 
 
 @needs.OPENCL
-def test_checked_indices():
-    mod = support.module(relax.op.gather_nd, cache=CACHE, slots=SLOTS)
-    machine = relax.VirtualMachine(pocl.compile(mod, bounds="error"), tvm.cpu())
+def test_a_bad_index_is_an_error_by_default():
     slots = SLOTS.copy()
     slots[[300, 301, 600], 0] = 41, -50, 40
-    machine["main"](*map(tvm.runtime.tensor, (CACHE, slots)))
     with pytest.raises(IndexError, match="index 41 is out of bounds for axis 0 with size 40"):
-        regraft.check_indices(machine)
+        pocl.run(support.module(relax.op.gather_nd, cache=CACHE, slots=SLOTS), CACHE, slots)
+
+
+@needs.OPENCL
+def test_a_write_through_a_mask_needs_no_lockstep():
+    """PoCL runs the threads of a block one after another, from barrier to barrier."""
+    x, mask = support.floats(5000), RANDOM.random(5000) < 0.5
+    new, wanted = support.floats(5000), x.copy()
+    wanted[mask] = new[: mask.sum()]
+    mod = support.module(regraft.ops.masked_scatter, x=x, mask=mask, new=new)
+    support.assert_same(pocl.run(mod, x, mask, new), wanted)
+
+
+@needs.OPENCL
+def test_cumulative_sums_of_any_length():
+    shape = tirx.Var("rows", "int64"), tirx.Var("length", "int64")
+    mod = support.module(lambda x: relax.op.cumsum(x, 1, "int64"), x=(shape, "int32"))
+    executable = pocl.compile(mod)
+    for size in ((3, 1), (2, 2048), (2, 2049), (0, 5), (1, 600_000)):
+        x = RANDOM.integers(-(2**30), 2**31, size, "int32")
+        support.assert_same(support.call(executable, x), x.cumsum(1, "int64"))
 
 
 def test_the_pipeline_plans_scratch_memory_instead_of_taking_it_from_a_pool():
@@ -86,8 +103,9 @@ def test_launches_can_be_captured_in_a_cuda_graph():
         mod = support.module(body, cache=CACHE, slots=SLOTS, new=NEW)
         # TVM captures only launches on memory of its own, which a fused parameter is not.
         compiled = regraft.pipeline(cuda_target(90), skip="fuse_operand")(mod)
-    [captured] = [f for name, f in compiled.functions_items() if "capture" in name.name_hint]
-    assert any("regraft_scatter" in v.name_hint for v in relax.analysis.all_global_vars(captured))
+    captured = [f for name, f in compiled.functions_items() if "capture" in name.name_hint]
+    names = " ".join(v.name_hint for f in captured for v in relax.analysis.all_global_vars(f))
+    assert "regraft_scatter" in names and "regraft_report" not in names
 
 
 @pytest.mark.parametrize("pipeline", ["default", "fusing"])

@@ -18,6 +18,15 @@ for name in TRIALS:
     batch.check(name)
 """
 
+SCAN_AND_CHECKS = """
+import numpy as np
+import regraft
+from tests import support
+from tests.kernels.gpu import pocl
+x, mask = support.floats(2100), np.arange(2100) % 3 == 0
+pocl.run(support.module(regraft.ops.masked_scatter, x=x, mask=mask, new=x), x, mask, x)
+"""
+
 FALSE_PROMISE = """
 from dataclasses import replace
 from tests.kernels.cases import VALID
@@ -36,6 +45,10 @@ def findings(script: str, log: Path) -> str:
 
 def test_no_strategy_races_or_strays(tmp_path):
     assert findings(EVERY_STRATEGY, tmp_path / "log") == ""
+
+
+def test_a_write_through_a_mask_does_not_race(tmp_path):
+    assert findings(SCAN_AND_CHECKS, tmp_path / "log") == ""
 
 
 def test_a_race_would_be_noticed(tmp_path):

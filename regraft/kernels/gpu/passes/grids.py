@@ -12,7 +12,7 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from regraft.kernels.code import Code, Expr
-from regraft.kernels.gpu.passes.threads import binds_an_axis, with_blocks_lowered
+from regraft.kernels.gpu.passes.threads import binds_an_axis, map_launches, with_blocks_lowered
 from regraft.kernels.recipe import Recipe
 
 _MOST_BLOCKS = {"blockIdx.x": 2**31 - 1, "blockIdx.y": 65_535, "blockIdx.z": 65_535}
@@ -61,16 +61,7 @@ def _axes_in(body: tirx.Stmt) -> list[tuple[str, Expr]]:
 
 
 def _with_valid_launches(body: tirx.Stmt) -> tirx.Stmt:
-    launches = {}
-
-    def find(statement: tirx.AttrStmt) -> tvm_ffi.WalkResult:
-        if not binds_an_axis(statement):
-            return tvm_ffi.WalkResult.ADVANCE
-        launches[statement] = _within_limits(statement)
-        return tvm_ffi.WalkResult.SKIP
-
-    tvm_ffi.structural_walk(body, (tirx.AttrStmt, find), order="pre")
-    body = tvm_ffi.structural_map(body, (tirx.AttrStmt, lambda each: launches.get(each, each)))
+    body = map_launches(body, _within_limits)
     return tvm_ffi.structural_map(body, (tirx.AllocBuffer, _keeping_its_size))
 
 

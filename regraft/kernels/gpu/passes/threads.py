@@ -1,6 +1,9 @@
 """A scheduled function with its blocks lowered, in which each launch is plain to see."""
 
+from collections.abc import Callable
+
 import tvm
+import tvm_ffi
 from tvm import s_tir, tirx
 
 # TVM's own pipeline starts with these, and they do nothing the second time.
@@ -18,6 +21,19 @@ def with_blocks_lowered(function: tirx.PrimFunc) -> tirx.PrimFunc:
     """`function` with each array cut down to what is used, and each axis bound by an attribute."""
     lower = tvm.transform.Sequential([getattr(s_tir.transform, name)() for name in _BLOCK_LOWERING])
     return lower(tvm.IRModule({"main": function}))["main"]
+
+
+def map_launches(body: tirx.Stmt, change: Callable[[tirx.AttrStmt], tirx.Stmt]) -> tirx.Stmt:
+    launches = {}
+
+    def find(statement: tirx.AttrStmt) -> tvm_ffi.WalkResult:
+        if not binds_an_axis(statement):
+            return tvm_ffi.WalkResult.ADVANCE
+        launches[statement] = change(statement)
+        return tvm_ffi.WalkResult.SKIP
+
+    tvm_ffi.structural_walk(body, (tirx.AttrStmt, find), order="pre")
+    return tvm_ffi.structural_map(body, (tirx.AttrStmt, lambda each: launches.get(each, each)))
 
 
 def binds_an_axis(statement: tirx.Stmt) -> bool:

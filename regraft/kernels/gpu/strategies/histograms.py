@@ -52,7 +52,7 @@ def sum_by_block(code: GpuCode, scatter: Scatter) -> str:
         with _each_sum(code, copies * stride, thread) as at:
             code.store(sums, at, tirx.reinterpret(element.storage, _empty_sum(element)))
         with code.steps("turn", code.scope.value(grid.turns)) as turn:
-            worker = Thread(thread.block * grid.turns + turn, thread.rank)
+            worker = replace(thread, block=thread.block * grid.turns + turn)
             write_tile(code, scatter, grid, worker, keep_all(grid, worker), add_to_sums)
         code.barrier()
         _add_up_copies(code, sums, copies, stride, thread)

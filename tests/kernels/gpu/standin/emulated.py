@@ -15,12 +15,27 @@ _HELPER = re.compile(r"^(__device__ __forceinline__ .* regraft_(\w+)\(.*\)) {\n(
 _KERNEL = re.compile(r'^extern "C" __global__ void .*?(\w+)\([^()]*\) {$', re.M)
 _RED = re.compile(r'asm volatile\("red\.global\.add.*?\.(\w+) \[%0\].*?:: (.*) : "memory"\);')
 _MEANINGS = {
-    "add": "return x0 + x1;",
-    "mul": "return x0 * x1;",
-    "sub": "return x0 - x1;",
-    "div": "return x0 / x1;",
-    "keeps_min": "return x0 < x1 || x0 != x0;",
-    "keeps_max": "return x0 > x1 || x0 != x0;",
+    "add": "x0 + x1",
+    "sub": "x0 - x1",
+    "mul": "x0 * x1",
+    "div": "x0 / x1",
+    "neg": "-x0",
+    "min": "fminf(x0, x1)",
+    "max": "fmaxf(x0, x1)",
+    "fma": "fmaf(x0, x1, x2)",
+    "set_eq": "-(x0 == x1)",
+    "set_lt": "-(x0 < x1)",
+    "set_le": "-(x0 <= x1)",
+    "set_neu": "-(x0 != x1)",
+    "set_gt": "-(x0 > x1)",
+    "set_ge": "-(x0 >= x1)",
+    "abs": "fabsf(x0)",
+    "sqrt": "sqrtf(x0)",
+    "cvt": "x0",
+    "cvt_rni": "nearbyintf(x0)",
+    "cvt_rmi": "floorf(x0)",
+    "cvt_rpi": "ceilf(x0)",
+    "cvt_rzi": "truncf(x0)",
 }
 _FLAGS = [
     *("-std=c++17", "-shared", "-fPIC", "-w", "-fwrapv", "-ffp-contract=off"),
@@ -69,6 +84,8 @@ def _without_ptx(head: str, name: str, body: str) -> str:
         return f"add_lanes(add_{red[1]}, {operands});"
 
     body = _RED.sub(add_lanes, body)
-    if "asm" in body:
-        body = _MEANINGS[re.sub(r"_float\d+", "", name)]
+    if library := re.search(r"float y = __nv_(.*?);", body):
+        body = f"return {library[1]};"
+    elif "asm" in body:
+        body = f"return {_MEANINGS[re.sub(r'_rn(?=_)|_[fs](32|64)', '', name)]};"
     return f"{head} {{ {body} }}"

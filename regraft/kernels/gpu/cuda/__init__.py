@@ -1,4 +1,4 @@
-"""NVIDIA's atomics and exact arithmetic, as small device functions that travel inside the TIR."""
+"""NVIDIA's atomics and exact arithmetic."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,21 +8,11 @@ from tvm import tirx
 from regraft.indexing.operations import Reduction
 from regraft.kernels.code import Expr
 from regraft.kernels.elements import Element
+from regraft.kernels.gpu.cuda.floats import with_ieee_floats
+from regraft.kernels.gpu.cuda.ptx import C_TYPES, CONSTRAINTS, device_call, dtype_of, instruction
 from regraft.kernels.gpu.device import Device
 
-_C_TYPES = {
-    "bool": "bool",
-    "uint16": "unsigned short",
-    "int32": "int",
-    "uint32": "unsigned",
-    "int64": "long long",
-    "uint64": "unsigned long long",
-    "float32": "float",
-    "float64": "double",
-    "void": "void",
-}
 _PTX_FLOATS = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
-_CONSTRAINTS = {"uint16": "h", "uint32": "r", "float32": "f", "float64": "d"}
 
 # For each float, the first architecture with an atomic add of so many lanes.
 _ADD_LANES = {
@@ -41,11 +31,16 @@ class Cuda(Device):
     vector_bytes = 16
     has_atomics = True
 
-    def element(self, dtype: str) -> Element:
-        return _Unflushed(dtype) if dtype in ("float32", "bfloat16") else Element(dtype)
-
     def exactly(self, function: str, left: Expr, right: Expr) -> Expr:
-        return _rounded(function[:3], left, right)
+        """An explicit rounding mode keeps a product and a sum from fusing."""
+        dtype = dtype_of(left)
+        return instruction(f"{function[:3]}.rn.{_PTX_FLOATS[dtype]}", dtype, [left, right])
+
+    def element(self, dtype: str) -> Element:
+        return _Unfused(dtype) if dtype in ("float32", "bfloat16") else Element(dtype)
+
+    def finish(self, kernel: tirx.Stmt, dtype: str) -> tirx.Stmt:
+        return with_ieee_floats(kernel)
 
     def native_lanes(self, reduction: Reduction, dtype: str) -> int:
         if dtype in ("int32", "uint32", "int64", "uint64"):
@@ -61,63 +56,47 @@ class Cuda(Device):
         if Element(dtype).size == 2:
             return _add_narrow_float(dtype, address, values[0])
         # CUDA has no sum of signed 64-bit integers, and the unsigned one is the same.
-        kind = _C_TYPES["uint64" if (reduction, dtype) == ("add", "int64") else dtype]
+        kind = C_TYPES["uint64" if (reduction, dtype) == ("add", "int64") else dtype]
         body = f"atomic{reduction.title()}(({kind}*)p, ({kind})x0);"
-        return _call(f"atomic_{reduction}_{dtype}", "void", body, values, address)
+        return device_call(f"atomic_{reduction}_{dtype}", "void", body, values, address)
 
     def peek(self, address: Expr, dtype: str) -> Expr:
-        return _call(
-            f"peek_{dtype}", dtype, f"return *(volatile {_C_TYPES[dtype]}*)p;", [], address
+        return device_call(
+            f"peek_{dtype}", dtype, f"return *(volatile {C_TYPES[dtype]}*)p;", [], address
         )
 
     def is_first_in_warp(self, key: Expr) -> Expr:
         if self.architecture < _MATCHES_SINCE:
             return super().is_first_in_warp(key)
         body = "return __ffs(__match_any_sync(__activemask(), x0)) == threadIdx.x % 32 + 1;"
-        return _call(f"is_first_in_warp_{_dtype(key)}", "bool", body, [key])
+        return device_call(f"is_first_in_warp_{dtype_of(key)}", "bool", body, [key])
 
     def compare_and_swap(self, address: Expr, expected: Expr, desired: Expr) -> Expr:
-        dtype = _dtype(expected)
-        body = f"return atomicCAS(({_C_TYPES[dtype]}*)p, x0, x1);"
-        return _call(f"swap_{dtype}", dtype, body, [expected, desired], address)
+        dtype = dtype_of(expected)
+        body = f"return atomicCAS(({C_TYPES[dtype]}*)p, x0, x1);"
+        return device_call(f"swap_{dtype}", dtype, body, [expected, desired], address)
 
     def fetch_max(self, address: Expr, value: Expr) -> Expr:
-        return _call("fetch_max", "uint32", "return atomicMax((unsigned*)p, x0);", [value], address)
+        return device_call(
+            "fetch_max", "uint32", "return atomicMax((unsigned*)p, x0);", [value], address
+        )
 
 
-class _Unflushed(Element):
-    """Arithmetic in PTX, which keeps the subnormals that TVM's fast math would flush to zero."""
+class _Unfused(Element):
+    """A reduction's step, which the compiler does not fuse with the product that it adds."""
 
     def combine(self, reduction: Reduction, old: Expr, new: Expr) -> Expr:
-        if reduction == "update":
-            return new
-        left, right = self.widened(old), self.widened(new)
-        if reduction in ("add", "mul"):
-            return self.narrowed(_rounded(reduction, left, right))
-        test = "lt" if reduction == "min" else "gt"
-        body = (
-            f'int wins; asm("set.{test}.s32.f32 %0, %1, %2;" : "=r"(wins) : "f"(x0), "f"(x1));'
-            " return wins || x0 != x0;"
-        )
-        return tirx.Select(_call(f"keeps_{reduction}", "bool", body, [left, right]), old, new)
-
-
-def _rounded(operator: str, left: Expr, right: Expr) -> Expr:
-    """One PTX operation with explicit rounding, which keeps a product and a sum from fusing."""
-    dtype = _dtype(left)
-    kind, register = _PTX_FLOATS[dtype], _CONSTRAINTS[dtype]
-    body = (
-        f'{_C_TYPES[dtype]} y; asm("{operator}.rn.{kind} %0, %1, %2;"'
-        f' : "={register}"(y) : "{register}"(x0), "{register}"(x1)); return y;'
-    )
-    return _call(f"{operator}_{dtype}", dtype, body, [left, right])
+        if reduction not in ("add", "mul"):
+            return super().combine(reduction, old, new)
+        operands = [self.widened(old), self.widened(new)]
+        return self.narrowed(instruction(f"{reduction}.rn.f32", "float32", operands))
 
 
 def _add_floats(dtype: str, address: Expr, values: Sequence[Expr]) -> Expr:
     """One `red` instruction on global memory. It takes 16-bit floats in pairs."""
     name, kind = f"atomic_add_{dtype}x{len(values)}", _PTX_FLOATS[dtype]
     is_narrow = Element(dtype).size == 2
-    operands = [f'"{_CONSTRAINTS[_dtype(value)]}"(x{at})' for at, value in enumerate(values)]
+    operands = [f'"{CONSTRAINTS[dtype_of(value)]}"(x{at})' for at, value in enumerate(values)]
     if is_narrow:
         kind += "x2"
         operands = [f'"r"(x{at} | (unsigned)x{at + 1} << 16)' for at in range(0, len(values), 2)]
@@ -128,7 +107,7 @@ def _add_floats(dtype: str, address: Expr, values: Sequence[Expr]) -> Expr:
         f'asm volatile("red.global.add{".noftz" if is_narrow else ""}.{kind} [%0], {registers};"'
         f' :: "l"(__cvta_generic_to_global(p)), {", ".join(operands)} : "memory");'
     )
-    return _call(name, "void", body, values, address)
+    return device_call(name, "void", body, values, address)
 
 
 def _add_narrow_float(dtype: str, address: Expr, value: Expr) -> Expr:
@@ -139,20 +118,4 @@ def _add_narrow_float(dtype: str, address: Expr, value: Expr) -> Expr:
         f' asm volatile("red.global.add.noftz.{_PTX_FLOATS[dtype]}x2 [%0], %1;"'
         ' :: "l"(at & ~(size_t)3), "r"(pair) : "memory");'
     )
-    return _call(f"atomic_add_{dtype}x1", "void", body, [value], address)
-
-
-def _call(
-    name: str, returns: str, body: str, values: Sequence[Expr], address: Expr | None = None
-) -> Expr:
-    """Call a function whose `body` knows `address` as p, and `values` as x0, x1, ..."""
-    parameters = [f"{_C_TYPES[_dtype(value)]} x{at}" for at, value in enumerate(values)]
-    if address is not None:
-        parameters, values = ["void* p", *parameters], [address, *values]
-    head = f"__device__ __forceinline__ {_C_TYPES[returns]} regraft_{name}({', '.join(parameters)})"
-    source = f"{head} {{\n  {body}\n}}\n"
-    return tirx.call_intrin(returns, "tirx.cuda.func_call", f"regraft_{name}", *values, source)
-
-
-def _dtype(value: Expr) -> str:
-    return str(value.ty.dtype)
+    return device_call(f"atomic_add_{dtype}x1", "void", body, [value], address)

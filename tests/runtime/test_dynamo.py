@@ -1,16 +1,20 @@
 """`torch.compile(..., backend="regraft")`, against eager mode."""
 
+import contextlib
 import copy
 import logging
 import tomllib
 from importlib import metadata
+from itertools import product
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
-from regraft.runtime.dynamo import assembly, backend, tracing
+from regraft.runtime.dynamo import assembly, backend, backend_report
+from regraft.runtime.dynamo.freezing import FrozenWeightWarning
 from tests.runtime.models import Cache, tiny_llama
 
 
@@ -122,11 +126,148 @@ def test_freezing_makes_constants_of_each_modules_own_weights(models):
     fast = [compiled(each, freezing=True) for each in layers]
     for at in (0, 1, 0, 1):
         assert_close(fast[at](x), layers[at](x))
-    assert [len(each.inputs) for each in models] == [1, 1]
-    for _ in range(2):
-        layers[0].scale.add_(1)
-        assert_close(fast[0](x), layers[0](x))
-    assert [len(each.inputs) for each in models] == [1, 1, 2]
+    layers[0].scale.add_(1)
+    assert_close(fast[0](x), layers[0](x))
+    assert [len(each.inputs) for each in models] == [2, 2]
+
+
+def fused_step(layer):
+    for each in layer.parameters():
+        each.grad = torch.ones_like(each)
+    torch.optim.AdamW(layer.parameters(), 0.5, fused=True).step()
+
+
+@pytest.mark.parametrize("is_noticed", [False, True])
+def test_freezing_sees_no_change_to_a_parameter_until_a_reset(is_noticed):
+    class Mixed(torch.nn.Linear):
+        def forward(self, x):
+            return super().forward(x) + torch.special.bessel_j0(self.bias)
+
+    layer, x = Mixed(4, 3), torch.randn(2, 4)
+    first, fast = copy.deepcopy(layer), compiled(layer, freezing=True)
+    fast(x)
+    layer.bias.add_(1) if is_noticed else fused_step(layer)
+    with pytest.warns(FrozenWeightWarning) if is_noticed else contextlib.nullcontext():
+        for rows in (x, x[:1]):  # The second is compiled after the change.
+            assert_close(fast(rows), first(rows))
+    torch.compiler.reset()
+    assert_close(fast(x), layer(x))
+
+
+def test_overlap_through_two_storages_runs_in_pytorch():
+    def bump(x, y):
+        x.add_(1)
+        return y * 2
+
+    fast = compiled(bump)
+    for start in (2, 4, 2, 0):
+
+        def inputs(start=start):
+            whole = np.arange(8.0)
+            return torch.from_numpy(whole[:4]), torch.from_numpy(whole[start : start + 4])
+
+        assert_as_eager(bump, fast, inputs)
+
+
+@torch.library.custom_op("regraft_tests::increment", mutates_args=["x"])
+def increment(x: torch.Tensor) -> None:
+    x.add_(1)
+
+
+def by_custom_operator(x):
+    x[0] = 5
+    increment(x[:2, 1:])
+    return x * 2
+
+
+def by_strides(x):
+    x[0] = 5
+    return x.as_strided((2, 2), (x.stride(0), 1)) + 1
+
+
+@pytest.mark.parametrize(
+    ("function", "view", "dynamic"),
+    [
+        (by_custom_operator, lambda x: x[:, :3], False),
+        (by_custom_operator, lambda x: x[1:, ::2], True),
+        (by_custom_operator, lambda x: x.t(), False),
+        (by_custom_operator, lambda x: x[1:], False),
+        (by_strides, lambda x: x[:, 2:5], False),
+    ],
+)
+def test_pytorch_gets_the_strides_that_it_traced(function, view, dynamic):
+    ours, theirs = torch.arange(24.0).view(4, 6), torch.arange(24.0).view(4, 6)
+    assert_close(compiled(function, dynamic)(view(ours)), function(view(theirs)))
+    assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("starts", [(0, 2), (2, 0)])
+def test_an_input_may_move_within_its_storage(starts):
+    fast = compiled(by_custom_operator)
+    for start in starts:
+        ours, theirs = torch.arange(24.0).view(4, 6), torch.arange(24.0).view(4, 6)
+        window = slice(None), slice(start, start + 3)
+        assert_close(fast(ours[window]), by_custom_operator(theirs[window]))
+        assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("channels", [3, 1])
+def test_a_channels_last_result_is_no_view(channels):
+    x = torch.randn(2, 4, 5, channels).permute(0, 3, 1, 2)
+    y, trainable = compiled(lambda x: x.clone() * 2)(x), torch.ones(5, requires_grad=True)
+    assert y.stride() == (x.clone() * 2).stride()
+    with torch.enable_grad():
+        y += trainable
+        y.sum().backward()
+    assert trainable.grad.tolist() == [8 * channels] * 5
+
+
+def test_a_part_without_inputs_under_another_default_type(models):
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        assert_as_eager(make := lambda: (torch.arange(4) / 2,), compiled(make), tuple)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert models
+
+
+def test_a_dropout_that_drops_nothing_returns_its_operand():
+    F = torch.nn.functional
+    dropouts = [
+        *(F.dropout, F.dropout1d, F.alpha_dropout, F.feature_alpha_dropout),
+        *(torch.dropout, torch.feature_dropout),
+    ]
+
+    def aliased(x):
+        results = []
+        for at, (dropout, setting) in enumerate(product(dropouts, [(0.1, False), (0.0, True)])):
+            h = x - at
+            y = dropout(h, *setting)
+            y += 1
+            results.append(h * y)
+        F.dropout(x, 0.5, False).mul_(2)
+        return results
+
+    assert_as_eager(aliased, compiled(aliased), lambda: (torch.arange(8.0).view(2, 2, 2),))
+
+
+def test_the_report_gives_each_share_and_each_reason():
+    norm, lstm = torch.nn.GroupNorm(2, 4), torch.nn.LSTM(3, 3)
+
+    def mixed(x):
+        y = torch.special.bessel_j0(norm(x)) + 1
+        return lstm(y)
+
+    assert_as_eager(mixed, compiled(mixed), lambda: (torch.arange(24.0).view(2, 4, 3),))
+    [first] = (report := backend_report()).graphs
+    [left], line = first.fallbacks, mixed.__code__.co_firstlineno
+    why = "regraft does not import this operator"
+    assert left == ("aten.special_bessel_j0.default", f"{__file__}:{line + 1}", why)
+    assert (first.kind, first.parts, first.compiled) == ("inference", 2, first.operators - 1)
+    assert 0.8 < first.share < 1 and str(left) in str(report)
+    assert f"LSTM(3, 3) at {__file__}:{line + 2}: Dynamo does not support RNN" in str(report)
+    torch.compiler.reset()
+    assert str(backend_report()) == "regraft has compiled no graph"
 
 
 def test_what_cannot_be_imported_runs_in_pytorch_between_the_parts(log, models):
@@ -197,16 +338,9 @@ def test_channels_last_with_frozen_statistics_in_inference_mode(log, models):
     with torch.inference_mode():
         x = torch.randn(2, 3, 8, 8).contiguous(memory_format=torch.channels_last)
         assert_close(compiled(net, freezing=True)(x), net(x), check_stride=True)
-    assert [[each.shape for each in model.inputs] for model in models] == [[(2, 8, 8, 3)]]
-
-
-def test_gradients_come_from_pytorch_with_one_warning(models):
-    tracing.warn_of_gradients.cache_clear()
-    x = torch.arange(3.0, requires_grad=True)
-    with torch.enable_grad(), pytest.warns(tracing.GradientWarning) as caught:
-        compiled(lambda x: (x * x).sum())(x).backward()
-        compiled(lambda x: x.sum())(x).backward()
-    assert len(caught) == 1 and x.grad.tolist() == [1, 3, 5] and not models
+    assert [[each.shape for each in model.inputs] for model in models] == [
+        [(2, 8, 8, 3), (4,), (4,)]
+    ]
 
 
 def test_options():

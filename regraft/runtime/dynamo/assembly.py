@@ -3,37 +3,60 @@
 import operator
 import re
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
+from torch.fx.graph import _BoxedCodeGen
 
 from regraft.frontends.errors import ModelError
 from regraft.frontends.torch.registry import name_of
 from regraft.ir.donation import UnusedDonationWarning
+from regraft.runtime.dynamo.layouts import axis_order, laid_out, memory_order
 from regraft.runtime.dynamo.partition import Partition, aten, log, producer
-from regraft.runtime.dynamo.parts import Part, inverse, memory_order
+from regraft.runtime.dynamo.parts import Part
+from regraft.runtime.dynamo.report import Fallback, GraphReport
+from regraft.runtime.dynamo.session import session
 from regraft.runtime.model import Model
 
 Function = Callable[..., Any]
 
 
-def assembled(
-    module: GraphModule, options: Mapping[str, Any], frozen: Mapping[int, torch.Tensor]
-) -> Function:
-    """A function like `module`. `frozen` has the inputs to take for constants, by position."""
-    inputs = module.graph.find_nodes(op="placeholder")
-    constants = {inputs[at]: tensor for at, tensor in frozen.items()}
-    refused: dict[Node, str] = {}
-    while True:
-        partition = Partition(module.graph, refused)
-        stages = {at: nodes for at, nodes in partition.members().items() if at % 2 and nodes}
-        parts = {at: Part(module, partition, nodes, constants) for at, nodes in stages.items()}
-        parts = {at: part for at, part in parts.items() if part.results or part.updates}
-        if (models := _compiled(parts, options, refused)) is not None:
-            _report(partition, len(parts))
-            return _Joiner(partition).joined(module, parts, models)
+@dataclass(frozen=True)
+class Assembler:
+    module: GraphModule
+    options: Mapping[str, Any]
+    kept_whole: Mapping[str, str]
+    """Why tracing did not decompose an operator, by its name."""
+    name: str
+    kind: str
+
+    def assembled(self, frozen: Mapping[int, torch.Tensor]) -> Function:
+        """The module as a function of one list. `frozen` has the inputs that are constants."""
+        module, refused = self.module, dict[Node, str]()
+        inputs = module.graph.find_nodes(op="placeholder")
+        constants = {inputs[at]: tensor for at, tensor in frozen.items()}
+        while True:
+            partition = Partition(module.graph, refused)
+            stages = {at: nodes for at, nodes in partition.members().items() if at % 2 and nodes}
+            parts = {at: Part(module, partition, nodes, constants) for at, nodes in stages.items()}
+            parts = {at: part for at, part in parts.items() if part.results or part.updates}
+            if (models := _compiled(parts, self.options, refused)) is not None:
+                self._report(partition, parts.values())
+                return _Joiner(partition).joined(module, parts, models)
+
+    def _report(self, partition: Partition, parts: Collection[Part]) -> None:
+        fallbacks = []
+        for node, reason in partition.reasons.items():
+            reason = self.kept_whole.get(name := name_of(node.target), reason)
+            log.debug("%s (%s) runs in PyTorch: %s", name, node.name, reason)
+            fallbacks.append(Fallback.of(node, reason))
+        log.debug("A graph has %d compiled parts", len(parts))
+        compiled = sum(producer(node) is node for part in parts for node in part.operators)
+        counts = compiled + len(fallbacks), compiled, len(parts)
+        session().graphs.append(GraphReport(self.name, self.kind, *counts, fallbacks))
 
 
 def _compiled(
@@ -67,12 +90,6 @@ def _culprits(part: Part, error: ModelError, refused: Mapping[Node, str]) -> lis
     return part.operators if node is None or producer(node) in refused else [producer(node)]
 
 
-def _report(partition: Partition, count: int) -> None:
-    for node, reason in partition.reasons.items():
-        log.debug("%s (%s) runs in PyTorch: %s", name_of(node.target), node.name, reason)
-    log.debug("A graph has %d compiled parts", count)
-
-
 class _Joiner:
     def __init__(self, partition: Partition) -> None:
         self._partition, self._graph = partition, Graph()
@@ -87,6 +104,7 @@ class _Joiner:
             elif at % 2 == 0:
                 for node in nodes:
                     self._value(node)
+        self._graph.set_codegen(_BoxedCodeGen())  # It empties the list of arguments.
         return GraphModule(root, self._graph).forward  # type: ignore[no-any-return]
 
     def _value(self, node: Node) -> Node:
@@ -99,18 +117,29 @@ class _Joiner:
             return model(*inputs)
 
         call = self._graph.call_function
-        inputs = [self._argument(each) for each in part.inputs] or [call(torch.zeros, (1,))]
+        inputs = [self._argument(each) for each in part.inputs] or [call(_nothing)]
         results = call(compiled_part, tuple(inputs))
         for at, node in enumerate(part.results):
-            result, order = call(operator.getitem, (results, at)), memory_order(node)
-            self._values[node] = self._permuted(result, order and inverse(order))
+            result, order = call(operator.getitem, (results, at)), axis_order(node.meta["val"])
+            if order != sorted(order):
+                result = call(laid_out, (result, order, bool(memory_order(node))))
+            self._values[node] = result
         for old, new in part.updates.items():
             self._values[new] = self._values[old]
 
     def _argument(self, node: Node) -> Node:
         if isinstance(node.meta["val"], torch.Tensor):
             return self._permuted(self._value(node), memory_order(node))
-        return self._graph.call_function(torch.tensor, (self._value(node),))
+        return self._graph.call_function(_as_tensor, (self._value(node),))
 
     def _permuted(self, tensor: Node, order: list[int] | None) -> Node:
         return self._graph.call_function(aten.permute.default, (tensor, order)) if order else tensor
+
+
+def _nothing() -> torch.Tensor:
+    """Stands for the inputs of a part that has none, whatever PyTorch's defaults are."""
+    return torch.zeros(1, dtype=torch.float32, device="cpu")
+
+
+def _as_tensor(size: int) -> torch.Tensor:
+    return torch.tensor(size, dtype=torch.int64, device="cpu")

@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_leaves
 
 from regraft.frontends.torch import translate  # noqa: F401  (converters)
 from regraft.frontends.torch.registry import converter_of
+from regraft.runtime.dynamo.layouts import fills_its_storage
 
 log = logging.getLogger("regraft.dynamo")
 
@@ -40,7 +41,7 @@ def obstacle(node: Node) -> str | None:
         return None
     if not converter_of(node.target):
         return "regraft does not import this operator"
-    if getattr(node.target, "overloadpacket", None) in _ON_LAYOUT:
+    if getattr(node.target, "overloadpacket", None) in _ON_LAYOUT and not _is_own(node.args[0]):
         return "it depends on the layout in memory"
     for value in tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)]):
         if isinstance(value, torch.SymFloat | torch.SymBool):
@@ -55,6 +56,20 @@ def obstacle(node: Node) -> str | None:
         return "its result is not a tensor"
     unknown = [str(each.target) for each in _inner_calls(node) if not converter_of(each.target)]
     return f"regraft does not import {unknown[0]}, in a branch" if unknown else None
+
+
+def addresses_storage(node: Node) -> bool:
+    """Whether the node has a place in a storage built in, and that storage may be an input's."""
+    if getattr(node.target, "overloadpacket", None) in _ON_LAYOUT:
+        return not _is_own(node.args[0])
+    return any(name.endswith("_storage_offset") for name in node.kwargs)
+
+
+def _is_own(node: Node) -> bool:
+    """Whether the graph makes this tensor, so that its storage holds just what was traced."""
+    if is_free(source := producer(node)):
+        return fills_its_storage(node) and _is_own(source.args[0])
+    return source.op == "call_function" and fills_its_storage(node)
 
 
 def _inner_calls(node: Node) -> Iterator[Node]:
@@ -79,36 +94,57 @@ def producer(node: Node) -> Node:
     return producer(node.args[0]) if node.target is operator.getitem else node
 
 
+def _left_to_pytorch(
+    graph: Graph, refused: Mapping[Node, str], writes: Collection[Node]
+) -> dict[Node, str]:
+    """The reason for each node that PyTorch has to run.
+
+    Its nodes may address their operands by the strides that were traced. Ours have no gaps, so
+    PyTorch also computes each tensor with gaps that it goes on to read.
+    """
+    reasons, read = {}, set(graph.output_node().all_input_nodes)
+    for node in reversed(graph.nodes):
+        if node.op != "call_function" or node in writes:
+            continue
+        is_view = producer(node) is not node or is_free(node)
+        if producer(node) is node and (reason := refused.get(node) or obstacle(node)):
+            reasons[node] = reason
+        elif node in read and not is_view and not fills_its_storage(node):
+            reasons[node] = "its result has gaps in memory, and PyTorch reads it"
+        if node in reasons or (is_view and node in read and not _is_size(node)):
+            read.update(node.all_input_nodes)
+    return dict(reversed(reasons.items()))
+
+
 class Partition:
     """`refused` gives the reason for each node that regraft has tried and failed to import."""
 
     def __init__(self, graph: Graph, refused: Mapping[Node, str]) -> None:
-        self.reasons: dict[Node, str] = {}
+        self.writes = dict.fromkeys(mutations(graph))
+        self.reasons = _left_to_pytorch(graph, refused, self.writes)
         self.repeated: set[Node] = set()
         """The views, sizes and constants."""
         self.stage: dict[Node, int] = {}
         self._latest_in_pytorch = 0
-        self.writes = dict.fromkeys(mutations(graph))
         for node in graph.nodes:
             if node not in self.writes and node.op != "output":
-                self._place(node, refused)
+                self._place(node)
         last = max(self.stage.values(), default=0)
         self.last = last + last % 2
         self.stage |= dict.fromkeys([*self.writes, graph.output_node()], self.last)
         for write in self.writes:
             self._hoist(write)
 
-    def _place(self, node: Node, refused: Mapping[Node, str]) -> None:
+    def _place(self, node: Node) -> None:
         """As early as its operands allow. PyTorch's nodes keep their order, for their effects."""
         stage = max((self.stage[each] for each in node.all_input_nodes), default=0)
         source = producer(node)
         if source is not node:
             if source in self.repeated:
                 self.repeated.add(node)
-        elif reason := refused.get(node) or obstacle(node):
-            self.reasons[node] = reason
+        elif node in self.reasons:
             stage = self._latest_in_pytorch = max(stage + stage % 2, self._latest_in_pytorch)
-        elif node.op == "get_attr" or (node.op == "call_function" and _is_free(node)):
+        elif node.op == "get_attr" or (node.op == "call_function" and is_free(node)):
             self.repeated.add(node)
         elif node.op == "call_function":
             stage += 1 - stage % 2
@@ -139,7 +175,7 @@ class Partition:
         return stages
 
 
-def _is_free(node: Node) -> bool:
+def is_free(node: Node) -> bool:
     target: Any = node.target
     is_view = getattr(target, "is_view", False) or target is aten._unsafe_view.default
     return _is_size(node) or is_view

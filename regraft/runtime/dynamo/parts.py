@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
-from torch.fx.experimental.symbolic_shapes import optimization_hint
 from tvm import IRModule
 
 from regraft.frontends import arrays
@@ -15,25 +14,8 @@ from regraft.frontends.state import with_state
 from regraft.frontends.torch.registry import dtype_named
 from regraft.frontends.torch.translate import constant_from, translate
 from regraft.ir.manifest import Nesting
+from regraft.runtime.dynamo.layouts import inverse, memory_order
 from regraft.runtime.dynamo.partition import Partition
-
-
-def memory_order(node: Node) -> list[int] | None:
-    """A tensor's axes from the outermost to the innermost, unless that is their own order.
-
-    Tensors pass between stages in that order. So a transposed weight is not copied, and a result
-    has the strides that PyTorch expects.
-    """
-    if not isinstance(value := node.meta["val"], torch.Tensor):
-        return None
-    strides = [optimization_hint(stride, fallback=2) for stride in value.stride()]
-    long = [at for at, size in enumerate(value.shape) if optimization_hint(size, fallback=2) > 1]
-    order = sorted(range(value.ndim), key=lambda at: -strides[at])
-    return None if [at for at in order if at in long] == long else order
-
-
-def inverse(order: Sequence[int]) -> list[int]:
-    return [order.index(at) for at in range(len(order))]
 
 
 class Part:

@@ -1,47 +1,45 @@
-"""From Dynamo's graph to a functional one, or back to PyTorch if the whole call belongs there."""
+"""From Dynamo's graph to functional ones, or back to PyTorch if the whole call belongs there."""
 
+import contextlib
 import functools
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import TorchDynamoException
+from torch._functorch import config
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._guards import TracingContext
 from torch.fx import GraphModule
 
 from regraft.frontends.torch.decompose import decompositions
+from regraft.frontends.torch.registry import name_of
+from regraft.kernels.cpu.threads import thread_count
 from regraft.kernels.targets import resolve_target
 from regraft.rewrites.options import Keywords, Options
-from regraft.runtime.dynamo.assembly import assembled
+from regraft.runtime.dynamo import saving
+from regraft.runtime.dynamo.assembly import Assembler
 from regraft.runtime.dynamo.freezing import Specializer
-from regraft.runtime.dynamo.partition import aten, log, mutations, obstacle
-from regraft.runtime.threads import thread_count
+from regraft.runtime.dynamo.overlap import OverlapCheck
+from regraft.runtime.dynamo.partition import addresses_storage, aten, log, mutations, obstacle
+from regraft.runtime.dynamo.report import Fallback, GraphReport
+from regraft.runtime.dynamo.second_order import twice_differentiable
+from regraft.runtime.dynamo.session import session
 
 Function = Callable[..., Any]
 
 _OPTIONS = {"freezing", "target", "threads", *Keywords.__annotations__} - {"donate"}
-
-
-class GradientWarning(UserWarning):
-    """A call needs gradients, so PyTorch runs it."""
+_OVERLAPS = "it mutates an input that overlaps another"
+_HAS_OFFSET = "it addresses an input's storage, and an input starts in the middle of its own"
 
 
 class _LeaveToPyTorch(Exception):
     """Stops tracing. The message says why."""
 
 
-class _NeedsGradients(_LeaveToPyTorch):
-    pass
-
-
 class _KeepWhole(Exception):
     """Stops tracing, so that it can start again without decomposing some operators."""
-
-    def __init__(self, operators: set[Any]) -> None:
-        self.operators = operators
 
 
 def backend(
@@ -54,30 +52,43 @@ def backend(
     """`options` are `freezing`, and those of `Model` but for `donate` and the ones for files."""
     if mode is not None:
         raise ValueError(f"regraft has no modes such as {mode!r}; use options=")
-    tracer = _Tracer(len(examples), **_checked(options or {}))
+    tracer = _Tracer(examples, **_checked(options or {}))
     try:
-        compiled = tracer.compiled(module, examples)
+        compiled = tracer.compiled(module)
     except _LeaveToPyTorch as reason:
         log.debug("A whole graph runs in PyTorch: %s", reason)
-        if isinstance(reason, _NeedsGradients):
-            warn_of_gradients()
-        return module.forward  # type: ignore[no-any-return]
+        return tracer.uncompiled(module, str(reason))
     except TorchDynamoException:  # Such as a request to trace again.
         raise
     except Exception as error:
         log.warning("A whole graph runs in PyTorch: tracing it failed with %.200r", error)
-        return module.forward  # type: ignore[no-any-return]
+        return tracer.uncompiled(module, f"tracing it failed with {error!r:.200}")
+    if tracer.is_training:
+        compiled = twice_differentiable(compiled, module.forward, tracer.mutated, tracer.is_random)
     tensors = [at for at, each in enumerate(examples) if isinstance(each, torch.Tensor)]
-    if not tracer.mutated or len(tensors) == 1:
-        return compiled
+    hazards: dict[str, Callable[[Sequence[Any]], bool]] = {}
+    if tracer.mutated and len(tensors) > 1:
+        hazards[_OVERLAPS] = OverlapCheck(tensors, tracer.mutated)
+    if tracer.addresses_storage:
+        hazards[_HAS_OFFSET] = _has_offset
+    return _guarded(compiled, module.forward, hazards) if hazards else compiled
+
+
+def _guarded(compiled: Function, eager: Function, hazards: Mapping[str, Function]) -> Function:
+    """Each hazard tests the arguments for something that tracing assumed and Dynamo leaves open."""
 
     def run(*args: Any) -> Any:
-        if not _overlap(args, tensors, tracer.mutated):
-            return compiled(*args)
-        log.debug("A call runs in PyTorch: it mutates an input that overlaps another")
-        return module.forward(*args)
+        for reason, applies in hazards.items():
+            if applies(args):
+                log.debug("A call runs in PyTorch: %s", reason)
+                return eager(*args)
+        return compiled(*args)
 
     return run
+
+
+def _has_offset(args: Sequence[Any]) -> bool:
+    return any(isinstance(each, torch.Tensor) and each.storage_offset() for each in args)
 
 
 def _checked(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -92,71 +103,118 @@ def _checked(options: Mapping[str, Any]) -> dict[str, Any]:
     return settings
 
 
-@functools.cache
-def warn_of_gradients() -> None:
-    warnings.warn(
-        "regraft compiles only inference, so a call that needs gradients runs in PyTorch; "
-        "call the model under torch.no_grad() or torch.inference_mode()",
-        GradientWarning,
-        stacklevel=2,
-    )
-
-
 class _Tracer:
-    def __init__(self, input_count: int, freezing: bool, **options: Any) -> None:
-        self._input_count, self._freezing, self._options = input_count, freezing, options
+    def __init__(self, examples: Sequence[Any], freezing: bool, **options: Any) -> None:
+        self._examples, self._freezing, self._options = examples, freezing, options
         self._table = dict(decompositions())
         del self._table[aten.lift_fresh.default]  # Tracing needs it to take in a real tensor.
+        self._kept_whole: dict[str, str] = {}
+        """Why each of some operators is not decomposed."""
+        code = TracingContext.get().traced_code[0]
+        self._name = f"{code.co_name} ({code.co_filename}:{code.co_firstlineno})"
         self.mutated: set[int] = set()
         """Positions among the inputs of Dynamo's graph."""
+        self.is_training = self.is_random = self.addresses_storage = False
 
-    def compiled(self, module: GraphModule, examples: Sequence[Any]) -> Function:
-        results = (
-            each.meta.get("example_value") for each in module.graph.output_node().all_input_nodes
-        )
-        if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in results):
-            self._refuse_training()
+    def compiled(self, module: GraphModule) -> Function:
         while True:
             trace = aot_autograd(
-                fw_compiler=self._refuse_training,
-                inference_compiler=self._compile,
+                inference_compiler=self._inference,
+                partition_fn=self._split,
+                fw_compiler=self._forward,
+                bw_compiler=lambda backward, _: self._function(backward, "backward"),
                 decompositions=dict(self._table),
                 keep_inference_input_mutations=True,
             )
-            try:
-                return trace(module, examples)  # type: ignore[no-any-return]
-            except _KeepWhole as stop:
-                for operator in stop.operators:
-                    del self._table[operator]
+            # A backward graph that may overwrite what was saved could not run twice.
+            with (
+                contextlib.suppress(_KeepWhole),
+                _eager_dropout(),
+                config.patch(donated_buffer=False),
+            ):
+                return trace(module, self._examples)  # type: ignore[no-any-return]
 
-    def _refuse_training(self, *_: Any) -> None:
-        raise _NeedsGradients("it needs gradients")
+    def uncompiled(self, module: GraphModule, reason: str) -> Function:
+        count = sum(node.op.startswith("call") for node in module.graph.nodes)
+        kind = "forward" if torch.is_grad_enabled() else "inference"
+        whole = Fallback("the whole graph", "", reason)
+        session().graphs.append(GraphReport(self._name, kind, count, fallbacks=[whole]))
+        return module.forward  # type: ignore[no-any-return]
 
-    def _compile(self, module: GraphModule, examples: Sequence[Any]) -> Function:
+    def _inference(self, module: GraphModule, _: Sequence[Any]) -> Function:
+        self._require_good_pieces(module)
+        changed = self._inspect(module)
+        inputs = enumerate(module.graph.find_nodes(op="placeholder")) if self._freezing else ()
+        given = ((at, x.meta["desc"]) for at, x in inputs if at not in changed)
+        weights = [at for at, source in given if self._is_parameter(source)]
+        return self._function(module, "inference", weights)
+
+    def _is_parameter(self, source: Any) -> bool:
+        is_given = isinstance(source, PlainAOTInput)
+        return is_given and isinstance(self._examples[source.idx], torch.nn.Parameter)
+
+    def _split(self, joint: GraphModule, *inputs: Any, **options: Any) -> Any:
+        self._require_good_pieces(joint)
+        return saving.split(joint, *inputs, **options)
+
+    def _forward(self, module: GraphModule, _: Sequence[Any]) -> Function:
+        self._inspect(module)
+        self.is_training, self.is_random = True, any(map(_is_random, module.graph.nodes))
+        return self._function(module, "forward")
+
+    def _function(self, module: GraphModule, kind: str, weights: Sequence[int] = ()) -> Function:
         _restore_casts(module.graph)
-        if whole := self._badly_decomposed(module):
-            raise _KeepWhole(whole)
+        assembler = Assembler(module, self._options, self._kept_whole, self._name, kind)
+        return Specializer(assembler.assembled, weights)
+
+    def _inspect(self, module: GraphModule) -> set[int]:
+        """Notes what `module` assumes of its inputs. Returns the positions of the mutated ones."""
         inputs, facts = module.graph.find_nodes(op="placeholder"), TracingContext.get().fw_metadata
         sources = [each.meta["desc"] for each in inputs]
         given = [each.idx for each in sources if isinstance(each, PlainAOTInput)]
-        if given != list(range(self._input_count)):
-            raise _LeaveToPyTorch("it mutates an input that overlaps another, or takes a subclass")
+        if given != list(range(len(self._examples))):
+            raise _LeaveToPyTorch(f"{_OVERLAPS}, or takes a subclass")
         writes = mutations(module.graph)
         if odd := [x for x in module.graph.nodes if _is_mutation(x) and x not in writes]:
             raise _LeaveToPyTorch(f"it changes a tensor with {odd[0].target}")
+        self.addresses_storage = any(map(addresses_storage, module.graph.nodes))
+        if self.addresses_storage and _has_offset(self._examples):
+            raise _LeaveToPyTorch(_HAS_OFFSET)
         changed = {at for at, each in enumerate(facts.input_info) if each.mutates_data}
         changed |= {inputs.index(each.args[0]) for each in writes}
         self.mutated = {sources[at].idx for at in changed if isinstance(sources[at], PlainAOTInput)}
-        weights = set(facts.static_input_indices) - changed if self._freezing else set()
-        return Specializer(functools.partial(assembled, module, self._options), sorted(weights))
+        return changed
 
-    def _badly_decomposed(self, module: GraphModule) -> set[Any]:
-        """The operators with a piece that regraft cannot run. PyTorch is faster at the whole."""
-        blocked = (node for node in module.graph.nodes if obstacle(node))
+    def _require_good_pieces(self, module: GraphModule) -> None:
+        """Keeps whole each operator with a piece that regraft cannot run: PyTorch is faster so."""
+        _restore_casts(module.graph)
         # A node holds a copy of its original operator, which is equal to it only in name.
-        origins = ((str(node.meta.get("original_aten")), str(node.target)) for node in blocked)
-        names = {origin for origin, target in origins if origin != target}
-        return {each for each in self._table if str(each) in names} if names else set()
+        known, count = {str(each): each for each in self._table}, len(self._table)
+        for node in module.graph.nodes:
+            origin, piece = str(node.meta.get("original_aten")), name_of(node.target)
+            if origin in known and origin != piece and (reason := obstacle(node)):
+                self._kept_whole.setdefault(origin, f"it needs {piece}, and {reason}")
+                self._table.pop(known[origin], None)
+        if len(self._table) < count:
+            raise _KeepWhole
+
+
+@contextlib.contextmanager
+def _eager_dropout() -> Iterator[None]:
+    """A dropout that drops nothing returns its operand. While tracing, PyTorch would copy it."""
+    operator = aten.dropout.default
+    originals = dict(operator.py_kernels)
+
+    def aliasing(original: Function, x: torch.Tensor, p: float, train: bool) -> Any:
+        return original(x, p, train) if train and p != 0 else x
+
+    operator.py_kernels |= {key: functools.partial(aliasing, f) for key, f in originals.items()}
+    operator._dispatch_cache.clear()
+    try:
+        yield
+    finally:
+        operator.py_kernels |= originals
+        operator._dispatch_cache.clear()
 
 
 def _restore_casts(graph: torch.fx.Graph) -> None:
@@ -171,19 +229,8 @@ def _is_mutation(node: torch.fx.Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
 
-def _overlap(args: Sequence[Any], tensors: Sequence[int], mutated: set[int]) -> bool:
-    """Whether a mutated input shares memory with another, which tracing took to be false."""
-    storages = [args[at].untyped_storage().data_ptr() for at in tensors]
-    if len(set(storages)) == len(storages):
+def _is_random(node: torch.fx.Node) -> bool:
+    """Any operator may be, unless it is one of PyTorch's own that is not tagged so."""
+    if not isinstance(node.target, torch._ops.OperatorBase):
         return False
-    end = mutated_end = 0
-    for start, stop, at in sorted((*_span(args[at]), at) for at in tensors if args[at].numel()):
-        if start < (end if at in mutated else mutated_end):
-            return True
-        end, mutated_end = max(end, stop), max(mutated_end, stop if at in mutated else 0)
-    return False
-
-
-def _span(tensor: torch.Tensor) -> tuple[int, int]:
-    last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()
+    return node.target.namespace != "aten" or torch.Tag.nondeterministic_seeded in node.target.tags

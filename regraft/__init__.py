@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     )
     from regraft.rewrites.own_rules import find, why_not
     from regraft.runtime import Model
+    from regraft.runtime.dynamo import backend_report as backend_report
 
 __version__ = VERSION
 
@@ -73,6 +74,7 @@ _HOMES = {
     "rewrites.own_rules": "find why_not",
     "rewrites": "Lower Offload Partition Rewrite Simplify UseInPlace compile pipeline stages",
     "runtime": "Model",
+    "runtime.dynamo": "backend_report",  # It needs torch, so `import *` leaves it out.
 }
 
 

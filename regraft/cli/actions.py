@@ -22,14 +22,14 @@ from regraft.inspection.report.facts import donation_hints
 from regraft.inspection.report.picture import picture
 from regraft.inspection.text import printable
 from regraft.inspection.verify.bench import measure
-from regraft.inspection.verify.check import comparisons
+from regraft.inspection.verify.check import comparisons, idle_rules
 from regraft.inspection.verify.sources import source_of
 from regraft.inspection.verify.trial import trials
 from regraft.kernels import backend_for
 
 
 def rewrite(request: Request, progress: Progress, output: Path) -> Outcome:
-    rewriting = rewritten(request, progress)
+    rewriting = rewritten(request, progress, keeps_defaults_open=True)
     report = report_of(rewriting)
     if output.suffix.lower() == ".so":
         progress("Compiling")
@@ -52,7 +52,7 @@ def explain(request: Request, progress: Progress) -> Outcome:
 def check(
     request: Request, progress: Progress, inputs: Path | None, seed: int, tolerance: float | None
 ) -> Outcome:
-    rewriting = rewritten(request, progress)
+    rewriting = rewritten(request, progress, inputs=inputs)
     backend_for(rewriting.target).device()
     progress("Running the model as it was")
     accepted = trials(rewriting, inputs, seed)
@@ -61,13 +61,15 @@ def check(
     progress("Running the rewritten model")
     source = source_of(request.model, request.allow_code)
     results = list(comparisons(rewriting, trial, other, source, tolerance))
+    if idle := [name for name in rewriting.own_rules if not rewriting.journal.fired[name]]:
+        results += idle_rules(report_of(rewriting).near_misses, idle)
     return outcomes.checked(Inputs(trial.shapes(), trial.generated), results)
 
 
 def bench(
     request: Request, progress: Progress, inputs: Path | None, seed: int, seconds: float
 ) -> Outcome:
-    rewriting = rewritten(request, progress)
+    rewriting = rewritten(request, progress, inputs=inputs)
     backend_for(rewriting.target).device()
     progress("Making inputs")
     trial = next(trials(rewriting, inputs, seed))

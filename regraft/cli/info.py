@@ -31,6 +31,8 @@ def _sections(manifest: Manifest) -> Iterator[tuple[str, Sequence[str]]]:
     if manifest.function != "main":
         yield "Function", [manifest.function]
     yield "Inputs", _table(manifest.inputs) or ["none"]
+    if general := manifest.overriding:
+        yield "Optional", _table(general.inputs[len(manifest.inputs) :])
     yield "State", _table(manifest.state)
     yield "Outputs", [_NOT_RECORDED] if manifest.outputs is None else _table(manifest.outputs)
     if build := manifest.build:

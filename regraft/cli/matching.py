@@ -6,24 +6,42 @@ from regraft.cli.options import Request
 from regraft.cli.preparing import loaded
 from regraft.cli.terminal import Exit, Outcome, Progress
 from regraft.cli.user_code import matches_of, parse_pattern
+from regraft.formats.sniffing import sniff
+from regraft.frontends.errors import ModelError
 from regraft.inspection.text import printable
-from regraft.matcher import Match, Value
+from regraft.ir.defaults import feeding
+from regraft.matcher import Match, Pattern, Value
 from regraft.matcher.engine.state import show
-from regraft.rewrites.own_rules import why_not
+from regraft.matcher.explain import pattern_of
+from regraft.matcher.search import Graphs
+from regraft.rewrites.own_rules import graphs_for, why_not_among
 
 
 def match(request: Request, progress: Progress, pattern: str, at: str | None = None) -> Outcome:
     sought = parse_pattern(pattern, request.rule_files)
-    mod = loaded(request, progress)
+    graphs = _graphs(pattern_of(sought), request, progress)
     progress("Matching")
-    if not (found := matches_of(sought, mod, at)):
-        reason = why_not(sought, mod, at=at)
+    if not (found := matches_of(sought, graphs, at)):
+        reason = why_not_among(sought, graphs, at, ())
         return Outcome(
             {"matches": [], "why_not": reason}, printable(f"No match: {reason}"), Exit.NO
         )
     facts = list(map(_match_facts, found))
     lines = [printable(_match_line(each)) for each in facts]
     return Outcome({"matches": facts, "why_not": None}, "\n".join(lines))
+
+
+def _graphs(pattern: Pattern, request: Request, progress: Progress) -> Graphs:
+    """The graphs that a rule with this pattern would see."""
+    if not pattern.is_onnx:
+        try:
+            return graphs_for(pattern, feeding(loaded(request, progress), ()))
+        except ModelError:
+            if sniff(request.model) != "onnx":
+                raise
+    from regraft.cli.onnx_actions import graphs_to_match  # onnx is slow to import.
+
+    return graphs_to_match(pattern, request, progress)
 
 
 def _match_facts(found: Match) -> dict[str, Any]:
@@ -36,7 +54,7 @@ def _captured(item: object) -> Any:
     if isinstance(item, list | tuple):
         return list(map(_captured, item))
     if isinstance(item, Value):
-        return item.name if item.is_live or item.var is None else f"{item.op}(...)"
+        return (item.name or item.op) if item.is_live or item.var is None else f"{item.op}(...)"
     return item if item is None or isinstance(item, int | str) else show(item)
 
 

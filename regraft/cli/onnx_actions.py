@@ -3,6 +3,8 @@
 from dataclasses import asdict
 from pathlib import Path
 
+import onnx
+
 from regraft.cli import outcomes
 from regraft.cli.options import Request
 from regraft.cli.outcomes import Inputs
@@ -10,18 +12,38 @@ from regraft.cli.preparing import blaming_rules, options_of
 from regraft.cli.terminal import Outcome, Progress
 from regraft.frontends.errors import blaming
 from regraft.frontends.onnx.surgery import Settings, Surgery, operate
+from regraft.frontends.onnx.surgery.driver import lifted_graphs, require_valid
+from regraft.frontends.onnx.surgery.own_rules import fix_sizes, weight_reader
 from regraft.inspection.onnx_route import files, running
 from regraft.inspection.onnx_route.picture import picture
 from regraft.inspection.onnx_route.report import report_of
 from regraft.inspection.text import printable
+from regraft.inspection.verify.check import idle_rules
+from regraft.matcher import Pattern
+from regraft.matcher.search import Graphs, graphs_to_search
+from regraft.rewrites.own_rules import with_descriptions
+from regraft.testing.onnx_runtime import require_onnx_runtime
 
 
-def _rewritten(request: Request, progress: Progress) -> Surgery:
-    settings = Settings(request.opset, request.avoid, options_of(request), request.model.parent)
+def _read(request: Request, progress: Progress) -> onnx.ModelProto:
     progress("Reading the model")
     with blaming(request.model):
         model = files.read(request.model)
-        files.fix_sizes(model, dict(request.sizes))
+        fix_sizes(model, dict(request.sizes))
+    return model
+
+
+def graphs_to_match(pattern: Pattern, request: Request, progress: Progress) -> Graphs:
+    """The model's own graphs, or for a pattern on Relax as much of them as can be imported."""
+    model = _read(request, progress)
+    if pattern.is_onnx:
+        return graphs_to_search(pattern, model, weight_reader(request.model))
+    return with_descriptions(pattern, lifted_graphs(model, request.model))
+
+
+def _rewritten(request: Request, progress: Progress) -> Surgery:
+    settings = Settings(request.opset, request.avoid, options_of(request), request.model)
+    model = _read(request, progress)
     progress("Rewriting")
     with blaming_rules(settings.options):
         return operate(model, settings)
@@ -29,10 +51,12 @@ def _rewritten(request: Request, progress: Progress) -> Surgery:
 
 def rewrite(request: Request, progress: Progress, output: Path) -> Outcome:
     surgery = _rewritten(request, progress)
+    if surgery.applied:
+        require_valid(surgery)
     report = report_of(surgery)
     progress("Saving")
     with blaming(output):
-        files.write(surgery.after, output, request.model.parent)
+        files.write(surgery.after, output, request.model)
     return Outcome(asdict(report), f"{report.summary()}\n{printable(f'Wrote     {output}')}")
 
 
@@ -44,10 +68,10 @@ def explain(request: Request, progress: Progress) -> Outcome:
 def _trial(
     request: Request, progress: Progress, inputs: Path | None, seed: int
 ) -> tuple[running.Trial, Inputs]:
-    running.require_onnx_runtime()
+    require_onnx_runtime()
     surgery = _rewritten(request, progress)
     progress("Running the model as it was")
-    trial = running.trial_of(surgery, request.model.parent, inputs, seed)
+    trial = running.trial_of(surgery, request.model, inputs, seed)
     shapes = {name: list(array.shape) for name, array in trial.inputs.items()}
     return trial, Inputs(shapes, trial.generated)
 
@@ -57,7 +81,9 @@ def check(
 ) -> Outcome:
     trial, described = _trial(request, progress, inputs, seed)
     progress("Running the rewritten model")
-    return outcomes.checked(described, [trial.comparison(tolerance)])
+    surgery = trial.surgery
+    idle = idle_rules(surgery.near_misses(), [x for x in surgery.rules if x not in surgery.fired()])
+    return outcomes.checked(described, [trial.comparison(tolerance), *idle])
 
 
 def bench(

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import tvm
 
@@ -13,11 +14,13 @@ from regraft.formats import load
 from regraft.graph.operators import unknown_name
 from regraft.inspection.rewriting import Rewriting, rewrite
 from regraft.inspection.text import first_line
+from regraft.inspection.verify.npz import feeding_from
 from regraft.ir.donation import entry_points
 from regraft.ir.names import parameters_matching
 from regraft.kernels.targets import resolve_target
-from regraft.matcher import RuleError
-from regraft.rewrites.options import Options
+from regraft.matcher import Rule, RuleError
+from regraft.rewrites.journal import journal, recording
+from regraft.rewrites.options import Options, rule_list
 from regraft.rewrites.rules import NAMES, NEED_FINITE_VALUES, SKIP_MASKED_KEYS
 
 
@@ -57,13 +60,43 @@ def blaming_rules(options: Options) -> Iterator[None]:
         raise RuntimeError(first_line(error)) from error
 
 
-def rewritten(request: Request, progress: Progress, dense: bool = True) -> Rewriting:
+def rewritten(
+    request: Request,
+    progress: Progress,
+    dense: bool = True,
+    inputs: Path | None = None,
+    keeps_defaults_open: bool = False,
+) -> Rewriting:
+    """An input with a default keeps it, unless the file `inputs` has it or it is kept open."""
     target = None if request.target == RELAX else resolve_target(request.target)
-    options, mod = options_of(request), loaded(request, progress)
+    options = options_of(request)
+    rules = rule_list(options.rules)
+    with recording() as earlier:
+        mod = _imported(request, progress, rules)
+    mod = mod if keeps_defaults_open else feeding_from(inputs, mod)
     donated = [each for text in request.donate for each in _parameters(mod, text)]
+    on_relax = [rule for rule in rules if not rule.is_onnx]
     progress("Rewriting")
     with blaming_rules(options):
-        return rewrite(mod, target, dataclasses.replace(options, donate=donated, dense=dense))
+        chosen = dataclasses.replace(options, donate=donated, dense=dense, rules=on_relax)
+        rewriting = rewrite(mod, target, chosen)
+    rewriting.journal.fired.update(earlier.fired)
+    rewriting.journal.refusals += earlier.refusals
+    return dataclasses.replace(rewriting, own_rules=[rule.name for rule in rules])
+
+
+def _imported(request: Request, progress: Progress, rules: Sequence[Rule]) -> tvm.IRModule:
+    """The model, after the rules on ONNX's operators. The journal gets what those did."""
+    if not any(rule.is_onnx for rule in rules):
+        return loaded(request, progress)
+    from regraft.formats.with_rules import import_with_rules  # onnx is slow to import.
+
+    progress("Reading the model")
+    mod, own = import_with_rules(request.model, rules, dict(request.sizes))
+    with recording():
+        misses = list(own.near_misses())
+    journal().refusals += misses
+    return mod
 
 
 def _parameters(mod: tvm.IRModule, text: str) -> Sequence[str | int]:

@@ -13,8 +13,7 @@ from regraft import matcher, patterns
 from regraft.graph.operators import unknown_name
 from regraft.matcher import Declined, Match, Pattern, Rule, Value
 from regraft.matcher.explain import first_match, pattern_of, roots_to_try
-from regraft.matcher.search import Program, find_in
-from regraft.rewrites.own_rules import graphs_for
+from regraft.matcher.search import Graphs, find_in
 from regraft.rewrites.rules import RULES
 
 
@@ -80,10 +79,9 @@ def parse_pattern(text: str, paths: Iterable[Path]) -> Pattern | Rule:
     return sought
 
 
-def matches_of(sought: Pattern | Rule, program: Program, at: str | None) -> list[Match]:
+def matches_of(sought: Pattern | Rule, graphs: Graphs, at: str | None) -> list[Match]:
     """The matches of a pattern, or those at which a rule would fire."""
     pattern = pattern_of(sought)
-    graphs = graphs_for([pattern], program)
     if not isinstance(sought, Rule) and at is None:
         return find_in(pattern, graphs)
     roots = set(roots_to_try(pattern, graphs, at))

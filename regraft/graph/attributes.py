@@ -1,5 +1,6 @@
 """What each attribute means, so that different spellings of one meaning compare equal."""
 
+import functools
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ class Meaning:
     """How to read an attribute of one particular call. This base class reads it literally."""
 
     is_set = False
+    is_known = True
 
     def whole(self, written: Any) -> Any:
         """The one spelling of an attribute's whole value."""
@@ -24,6 +26,13 @@ class Meaning:
     def element(self, written: Any, at: int = 0) -> Any:
         """The one spelling of the element at one place of an array attribute."""
         return written
+
+
+@dataclass(frozen=True)
+class Unknown(Meaning):
+    """An attribute that no pattern matches, as one that is known only when the model runs."""
+
+    is_known = False
 
 
 @dataclass(frozen=True)
@@ -164,9 +173,12 @@ _PER_SPATIAL_AXIS = ("strides", "dilation", "pool_size", "output_size", "output_
 _ARRAYS = ("pad_width", "inplace_indices", "variances")
 
 
+@functools.singledispatch
 def meaning_of(value: Value, name: str) -> Meaning:
     """The table: how the attribute `name` of the call `value` is to be read."""
     op = value.op
+    if name not in value.attrs:
+        return Unknown()
     if op in DESCRIBED:  # Only saves time.
         return Meaning()
     if name in ("axis", "axes") or name.endswith("_axis"):

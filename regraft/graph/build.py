@@ -1,5 +1,6 @@
 """Builds new values: `build.permute_dims(x, axes)` is `relax.op.permute_dims` on `Value`s."""
 
+import functools
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -8,12 +9,14 @@ import numpy as np
 import tvm
 from tvm import relax, tirx
 
+from regraft.graph.conditions import outside_user_code, unwrapped
 from regraft.graph.graph import unattached
 from regraft.graph.kernels import declare_kernel
 from regraft.graph.operators import COMMUTATIVE, unknown_name
 from regraft.graph.sizes import SizeContext, to_expr
-from regraft.graph.value import INPUT, Value
-from regraft.indexing.integers.algebra import Expression
+from regraft.graph.value import INPUT, Value, in_dtype, matched_root
+from regraft.indexing.integers.algebra import Expression, Index
+from regraft.indexing.integers.arithmetic import BEYOND_ANY_SIZE
 from regraft.ir.expressions import CONSTANT, LITERAL, TUPLE, identity, put_together, take_apart
 
 _TAKE_NUMBERS = {
@@ -39,10 +42,36 @@ class Builder:
         setattr(self, name, inner := Builder(getattr(self._wrapped, name)))
         return inner
 
+    @functools.cached_property
+    def onnx(self) -> Any:
+        """The same for ONNX's operators. onnx is slow to import, so that waits for first use."""
+        from regraft.graph.onnx.build import OnnxBuilder
+
+        return OnnxBuilder()
+
     def __call__(self, *args: Any, **attrs: Any) -> Value:
         if (first := self._numbers_from) is not None:
             args = (*args[:first], *_as_tensors(args[first:]))
         return apply(self._wrapped, *args, **attrs)
+
+    @staticmethod
+    def reshape(x: Value, shape: Any) -> Value:
+        """To Relax, a 0 stands for the operand's length. Of an empty operand, it is a size here."""
+        sizes = unwrapped(shape) if isinstance(shape, list | tuple) else ()
+        if 0 not in sizes or -1 in sizes or 0 not in (x.known_shape or ()):
+            return apply(relax.op.reshape, x, shape)
+        operator = tvm.ir.Op.get("relax.reshape")
+        return apply(lambda x, sizes: relax.Call(operator, [x, relax.ShapeExpr(sizes)]), x, sizes)
+
+    @staticmethod
+    def strided_slice(x: Value, axes: Any, begin: Any, end: Any, *args: Any, **attrs: Any) -> Value:
+        """A bound beyond any size becomes the axis's own, or TVM's sizes would overflow."""
+        shape = x.known_shape if isinstance(x, Value) else None
+        are_lists = all(isinstance(each, list | tuple) for each in (axes, begin, end))
+        if shape and are_lists and len(axes) == len(begin) == len(end):
+            sizes = [shape[axis] for axis in axes]
+            begin, end = (list(map(_within, bounds, sizes)) for bounds in (begin, end))
+        return apply(relax.op.strided_slice, x, axes, begin, end, *args, **attrs)
 
     @staticmethod
     def call_te(compute: Callable[..., Any], *args: Any, **attrs: Any) -> Value:
@@ -57,6 +86,10 @@ class Builder:
 
     @staticmethod
     def const(data: Any, dtype: str | None = None) -> Value:
+        if (root := matched_root.get()) and root.is_onnx:
+            from regraft.graph.onnx.build import constant
+
+            return constant(data, dtype)
         expr = relax.const(np.asarray(data), dtype) if dtype else relax.const(data)
         return Value(CONSTANT, [], expr, None, SizeContext())
 
@@ -72,6 +105,12 @@ class Builder:
 build = Builder(relax.op)
 
 
+def _within(bound: Any, size: Index) -> Any:
+    if isinstance(size, int) or not isinstance(bound, int) or abs(bound) < BEYOND_ANY_SIZE:
+        return bound
+    return size if bound > 0 else -size - 1
+
+
 def _as_tensors(operands: Sequence[Any]) -> Sequence[Any]:
     """Numbers, arrays and symbolic sizes as tensors of the other operands' dtype."""
     tensors = [each for each in operands if isinstance(each, Value)]
@@ -85,20 +124,18 @@ def _as_tensor(item: Any, dtype: str) -> Any:
         return build.astype(build.reshape(build.arange(item, item + 1, 1, "int64"), ()), dtype)
     if not isinstance(item, int | float | np.ndarray | np.generic):
         return item
-    with np.errstate(all="ignore"):
-        converted = np.asarray(item).astype(dtype)
-    is_rounded = "float" in dtype and np.array_equal(np.isfinite(converted), np.isfinite(item))
-    if not is_rounded and not np.array_equal(converted, item):
-        raise ValueError(f"{item} does not fit {dtype}, the dtype of the other operand")
-    return build.const(converted, dtype)
+    return build.const(in_dtype(item, dtype), dtype)
 
 
+@outside_user_code()
 def apply(function: Any, *args: Any, **attrs: Any) -> Value:
     """Call a function on Relax expressions with `Value`s in their place."""
     known: dict[int, Value] = {}
 
     def unwrap(item: Any) -> Any:
         if isinstance(item, Value):
+            if item.is_onnx:
+                raise TypeError(f"{item} is in an ONNX graph; build on it with build.onnx")
             known[identity(item.leaf)] = item
             return item.leaf
         if isinstance(item, list | tuple):

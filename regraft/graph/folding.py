@@ -1,5 +1,6 @@
 """The elements of a value that is computed from constants alone."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ from regraft.graph.graph import in_order
 from regraft.graph.value import Value, plain
 from regraft.ir.expressions import ALIAS, CONSTANT, LITERAL, TUPLE
 
-_MOST_STEPS = 64
+MOST_STEPS = 64
 
 Array = NDArray[Any]
 
@@ -64,6 +65,12 @@ _EVALUATORS: dict[str, Callable[..., Any]] = {
     "tril": lambda _, x, k: np.tril(x, k),
     "triu": lambda _, x, k: np.triu(x, k),
 }
+_FILLS = {"zeros": 0, "zeros_like": 0, "ones": 1, "ones_like": 1}
+_FULLS = ("full", "full_like")
+_VIEWS = (
+    *("astype", "broadcast_to", "expand_dims", "flatten", "flip", "match_cast", "permute_dims"),
+    *("reshape", "squeeze", "strided_slice"),
+)
 _READ_ONLY_A_SHAPE = ("zeros_like", "ones_like", "full_like")
 
 
@@ -88,16 +95,19 @@ def _steps(value: Value) -> set[Value] | None:
     """The values that go into `value`, if all can be evaluated."""
     reached = [value]
     for each in reached:
-        if not _can_evaluate(each) or len(reached) > _MOST_STEPS:
+        if not _can_evaluate(each) or len(reached) > MOST_STEPS:
             return None
         reached += [source for source in _sources(each) if source not in reached]
     return set(reached)
 
 
 def is_foldable(value: Value) -> bool:
+    if value.is_onnx:
+        return fold(value) is not None
     return value.rank is not None and _steps(value) is not None
 
 
+@functools.singledispatch
 def fold(value: Value) -> Array | None:
     """The elements of a constant, or of a fill, a view or simple arithmetic of constants.
 
@@ -113,3 +123,19 @@ def fold(value: Value) -> Array | None:
     array: Array = results[value].view()
     array.flags.writeable = False
     return array
+
+
+@functools.singledispatch
+def fill_of(value: Value) -> Array | None:
+    """The one element of a fill or of a view of one, whose shape may be symbolic."""
+    source, dtypes = value, [value.dtype]
+    while source.op in _VIEWS:
+        source = source.operands[0]
+        dtypes.append(source.dtype)
+    if source.op in _FILLS:
+        fill: Array | None = np.asarray(_FILLS[source.op])
+    else:
+        fill = fold(source.operands[-1] if source.op in _FULLS else source)
+    if fill is None or fill.size != 1 or not all(dtypes):
+        return None
+    return functools.reduce(np.ndarray.astype, reversed(dtypes), fill.reshape(()))

@@ -1,6 +1,7 @@
 """The values of one function body or branch, and the one way to change them: `replace`."""
 
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 import tvm_ffi
@@ -21,7 +22,104 @@ from regraft.ir.expressions import (
 )
 
 
-class Graph:
+class ValueGraph(ABC):
+    """Values with their users, as the driver sees a Relax body or an ONNX graph."""
+
+    result: Value
+
+    def __init__(self) -> None:
+        self.is_changed = False
+        self._values: dict[Value, None] = {}
+
+    @property
+    def values(self) -> list[Value]:
+        """The live values. Until the graph is changed, operands come before their users."""
+        return list(self._values)
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether anything here, or anything that gets the result, may overwrite a tensor."""
+        return False
+
+    def objection(self, old: Value, new: Value) -> str | None:
+        """Why this graph cannot have `new` in the place of `old`, although the types fit."""
+        return None
+
+    def _add(self, value: Value) -> Value:
+        value.is_live = True
+        for place, source in enumerate(value.inputs):
+            source.readers.setdefault(value, []).append(place)
+            value.level = max(value.level, source.level)
+        for source in value.needs:
+            source.readers.setdefault(value, [])
+            value.level = max(value.level, source.level)
+        if value.feeds_write and value.inputs:
+            _mark_as_feeding_write(value.inputs[0])
+        self._values[value] = None
+        return value
+
+    def attach(self, value: Value, beside: Value) -> None:
+        """Make `value`, and whatever new it is built from, part of the graph."""
+        for each in () if value.is_live else list(unattached(value)):
+            if each.slot is not None:  # It was replaced, and may have handed on its name.
+                self._revive(each)
+            each.level = beside.level if each.inputs else 0
+            self._add(each)
+            each.block, each.epoch = beside.block, beside.epoch
+
+    def replace(self, old: Value, new: Value, spare: Container[Value] = ()) -> list[Value]:
+        """Make the readers of `old`, except `spare`, read the attached value `new`.
+
+        Returns the values that are still live but have lost a reader.
+        """
+        self.is_changed = True
+        moved = [reader for reader in old.readers if reader not in spare]
+        for reader in moved:
+            places = old.readers.pop(reader)
+            for place in places:
+                reader.inputs[place] = new
+            if reader.needs:
+                reader.needs = [new if each is old else each for each in reader.needs]
+            new.readers.setdefault(reader, []).extend(places)
+        _raise_readers(new, moved)
+        if old.feeds_write:
+            _mark_as_feeding_write(new)
+        if old.var is not None and new.var is not None and new.op not in (INPUT, FENCE):
+            self._take_place(old, new)
+        new.is_kept |= old.is_kept
+        old.is_kept = False
+        return self.collect(old)
+
+    @abstractmethod
+    def _take_place(self, old: Value, new: Value) -> None:
+        """Lets `new`, if it is new, inherit the place and the name of `old`."""
+
+    @abstractmethod
+    def _revive(self, value: Value) -> None:
+        """Gives a value that comes back into the graph a name of its own."""
+
+    def collect(self, value: Value) -> list[Value]:
+        """Drop `value` if nothing reads it, and so on upstream."""
+        relieved, pending = [], [value]
+        while pending:
+            value = pending.pop()
+            if value.readers or value.is_kept or value.op == INPUT:
+                relieved.append(value)
+            elif value.is_live:
+                value.is_live = False
+                del self._values[value]
+                for source in dict.fromkeys([*value.inputs, *value.needs]):
+                    del source.readers[value]
+                    pending.append(source)
+        return [value for value in relieved if value.is_live]
+
+    def order_before(self, first: Value, then: Value) -> None:
+        then.needs = [*then.needs, first]
+        first.readers.setdefault(then, [])
+        _raise_readers(first, [then])
+
+
+class Graph(ValueGraph):
     """A `SeqExpr`, read across all its blocks.
 
     After a call with side effects, earlier values are reached only through a `FENCE`, which no
@@ -29,6 +127,7 @@ class Graph:
     """
 
     def __init__(self, body: relax.SeqExpr, outer: SizeContext) -> None:
+        super().__init__()
         self.body = body
         self.blocks = list(body.blocks)
         bindings = [
@@ -36,9 +135,7 @@ class Graph:
         ]
         casts = [binding.ty for _, binding in bindings if isinstance(binding, relax.MatchCast)]
         self.scope = outer.extended(casts)
-        self.is_changed = False
         self._outer_sizes = outer.sizes
-        self._values: dict[Value, None] = {}
         self._named: dict[int, Value] = {}
         self._fenced: dict[Value, Value] = {}
         self._definers: dict[relax.Var, Value] = {}
@@ -52,13 +149,7 @@ class Graph:
             value.is_kept = value.has_effects or not value.readers
 
     @property
-    def values(self) -> list[Value]:
-        """The live values. Until the graph is changed, operands come before their users."""
-        return list(self._values)
-
-    @property
     def has_effects(self) -> bool:
-        """Whether anything here, or anything that gets the result, may overwrite a tensor."""
         return self._epoch > 0 or self.result.has_effects
 
     def _read_binding(self, binding: relax.Binding, slot: int) -> None:
@@ -99,52 +190,14 @@ class Graph:
         return self._fenced[value]
 
     def _add(self, value: Value) -> Value:
-        value.is_live, value.epoch, value.block = True, self._epoch, self._block
+        value.epoch, value.block = self._epoch, self._block
         if self._definers:
             definers = (self._definers.get(var) for var in _variables_in(value))
             value.needs = [each for each in dict.fromkeys(definers) if each and each.is_live]
-        for place, source in enumerate(value.inputs):
-            source.readers.setdefault(value, []).append(place)
-            value.level = max(value.level, source.level)
-        for source in value.needs:
-            source.readers.setdefault(value, [])
-            value.level = max(value.level, source.level)
-        if value.feeds_write and value.inputs:
-            _mark_as_feeding_write(value.inputs[0])
-        self._values[value] = None
-        return value
+        return super()._add(value)
 
-    def attach(self, value: Value, beside: Value) -> None:
-        """Make `value`, and whatever new it is built from, part of the graph."""
-        for each in () if value.is_live else list(unattached(value)):
-            if each.slot is not None:  # It was replaced, and may have handed on its variable.
-                each.var = _variable_like(each, each.ty)
-            each.level = beside.level if each.inputs else 0
-            self._add(each)
-            each.block, each.epoch = beside.block, beside.epoch
-
-    def replace(self, old: Value, new: Value, spare: Container[Value] = ()) -> list[Value]:
-        """Make the readers of `old`, except `spare`, read the attached value `new`.
-
-        Returns the values that are still live but have lost a reader.
-        """
-        self.is_changed = True
-        moved = [reader for reader in old.readers if reader not in spare]
-        for reader in moved:
-            places = old.readers.pop(reader)
-            for place in places:
-                reader.inputs[place] = new
-            if reader.needs:
-                reader.needs = [new if each is old else each for each in reader.needs]
-            new.readers.setdefault(reader, []).extend(places)
-        _raise_readers(new, moved)
-        if old.feeds_write:
-            _mark_as_feeding_write(new)
-        if old.var is not None and new.var is not None and new.op not in (INPUT, FENCE):
-            self._take_place(old, new)
-        new.is_kept |= old.is_kept
-        old.is_kept = False
-        return self.collect(old)
+    def _revive(self, value: Value) -> None:
+        value.var = _variable_like(value, value.ty)
 
     def _take_place(self, old: Value, new: Value) -> None:
         """A new value inherits the old one's place and variable, so its users need no change."""
@@ -155,26 +208,6 @@ class Graph:
             return
         is_same = tvm_ffi.structural_equal(old.ty, new.ty)
         new.var = old.var if is_same else _variable_like(old, new.ty)
-
-    def collect(self, value: Value) -> list[Value]:
-        """Drop `value` if nothing reads it, and so on upstream."""
-        relieved, pending = [], [value]
-        while pending:
-            value = pending.pop()
-            if value.readers or value.is_kept or value.op == INPUT:
-                relieved.append(value)
-            elif value.is_live:
-                value.is_live = False
-                del self._values[value]
-                for source in dict.fromkeys([*value.inputs, *value.needs]):
-                    del source.readers[value]
-                    pending.append(source)
-        return [value for value in relieved if value.is_live]
-
-    def order_before(self, first: Value, then: Value) -> None:
-        then.needs = [*then.needs, first]
-        first.readers.setdefault(then, [])
-        _raise_readers(first, [then])
 
 
 def _variable_like(value: Value, ty: relax.Type) -> relax.Var:

@@ -18,6 +18,13 @@ def declare_kernel(function: tirx.PrimFunc, name: str | None = None) -> relax.Gl
     return builder.add_func(function.without_attr("global_symbol"), name)
 
 
+def declared_kernel(name: relax.GlobalVar) -> tirx.PrimFunc:
+    """The function that `name` stands for in the module that is being rewritten."""
+    builder = _builder.get()
+    assert builder is not None, "no module is being rewritten"
+    return builder.get()[name]
+
+
 def adding_kernels(change: Change) -> Change:
     """`change`, with the kernels that were declared during it and that its result calls."""
 

@@ -56,6 +56,21 @@ class Operator:
     name: str
     attributes: tuple[str, ...] = ()
     defaults: Mapping[str, Any] = field(default_factory=dict)
+    tensor_count: int | None = None
+    """How many operands come before the `parameters`, if there are any."""
+    parameters: tuple[str, ...] = ()
+    """The names of the later operands, which can also be read as attributes."""
+
+    is_onnx = False
+
+    @property
+    def is_open(self) -> bool:
+        """Whether nothing says which attributes it has."""
+        return False
+
+    @property
+    def is_commutative(self) -> bool:
+        return self.name in COMMUTATIVE
 
     @property
     def significant(self) -> tuple[str, ...]:
@@ -92,9 +107,10 @@ def _read_operator(name: str) -> Operator:
     if key := str(tvm.ir.Op.get(f"relax.{name}").attrs_type_key):
         info = tvm_ffi.core._lookup_or_register_type_info_from_type_key(key)
         attributes = tuple(str(each.name) for each in info.fields)
-    attributes += OPERANDS_READ_AS_ATTRIBUTES.get(name, (0, ()))[1]
+    count, parameters = OPERANDS_READ_AS_ATTRIBUTES.get(name, (None, ()))
+    attributes += parameters
     defaults = {key: value for key, value in _python_defaults(name).items() if key in attributes}
-    return Operator(name, attributes, defaults)
+    return Operator(name, attributes, defaults, count, parameters)
 
 
 def _python_defaults(name: str) -> dict[str, Any]:
@@ -105,11 +121,9 @@ def _python_defaults(name: str) -> dict[str, Any]:
     return {key: each.default for key, each in parameters.items() if each.default is not each.empty}
 
 
-def check_attribute_exists(name: str) -> None:
-    """Refuse a name that is an attribute of no operator at all."""
-    known = {each for operator in operator_names() for each in find_operator(operator).attributes}
-    if name not in known:
-        raise ValueError(unknown_name("attribute", name, sorted(known)))
+def attribute_names() -> set[str]:
+    """The attributes of all Relax's operators."""
+    return {each for operator in operator_names() for each in find_operator(operator).attributes}
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import random
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,6 +24,7 @@ from regraft.indexing.integers.arithmetic import (
 )
 from regraft.indexing.integers.proofs import at_most
 
+_SAMPLES = 64
 _FROM_TVM: dict[type, Callable[[Index, Index], Index]] = {
     tirx.Add: operator.add,
     tirx.Sub: operator.sub,
@@ -114,6 +116,45 @@ def to_expr(index: Index) -> tirx.Expr:
         factors = [_atom_to_expr(atom) for atom in monomial]
         addends.append(functools.reduce(operator.mul, [*factors, tirx.IntImm("int64", number)]))
     return functools.reduce(operator.add, addends) if addends else tirx.IntImm("int64", 0)
+
+
+def agree_on_samples(one: Index, other: Index) -> bool:
+    """Whether two sizes are equal wherever they are tried. That is evidence, and no proof.
+
+    Sizes are linear between the numbers in them, so each variable is tried near each of those.
+    """
+    difference = to_expr(one) - to_expr(other)
+    parts = _leaves_of(difference)
+    variables = list(dict.fromkeys(each for each in parts if isinstance(each, tirx.Var)))
+    numbers = {abs(each.value) for each in parts if isinstance(each, tirx.IntImm)} | {0, 5, 100}
+    edges = {a + b for a in numbers for b in numbers} | {
+        abs(a - b) for a in numbers for b in numbers
+    }
+    samples = sorted({edge + step for edge in edges if edge < 2**31 for step in (0, 1, 2)})
+    drawn = random.Random(0)
+    points = [[each] * len(variables) for each in samples]
+    points += [
+        drawn.choices(samples, k=len(variables)) for _ in range(_SAMPLES * (len(variables) > 1))
+    ]
+    analyzer = tvm.sym.Analyzer()
+
+    def is_zero_at(point: list[int]) -> bool:
+        values = {x: tirx.IntImm("int64", n) for x, n in zip(variables, point, strict=True)}
+        at_point = tvm_ffi.structural_map(difference, (tirx.Var, values.__getitem__))
+        return bool(analyzer.can_prove_equal(at_point, tirx.IntImm("int64", 0)))
+
+    return all(map(is_zero_at, points))
+
+
+def _leaves_of(expr: tirx.Expr) -> list[tirx.Expr]:
+    leaves = []
+
+    def note(leaf: tirx.Expr) -> tirx.Expr:
+        leaves.append(leaf)
+        return leaf
+
+    tvm_ffi.structural_map(expr, ((tirx.Var, tirx.IntImm), note))
+    return leaves
 
 
 def _atom_to_expr(atom: Atom) -> tirx.Expr:

@@ -26,7 +26,9 @@ def trace(body: Callable[..., Any], params: Mapping[str, Any]) -> tvm.IRModule:
 
 
 def _types(specs: Sequence[Any]) -> list[relax.Type]:
-    tensors = {at: _tensor(spec) for at, spec in enumerate(specs) if isinstance(spec, Sequence)}
+    tensors = {
+        at: shape_and_dtype(spec) for at, spec in enumerate(specs) if isinstance(spec, Sequence)
+    }
     written = [size for shape, _ in tensors.values() for size in shape if isinstance(size, str)]
     symbols = {name: tvm.tirx.Var(name, "int64") for name in written if name.isidentifier()}
     scope = SizeContext([relax.ShapeType(list(symbols.values()))])
@@ -46,7 +48,7 @@ def _types(specs: Sequence[Any]) -> list[relax.Type]:
     ]
 
 
-def _tensor(spec: Sequence[Any]) -> tuple[Sequence[Any], str]:
+def shape_and_dtype(spec: Sequence[Any]) -> tuple[Sequence[Any], str]:
     shape, dtype = spec if spec and isinstance(spec[0], list | tuple) else (spec, "float32")
     if shape and _DTYPE.fullmatch(str(shape[-1])):
         raise ValueError(

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import tvm
+import tvm_ffi
 from numpy.typing import NDArray
 from tvm import relax, tirx
 
+from regraft.graph.conditions import Inexpressible, Size, for_user
 from regraft.graph.sizes import SizeContext, is_integer
 from regraft.indexing.integers.algebra import Shape
 from regraft.ir.expressions import ALIAS, CONSTANT, TUPLE, TUPLE_ITEM
@@ -22,6 +25,7 @@ INPUT = "input"
 MATCH_CAST = "match_cast"
 FENCE = "fence"  # Its operand, as seen after a call that may have changed it.
 RETURN = "return"
+ABSENT = "absent"  # An optional input that a node leaves out.
 
 _serials = itertools.count()
 
@@ -47,6 +51,7 @@ class Value:
     Public: `op`, `operands`, `users`, `attrs`, `name`, `ty`, `shape`, `rank`, `dtype`, `array`.
     """
 
+    is_onnx = False
     binding: relax.Binding | None = None
     """The binding that it was read from."""
     slot: int | None = None
@@ -142,10 +147,11 @@ class Value:
 
     @property
     def shape(self) -> Shape:
-        """Sizes as ints, or as symbolic expressions that support `==`, `+` and `*`."""
+        """The length of each axis: an int, or a symbolic size."""
         if self.known_shape is None:
             raise UnknownShape(f"the shape of `{self.name}` is not known")
-        return self.known_shape
+        shape: Shape = for_user(self.known_shape)
+        return shape
 
     @property
     def rank(self) -> int | None:
@@ -156,6 +162,19 @@ class Value:
     def dtype(self) -> str:
         """The element type, or "" if it is not known."""
         return str(getattr(self.ty, "dtype", None) or "")
+
+    @property
+    def is_tuple(self) -> bool:
+        return isinstance(self.ty, relax.TupleType)
+
+    def is_same_constant(self, other: Value) -> bool:
+        """For two constants or two literals: whether they are equal, bit for bit."""
+        return bool(tvm_ffi.structural_equal(self.leaf, other.leaf))
+
+    @property
+    def stated_attrs(self) -> Mapping[str, Any]:
+        """The attributes that the call states, even those that its operator is not known for."""
+        return {}
 
     @property
     def array(self) -> NDArray[Any] | None:
@@ -198,8 +217,22 @@ def is_computed(value: Value) -> bool:
     return is_bound(value) and value.op != ALIAS
 
 
-class UnknownShape(ValueError):
-    """A rule asked for a shape that the graph does not state. The rule then declines."""
+class UnknownShape(Inexpressible):
+    """A rule asked for a shape that the graph does not state."""
+
+
+matched_root: ContextVar[Value | None] = ContextVar("matched_root", default=None)
+"""The root of the match whose rule is running. It says in which graph new values are built."""
+
+
+def in_dtype(item: Any, dtype: str) -> NDArray[Any]:
+    """A number or an array as `dtype`. A float may be rounded, and all else has to fit."""
+    with np.errstate(all="ignore"):
+        converted = np.asarray(item).astype(dtype)
+    is_rounded = "float" in dtype and np.array_equal(np.isfinite(converted), np.isfinite(item))
+    if not is_rounded and not np.array_equal(converted, item):
+        raise ValueError(f"{item} does not fit {dtype}, the dtype of the other operand")
+    return converted
 
 
 OPERANDS_READ_AS_ATTRIBUTES: dict[str, tuple[int, tuple[str, ...]]] = {
@@ -222,6 +255,8 @@ def plain(item: Any, scope: SizeContext) -> Any:
     """A TVM, NumPy or Python attribute as ints, floats, strings and tuples."""
     if item is None or type(item) in (int, bool, float):
         return item
+    if isinstance(item, Size):
+        return item.index
     if isinstance(item, tirx.IntImm | tirx.FloatImm):
         return item.value
     if isinstance(item, type) and issubclass(item, np.generic):

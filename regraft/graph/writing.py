@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from tvm import relax
 
-from regraft.graph.graph import Graph, in_order
+from regraft.graph.graph import Graph, ValueGraph, in_order
 from regraft.graph.sizes import SizeContext
 from regraft.graph.value import FENCE, MATCH_CAST, Value, is_bound
 from regraft.indexing.caching import sharing_results
@@ -33,7 +33,7 @@ def write_back(graph: Graph) -> relax.SeqExpr:
     return relax.SeqExpr(blocks, graph.result.inputs[0].leaf, graph.body.span)
 
 
-def schedule(graph: Graph) -> list[Value]:
+def schedule(graph: ValueGraph) -> list[Value]:
     """The live values in their original order, as far as what they depend on allows."""
     placed = sorted((each for each in graph.values if each.slot is not None), key=_slot_of)
     return list(in_order([*placed, graph.result], skip=lambda value: False))

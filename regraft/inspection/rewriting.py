@@ -1,5 +1,6 @@
 """One run of the pipeline over a module, stopped where it can be reported on and saved."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import tvm
@@ -10,10 +11,7 @@ from tvm.target import Target
 from regraft.rewrites import Rewrite, Simplify
 from regraft.rewrites.journal import Journal, recording
 from regraft.rewrites.options import Options
-from regraft.rewrites.pipeline import compiling_stages, executable_of, rewriting_stages
-from regraft.rewrites.tvm_repairs.arithmetic import ShieldArithmetic
-from regraft.rewrites.tvm_repairs.casts import ProtectCasts
-from regraft.rewrites.tvm_repairs.nans import KeepNans
+from regraft.rewrites.pipeline import compiling_stages, executable_of, repairs, rewriting_stages
 
 
 @dataclass(frozen=True)
@@ -25,12 +23,14 @@ class Rewriting:
     """The module before the last stage. The journal's variables are bound here."""
     after: tvm.IRModule
     journal: Journal
+    own_rules: Sequence[str] = ()
+    """The names of the user's rules, with any that ran before the import."""
 
     def for_stock_tvm(self) -> tvm.IRModule:
         """The module to save, with the repairs that later stages make to TVM's own operators."""
         if self.target is None:
             return self.after
-        return Sequential([KeepNans(), ShieldArithmetic(), ProtectCasts()])(self.after)
+        return Sequential(repairs())(self.after)
 
     def finished(self) -> tvm.IRModule:
         """Runs the remaining stages."""

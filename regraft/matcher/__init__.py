@@ -1,6 +1,7 @@
-"""A pattern language for Relax that understands array attributes and explains its misses."""
+"""A pattern language for Relax and ONNX that compares attributes by meaning and explains misses."""
 
 from regraft.graph.build import build
+from regraft.graph.conditions import Size
 from regraft.graph.folding import fold
 from regraft.graph.value import Value
 from regraft.matcher.arrays import by_rank, literally, moved_axis, subset_of, superset_of
@@ -35,6 +36,7 @@ __all__ = [
     "Pattern",
     "Rule",
     "RuleError",
+    "Size",
     "Value",
     "any_association",
     "build",

@@ -25,7 +25,7 @@ from regraft.matcher.engine.captures import Wildcard
 from regraft.matcher.operands import as_size, callee_node, having
 from regraft.matcher.pattern import Pattern
 from regraft.matcher.rules import Rule, rule
-from regraft.matcher.search import as_module
+from regraft.matcher.search import as_module, is_onnx_model
 from regraft.matcher.vocabulary import capture, is_const, is_op, is_shape, is_tuple, together
 
 Example: TypeAlias = relax.Function | Callable[..., Any]
@@ -36,7 +36,12 @@ def by_example(before: Example, after: Example, /, **params: Any) -> Rule:
 
     Each is a Relax function, or a Python function on Relax expressions whose `params` are as for
     `testing.module`. A parameter matches any value of its type, and a symbolic size any size.
+    Both may also be ONNX models, and then it is a rule on ONNX's operators.
     """
+    if is_onnx_model(before) and is_onnx_model(after):
+        from regraft.matcher.onnx_examples import by_onnx_example  # onnx is slow to import.
+
+        return by_onnx_example(before, after)  # type: ignore[arg-type]
     old, new = _as_module(before, params), _as_module(after, params)
     names, sizes = _parameters(old["main"], new["main"])
     graph = _graph_of(old["main"])

@@ -2,6 +2,7 @@
 
 from regraft.graph.operators import unknown_name
 from regraft.graph.value import FENCE, Value, is_bound
+from regraft.matcher.engine.calls import other_spellings
 from regraft.matcher.engine.state import Declined, Miss, Recorder, State, show
 from regraft.matcher.match import Match
 from regraft.matcher.pattern import Pattern, require_pattern
@@ -10,7 +11,7 @@ from regraft.matcher.search import (
     Graphs,
     Program,
     candidates,
-    graphs_of,
+    graphs_to_search,
     matches_at,
     require_plain_relax,
 )
@@ -22,7 +23,7 @@ def why_not(sought: Pattern | Rule, program: Program, *, at: str | None = None) 
     `at` names the variable that should be the root, as "lv3" or "main.lv3".
     """
     require_plain_relax(pattern_of(sought), "regraft.why_not")
-    return why_not_in(sought, graphs_of(program), at)
+    return why_not_in(sought, graphs_to_search(pattern_of(sought), program), at)
 
 
 def pattern_of(sought: Pattern | Rule) -> Pattern:
@@ -42,7 +43,9 @@ def why_not_in(sought: Pattern | Rule, graphs: Graphs, at: str | None = None) ->
         return refusal or _describe(recorder)
     if tried:
         return f"{tried[-1]}: does not match {pattern}"
-    wanted = " or ".join(sorted(pattern.root_operators() or ["binding"]))
+    is_onnx = any(graph.result.is_onnx for _, graph in graphs)
+    roots = (pattern.root_operators() or {"binding"}) - other_spellings(pattern.node, is_onnx)
+    wanted = " or ".join(sorted(roots))
     return f"the graph has no {wanted}"
 
 

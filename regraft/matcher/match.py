@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from regraft.graph.conditions import for_user
 from regraft.graph.value import Value
 from regraft.matcher.engine.node import Handle
 
@@ -24,12 +25,12 @@ class Match:
 
     @property
     def captures(self) -> dict[str, Any]:
-        return {key: item for key, item in self._bound.items() if isinstance(key, str)}
+        return {key: for_user(item) for key, item in self._bound.items() if isinstance(key, str)}
 
     def __getitem__(self, key: str | Handle) -> Any:
         if key not in self:
             raise KeyError(f"{key} took no part in this match, which has {list(self.captures)}")
-        return self._bound[_key(key)]
+        return for_user(self._bound[_key(key)])
 
     def __contains__(self, key: str | Handle) -> bool:
         """Whether a name or a sub-pattern took part, as that of an alternative may not."""

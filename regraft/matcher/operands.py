@@ -19,13 +19,14 @@ from regraft.graph.operators import (
     callee_name,
     find_operator,
 )
-from regraft.graph.value import OPERANDS_READ_AS_ATTRIBUTES, Value
+from regraft.graph.value import Value
 from regraft.ir.expressions import TUPLE
 from regraft.matcher.engine.attributes import AttributePattern, Reading, is_pattern, pattern_for
 from regraft.matcher.engine.calls import Call
 from regraft.matcher.engine.captures import Capture, Wildcard
 from regraft.matcher.engine.constants import Constant
 from regraft.matcher.engine.node import Constrained, Handle, Node
+from regraft.matcher.engine.omissions import Omissible
 from regraft.matcher.engine.sequences import Rest
 from regraft.matcher.engine.sizes import Size
 
@@ -74,8 +75,13 @@ def called(node: Node, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Nod
             f"the pattern {node} already has its operands; drop the second call, "
             "and match the pattern as it is"
         )
-    name = node.operator.name
-    count, later = OPERANDS_READ_AS_ATTRIBUTES.get(name, (0, ()))
+    if node.operator.is_onnx:
+        return _called_in_onnx(node, operands, attrs)
+    name, count, later = (
+        node.operator.name,
+        node.operator.tensor_count or 0,
+        node.operator.parameters,
+    )
     if 0 < len(operands) - count <= len(later) and not any(map(_has_pattern, operands[count:])):
         operands, attrs = (
             operands[:count],
@@ -84,6 +90,23 @@ def called(node: Node, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Nod
     nodes = [_operand_of(name, at, each) for at, each in enumerate(operands)]
     if name in DESCRIBED and nodes and not any(isinstance(each, Rest) for each in nodes):
         nodes.append(Rest())  # How many index tensors follow depends on how it was exported.
+    return replace(node, operands=tuple(nodes) or None).with_attrs(attrs)
+
+
+def _called_in_onnx(node: Call, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Node:
+    """None is an input that is left out. A parameter that is no pattern for values is read."""
+    nodes: list[Node | Rest] = []
+    names = dict(enumerate(node.operator.parameters, node.operator.tensor_count or 0))
+    for at, spec in enumerate(operands):
+        if spec is None:
+            nodes.append(Omissible())
+        elif at in names and spec is not Ellipsis and not isinstance(spec, Handle | Rest):
+            nodes.append(Omissible(Wildcard()))
+            attrs = {names[at]: spec, **attrs}
+        elif isinstance(spec, list | tuple) and _has_pattern(spec):
+            raise TypeError(f"give the inputs of {node.operator.name} one by one, not in a list")
+        else:
+            nodes.append(_as_operand(np.array(spec) if isinstance(spec, list | tuple) else spec))
     return replace(node, operands=tuple(nodes) or None).with_attrs(attrs)
 
 

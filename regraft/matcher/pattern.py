@@ -5,16 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
+from regraft.graph.conditions import proved, unwrapped
 from regraft.graph.operators import find_operator
 from regraft.graph.sizes import as_type
 from regraft.graph.value import FENCE, Value
+from regraft.ir.expressions import TUPLE_ITEM
 from regraft.matcher.advice import Advising
 from regraft.matcher.engine.attributes import as_attribute_pattern
-from regraft.matcher.engine.calls import Call
+from regraft.matcher.engine.calls import Call, operator_sets
 from regraft.matcher.engine.captures import Capture, Derived, Tested
 from regraft.matcher.engine.logic import Both, Either, Not
 from regraft.matcher.engine.node import USE_COUNT, Handle
-from regraft.matcher.engine.state import State, States
+from regraft.matcher.engine.omissions import Omissible
+from regraft.matcher.engine.state import Declined, State, States
 from regraft.matcher.match import Match
 from regraft.matcher.operands import as_sizes, called, having, node_of
 
@@ -22,7 +25,7 @@ _Operator = Callable[["Pattern", Any], "Pattern"]
 
 
 def _call(name: str, *operands: Any) -> Pattern:
-    return Pattern(called(Call(find_operator(name)), operands, {}))
+    return Pattern(called(Call(find_operator(name), is_infix=True), operands, {}))
 
 
 def _binary(name: str) -> tuple[_Operator, _Operator]:
@@ -48,7 +51,18 @@ class Pattern(Advising, Handle):
     def __neg__(self) -> Pattern:
         return _call("negative", self)
 
-    def __or__(self, other: Pattern) -> Pattern:
+    __iter__ = None  # Or Python would take a pattern for an endless list of its items.
+
+    def __getitem__(self, index: int) -> Pattern:
+        """One of several outputs. A node whose other outputs are unused is its own first."""
+        item = Pattern(Call(find_operator(TUPLE_ITEM)))(self, index=index)
+        if index != 0 or "ONNX" not in operator_sets(self.node):
+            return item
+        return item | self.where(lambda value: not value.is_tuple, "having one output")
+
+    def __or__(self, other: Pattern | None) -> Pattern:
+        if other is None:
+            return Pattern(Omissible(self.node))
         return Pattern(Either((self.node, node_of(other))))
 
     def __and__(self, other: Pattern) -> Pattern:
@@ -109,7 +123,9 @@ class Pattern(Advising, Handle):
         """
 
         def read_state(root: Value, state: State) -> Mapping[str, Any] | None:
-            return read(Match((root,), tuple(dict.fromkeys(state.calls)), "", state.bound))
+            match = Match((root,), tuple(dict.fromkeys(state.calls)), "", state.bound)
+            found = proved(read, lambda: read(match), lambda _: True, (Declined,))
+            return found and {name: unwrapped(each) for name, each in found.items()}
 
         wanted = tuple(
             (name, part.node if isinstance(part, Handle) else as_attribute_pattern(part))
@@ -138,12 +154,18 @@ class Pattern(Advising, Handle):
     def looks_at_users(self) -> bool:
         return self.node.looks_at_users
 
+    @property
+    def is_onnx(self) -> bool:
+        return "ONNX" in operator_sets(self.node)
+
     def always_binds(self) -> set[Hashable]:
         return self.node.always_binds()
 
 
 def require_pattern(item: object) -> Pattern:
-    return Pattern(node_of(item))
+    if len(operator_sets(node := node_of(item))) > 1:
+        raise ValueError(f"{node} names operators of both Relax and ONNX, and no graph has both")
+    return Pattern(node)
 
 
 def _use_count(value: Value) -> int:

@@ -10,11 +10,11 @@ from functools import cached_property
 from typing import Any
 
 import tvm_ffi
-from tvm import relax
 
 from regraft.graph.build import build
+from regraft.graph.conditions import Inexpressible, proved
 from regraft.graph.operators import DESCRIBED, unknown_name
-from regraft.graph.value import UnknownShape, Value
+from regraft.graph.value import Value, matched_root
 from regraft.matcher.engine.calls import Call, operators_in
 from regraft.matcher.engine.node import walk
 from regraft.matcher.engine.state import Declined, Recorder
@@ -81,6 +81,11 @@ class Rule:
         return any(each.kind is each.VAR_KEYWORD for each in self.parameters.values())
 
     @cached_property
+    def is_onnx(self) -> bool:
+        """Whether it is for ONNX graphs, as it is if the pattern names an operator of `op.onnx`."""
+        return self.pattern.is_onnx
+
+    @cached_property
     def needs_descriptions(self) -> bool:
         """Whether the pattern names `gather` or `scatter`, which only the built-in rules make."""
         return not DESCRIBED.isdisjoint(operators_in(self.pattern.node))
@@ -98,20 +103,17 @@ class Rule:
 
     def replacements(self, match: Match) -> dict[Value, Value]:
         """What to replace with what. Raises `Declined` if there is nothing."""
-        known = {ROOT: match.root, **match.captures}
-        arguments = dict.fromkeys(self._required)
-        if self._takes_all:
-            arguments |= known
-        else:
-            arguments |= {name: known[name] for name in self.parameters if name in known}
+        token = matched_root.set(match.root)
         try:
-            result = self.function(**arguments)
-        except UnknownShape as error:
+            result = proved(self.function, lambda: self._call(match), _is_given, (Declined,))
+        except Inexpressible as error:
             raise Declined(str(error)) from None
         except Declined:
             raise
         except Exception as error:
             raise RuleError(self._failure(match, error)) from error
+        finally:
+            matched_root.reset(token)
         if result is None:
             raise NothingToDo("the rule returned None")
         changes = {old: new for old, new in self._pairs(match, result) if old is not new}
@@ -119,22 +121,30 @@ class Rule:
             raise NothingToDo("the rule returned what it matched")
         return changes
 
+    def _call(self, match: Match) -> Any:
+        known = {ROOT: match.root, **match.captures}
+        taken = known if self._takes_all else {x: known[x] for x in self.parameters if x in known}
+        return self.function(**dict.fromkeys(self._required) | taken)
+
     def _failure(self, match: Match, error: Exception) -> str:
         """The message for a rule that raised. It has the line, since a TVM pass drops the cause."""
-        frames = traceback.extract_tb(error.__traceback__)[1:2]
-        where = "".join(traceback.format_list(frames)).rstrip()
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [each.name for each in frames].index(self._call.__name__) + 1
+        where = "".join(traceback.format_list(frames[own : own + 1])).rstrip()
         is_mixed_up = isinstance(error, TypeError) and re.search("Value|PyObject", str(error))
-        hint = _USE_BUILD if is_mixed_up else ""
+        hint = _USE_BUILD if is_mixed_up and not self.is_onnx else ""
         kind = type(error).__name__
         return f"rule {self.name} raised {kind} at {match.root}: {error}\n{where}{hint}"
 
     def _pairs(self, match: Match, result: Any) -> list[tuple[Value, Value]]:
         if isinstance(result, Value):
-            return [(match.root, result)]
+            is_partial = match.root.is_onnx and match.root.is_tuple
+            return _outputs(match.root, [result]) if is_partial else [(match.root, result)]
         if isinstance(result, Mapping):
             pairs = list(result.items())
         elif _are_fields(match, result):
-            pairs = [(match.root, build.tuple(result))]
+            is_onnx = match.root.is_onnx
+            pairs = _outputs(match.root, result) if is_onnx else [(match.root, build.tuple(result))]
         elif isinstance(result, Sequence) and len(result) == len(match.roots):
             pairs = list(zip(match.roots, result, strict=True))
         else:
@@ -147,6 +157,10 @@ class Rule:
         return pairs
 
 
+def _is_given(result: Any) -> bool:
+    return result is not None
+
+
 def _limited(matches: Iterator[Match]) -> Iterator[Match]:
     yield from itertools.islice(matches, _MOST_OFFERS)
     if any(matches):
@@ -156,13 +170,21 @@ def _limited(matches: Iterator[Match]) -> Iterator[Match]:
         )
 
 
+def _outputs(node: Value, new: Sequence[Value]) -> list[tuple[Value, Value]]:
+    """The outputs of an ONNX node that are used, each with its replacement."""
+    used = [(each, each.attrs["index"]) for each in node.users]
+    for each, index in used:
+        require(index < len(new), f"its output `{each.name}` is used too")
+    return [(each, new[index]) for each, index in used]
+
+
 def _are_fields(match: Match, result: Any) -> bool:
     """Whether `result` lists the tensors that are to make up the one root, a tuple."""
     if not isinstance(result, list | tuple) or len(match.roots) > 1:
         return False
     are_values = all(isinstance(each, Value) for each in result)
-    is_whole = len(result) == 1 and are_values and isinstance(result[0].ty, relax.TupleType)
-    return isinstance(match.root.ty, relax.TupleType) and are_values and not is_whole
+    is_whole = len(result) == 1 and are_values and result[0].is_tuple
+    return match.root.is_tuple and are_values and not is_whole
 
 
 def rule(pattern: Pattern) -> Callable[[Callable[..., Any]], Rule]:

@@ -1,25 +1,30 @@
 """Finding matches in a graph, a function or a module."""
 
-from collections.abc import Iterator
-from typing import TypeAlias
+import sys
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import tvm
 from tvm import relax
 
-from regraft.graph.graph import Graph
+from regraft.graph.graph import Graph, ValueGraph
 from regraft.graph.operators import DESCRIBED
 from regraft.graph.value import Value, is_computed
 from regraft.graph.writing import edit_function, everywhere
 from regraft.ir.expressions import within
 from regraft.ir.modules import collector_paused
+from regraft.matcher.engine.calls import operator_sets
 from regraft.matcher.engine.sizes import settled
 from regraft.matcher.engine.state import POSTPONED, Recorder, State
 from regraft.matcher.engine.structure import ROOTS
 from regraft.matcher.match import Match
 from regraft.matcher.pattern import Pattern, require_pattern
 
-Program: TypeAlias = tvm.IRModule | relax.Function
-Graphs: TypeAlias = list[tuple[str, Graph]]
+if TYPE_CHECKING:
+    import onnx
+
+Program: TypeAlias = "tvm.IRModule | relax.Function | onnx.ModelProto"
+Graphs: TypeAlias = Sequence[tuple[str, ValueGraph]]
 
 
 def matches_at(
@@ -45,7 +50,7 @@ def is_candidate(pattern: Pattern, value: Value) -> bool:
     return is_computed(value) if operators is None else value.op in operators
 
 
-def candidates(pattern: Pattern, graph: Graph) -> list[Value]:
+def candidates(pattern: Pattern, graph: ValueGraph) -> list[Value]:
     return [value for value in graph.values if is_candidate(pattern, value)]
 
 
@@ -57,10 +62,31 @@ def as_module(program: Program) -> tvm.IRModule:
     return program
 
 
-def graphs_of(program: Program) -> Graphs:
+def is_onnx_model(program: object) -> bool:
+    """Without importing onnx, which is slow."""
+    return isinstance(program, getattr(sys.modules.get("onnx"), "ModelProto", ()))
+
+
+def graphs_to_search(pattern: Pattern, program: Program, read_weight: Any = None) -> Graphs:
+    """The graphs of a module or of an ONNX model, whichever `pattern` is for."""
+    wanted = operator_sets(pattern.node)
+    if not is_onnx_model(program):
+        if "ONNX" in wanted:
+            raise TypeError("a pattern on op.onnx needs an onnx.ModelProto, not its import")
+        return graphs_of(program)
+    if "Relax" in wanted:
+        raise TypeError("a pattern on Relax needs a module: use op.onnx, or regraft.from_onnx")
+    from regraft.graph.onnx.graph import graphs_of_model
+
+    with collector_paused():
+        outermost = graphs_of_model(program, read_weight)
+    return [(name, graph) for name, each in outermost for graph in each.with_inner()]
+
+
+def graphs_of(program: Program) -> list[tuple[str, Graph]]:
     """The graph of every function body and branch, with its function's name."""
     program = as_module(program)
-    found: Graphs = []
+    found: list[tuple[str, Graph]] = []
     for name, function in program.functions_items():
         if isinstance(function, relax.Function):
             graphs: list[Graph] = []
@@ -73,7 +99,7 @@ def graphs_of(program: Program) -> Graphs:
 def find(pattern: Pattern, program: Program) -> list[Match]:
     """The matches of `pattern` in a module or function: one for each root, or set of roots."""
     require_plain_relax(require_pattern(pattern), "regraft.find")
-    return find_in(pattern, graphs_of(program))
+    return find_in(pattern, graphs_to_search(pattern, program))
 
 
 def require_plain_relax(pattern: Pattern, instead: str) -> None:

@@ -49,6 +49,10 @@ class Operators:
     def __init__(self, prefix: str = "") -> None:
         self._prefix = prefix
 
+    @property
+    def onnx(self) -> "OnnxOperators":
+        return OnnxOperators()
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
@@ -58,6 +62,28 @@ class Operators:
         except ValueError as error:
             if any(each.startswith(f"{full}.") for each in operator_names()):
                 return Operators(f"{full}.")
+            raise AttributeError(str(error)) from None
+
+
+class OnnxOperators:
+    """`op.onnx.Relu(x)`, or in another domain `op.onnx("com.microsoft").Gelu(x)`."""
+
+    def __init__(self, domain: str = "") -> None:
+        self._domain = domain
+
+    def __call__(self, domain: str) -> "OnnxOperators":
+        return OnnxOperators(domain)
+
+    def __getattr__(self, name: str) -> Pattern:
+        from regraft.graph.onnx.schemas import find_onnx_operator  # onnx is slow to import.
+
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name == "Constant" and not self._domain:
+            raise AttributeError("is_const() matches a Constant node, and an initialiser too")
+        try:
+            return Pattern(Call(find_onnx_operator(name, self._domain)))
+        except ValueError as error:
             raise AttributeError(str(error)) from None
 
 

@@ -28,10 +28,13 @@ class Site:
 
 @dataclass(frozen=True)
 class Refusal:
-    """A rule whose pattern matches what is left at `value`, and why it did not apply."""
+    """A rule whose pattern matches what is left at `value`, and why it did not apply.
 
-    function: str
-    value: str
+    Without a `value`, it says why the rule matches nowhere.
+    """
+
+    function: str | None
+    value: str | None
     rule: str
     reason: str
 

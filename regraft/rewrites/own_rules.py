@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import tvm
 from tvm import relax
@@ -15,7 +15,7 @@ from regraft.matcher import Declined, Match, Pattern, Rule
 from regraft.matcher.engine.calls import operators_in
 from regraft.matcher.explain import first_match, pattern_of, roots_to_try, why_not_in
 from regraft.matcher.pattern import require_pattern
-from regraft.matcher.search import Graphs, Program, as_module, find_in, graphs_of
+from regraft.matcher.search import Graphs, Program, as_module, find_in, graphs_of, graphs_to_search
 from regraft.rewrites.driver.built_in import Absorber, descriptions_in, finish, in_plain_relax
 from regraft.rewrites.driver.worklist import Driver, RuleSet, rewrite_function
 from regraft.rewrites.journal import recording
@@ -27,7 +27,13 @@ from regraft.rewrites.tvm_repairs.size_aliases import without_size_aliases
 
 def on_plain_relax(rules: Rule | Iterable[Rule]) -> list[Rule]:
     """The rules that can run before the built-in ones."""
-    return [rule for rule in rule_list(rules) if not rule.needs_descriptions]
+    for rule in (listed := rule_list(rules)):
+        if rule.is_onnx:
+            raise ValueError(
+                f"rule {rule.name} is on ONNX's operators, and this is Relax already; "
+                "give it to Model or rewrite_onnx, with the ONNX model"
+            )
+    return [rule for rule in listed if not rule.needs_descriptions]
 
 
 class Rewriter:
@@ -47,32 +53,45 @@ class Rewriter:
         if self._first.rules == self._all.rules:
             return function
         count = self._fired.total()
-        direct = with_empty_slices_repaired(without_size_aliases(function))
-        changed = rewrite_function(direct, functools.partial(self._apply_to_descriptions, name))
-        return shielded(changed) if self._fired.total() > count else function
+        changed = edit_descriptions(name, function, functools.partial(self._apply, self._all))
+        return changed if self._fired.total() > count else function
 
     def _apply(self, rules: RuleSet, graph: Graph) -> None:
         (driver := Driver(graph)).run(rules)
         self._fired.update(driver.fired)
 
-    def _apply_to_descriptions(self, name: str, graph: Graph) -> None:
-        absorber = Absorber.chosen(Options(), keeps_plain=True)
+
+def edit_descriptions(
+    name: str, function: relax.Function, edit: Callable[[Graph], None]
+) -> relax.Function:
+    """`function` after `edit`, which sees gathers and scatters. Those are plain Relax again."""
+    absorber = Absorber.chosen(Options(), keeps_plain=True)
+
+    def edit_graph(graph: Graph) -> None:
         with recording():  # Only the user's rules are this pass's to report.
             absorber.lift(graph)
-        self._apply(self._all, graph)
+        edit(graph)
         with recording():
             absorber.absorb(name, graph)
             for value in descriptions_in(graph):
                 finish(name, graph, value, in_plain_relax(value), None)
 
+    direct = with_empty_slices_repaired(without_size_aliases(function))
+    return shielded(rewrite_function(direct, edit_graph))
 
-def graphs_for(patterns: Iterable[Pattern], program: Program) -> Graphs:
-    """The graphs of `program`, as the rules with these patterns see them in the pipeline."""
-    if all(DESCRIBED.isdisjoint(operators_in(pattern.node)) for pattern in patterns):
-        return graphs_of(program)
-    graphs = graphs_of(map_functions(as_module(program), lambda _, f: without_size_aliases(f)))
+
+def graphs_for(pattern: Pattern, program: Program) -> Graphs:
+    """The graphs of `program`, as a rule with this pattern sees them in the pipeline."""
+    if DESCRIBED.isdisjoint(operators_in(pattern.node)):
+        return graphs_to_search(pattern, program)
+    direct = map_functions(as_module(program), lambda _, f: without_size_aliases(f))
+    return with_descriptions(pattern, graphs_of(direct))
+
+
+def with_descriptions(pattern: Pattern, graphs: Sequence[tuple[str, Graph]]) -> Graphs:
+    """`graphs`, with their gathers and scatters made if `pattern` names those."""
     with recording():
-        for _, graph in graphs:
+        for _, graph in graphs if DESCRIBED & operators_in(pattern.node) else ():
             Absorber.chosen(Options(), keeps_plain=False).lift(graph)
     return graphs
 
@@ -82,7 +101,7 @@ def find(pattern: Pattern, program: Program) -> list[Match]:
 
     If it names `gather` or `scatter`, it sees the indexed operators as those.
     """
-    return find_in(pattern, graphs_for([require_pattern(pattern)], program))
+    return find_in(pattern, graphs_for(require_pattern(pattern), program))
 
 
 def why_not(
@@ -93,7 +112,13 @@ def why_not(
     `at` names the variable that should be the root, as "lv3" or "main.lv3". `among` is the list
     of rules that a rule is applied in, one of which may take its nodes.
     """
-    graphs, rules = graphs_for([pattern_of(sought)], program), rule_list(among)
+    return why_not_among(sought, graphs_for(pattern_of(sought), program), at, rule_list(among))
+
+
+def why_not_among(
+    sought: Pattern | Rule, graphs: Graphs, at: str | None, rules: Sequence[Rule]
+) -> str | None:
+    """`why_not`, on graphs that it may rewrite."""
     if rules and sought not in rules:
         raise ValueError("`among` is the whole list of rules, with the one asked about")
     reason = why_not_in(sought, graphs, at)
@@ -121,7 +146,11 @@ def _accepted(rule: Rule, graphs: Graphs, at: str | None) -> list[Match]:
 
 
 def _run(sought: Rule, rules: Sequence[Rule], graphs: Graphs) -> list[Driver]:
-    phases = [on_plain_relax(rules), rules if sought.needs_descriptions else []]
+    alike = [each for each in rules if each.is_onnx == sought.is_onnx]
+    phases = [
+        [each for each in alike if not each.needs_descriptions],
+        alike if sought.needs_descriptions else [],
+    ]
     with recording():
         drivers = [Driver(graph) for _, graph in graphs]
         for driver in drivers:

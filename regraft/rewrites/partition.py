@@ -1,5 +1,6 @@
 """Moving matches into composite functions, for TVM's external code generators."""
 
+import functools
 import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -13,16 +14,22 @@ from tvm import relax
 from tvm.ir.transform import Pass
 
 from regraft.graph.build import apply, build
+from regraft.graph.conditions import Inexpressible, proved
 from regraft.graph.graph import Graph, bound_sources
+from regraft.graph.operators import DESCRIBED
 from regraft.graph.outlining import outline
-from regraft.graph.value import MATCH_CAST, Value
+from regraft.graph.value import MATCH_CAST, Value, is_computed
 from regraft.graph.writing import edit_function, everywhere, schedule
 from regraft.ir.expressions import TUPLE
 from regraft.ir.modules import map_functions, module_pass
 from regraft.matcher import Declined, Match, Pattern, require
+from regraft.matcher.engine.calls import operators_in
 from regraft.matcher.pattern import require_pattern
 from regraft.matcher.search import is_candidate, matches_at
+from regraft.patterns.indexed import Indexed
 from regraft.rewrites.driver import replacing
+from regraft.rewrites.driver.built_in import in_plain_relax
+from regraft.rewrites.own_rules import edit_descriptions
 
 Check = Callable[[Match], object]
 Entry = tuple[str, Pattern] | tuple[str, Pattern, Check | None]
@@ -34,6 +41,9 @@ class _Composite:
     pattern: Pattern
     check: Check | None = None
 
+    def accepts(self, match: Match) -> bool:
+        return self.check is None or bool(proved(self.check, functools.partial(self.check, match)))
+
 
 def Partition(
     patterns: Mapping[str, Pattern] | Iterable[Entry],
@@ -44,7 +54,9 @@ def Partition(
     """Replace each match by a call of a composite function, as TVM's `FuseOpsByPattern` does.
 
     An entry is `("backend.name", pattern)`, or has a `check(match)` as well. Earlier entries go
-    first. Without `bind_constants`, constants become parameters. With `annotate_codegen`, the
+    first. As in a rule, an attribute that a pattern leaves out matches only its default.
+
+    Without `bind_constants`, constants become parameters. With `annotate_codegen`, the
     result is ready for `RunCodegen`; otherwise `MergeCompositeFunctions` makes it so.
     """
     entries = patterns.items() if isinstance(patterns, Mapping) else patterns
@@ -52,8 +64,7 @@ def Partition(
 
     def partition(mod: tvm.IRModule) -> tvm.IRModule:
         partitioner = _Partitioner(mod, composites, bind_constants, annotate_codegen)
-        edit = everywhere(partitioner.edit)
-        changed = map_functions(mod, lambda _, function: edit_function(function, edit))
+        changed = map_functions(mod, partitioner.partitioned)
         for name, function in partitioner.functions.items():
             changed[name] = function
         return changed
@@ -65,7 +76,8 @@ def _composite(entry: Any, needs_backend: bool) -> _Composite:
     if not isinstance(entry, tuple | list) or len(entry) not in (2, 3):
         raise TypeError(f"expected (name, pattern) or (name, pattern, check), not {entry}")
     composite = _Composite(*entry)
-    require_pattern(composite.pattern)
+    if require_pattern(composite.pattern).is_onnx:
+        raise ValueError(f"the pattern of {composite.name} is on ONNX's operators, not Relax's")
     if composite.check is not None and not callable(composite.check):
         raise TypeError(f"the check of {composite.name} is not a function of the match")
     if needs_backend and "." not in composite.name:
@@ -80,25 +92,38 @@ class _Partitioner:
         self.functions: dict[relax.GlobalVar, relax.Function] = {}
         self._composites, self._binds_constants, self._annotates = composites, binds, annotates
         self._taken = {str(name.name_hint) for name in mod.get_global_vars()}
+        self._count = 0
         self._suffixes = itertools.count(1)
         self._names: dict[tvm_ffi.StructuralKey, relax.GlobalVar] = {}
 
-    def edit(self, graph: Graph) -> None:
+    def partitioned(self, name: str, function: relax.Function) -> relax.Function:
         for composite in self._composites:
-            # Users go first, so that an optional last call is taken along with its operand.
-            for value in reversed(schedule(graph)):
-                if value.is_live and is_candidate(composite.pattern, value):
-                    self._take_first_match(graph, composite, value)
+            edit, count = functools.partial(self._edit, composite), self._count
+            if DESCRIBED.isdisjoint(operators_in(composite.pattern.node)):
+                changed = edit_function(function, everywhere(edit))
+            else:
+                changed = edit_descriptions(name, function, edit)
+            function = changed if self._count > count else function
+        return function
+
+    def _edit(self, composite: _Composite, graph: Graph) -> None:
+        # Users go first, so that an optional last call is taken along with its operand.
+        for value in reversed(schedule(graph)):
+            if value.is_live and is_candidate(composite.pattern, value):
+                self._take_first_match(graph, composite, value)
 
     def _take_first_match(self, graph: Graph, composite: _Composite, root: Value) -> None:
-        for match in matches_at(composite.pattern, root):
+        for match in matches_at(composite.pattern, root, is_strict=True):
+            if not all(each.is_live for each in match.calls):
+                return  # A match that was refused late has been written out.
             try:
                 _require_movable(match)
-                require(composite.check is None or composite.check(match), "the check refused it")
-                changes = self._calls_for(composite.name, match)
-            except Declined:
+                require(composite.accepts(match), "the check refused it")
+                changes = self._calls_for(composite.name, _in_plain_relax(graph, match))
+            except (Declined, Inexpressible):
                 continue
             replacing.apply(graph, changes, replacing.fresh_values(changes))
+            self._count += 1
             return
 
     def _calls_for(self, name: str, match: Match) -> dict[Value, Value]:
@@ -128,6 +153,26 @@ class _Partitioner:
         variable = relax.GlobalVar(name)
         relax.expr._update_type(variable, ty)
         return variable
+
+
+def _in_plain_relax(graph: Graph, match: Match) -> Match:
+    """Writes out the gathers and scatters of a match, and gives the match of what they become."""
+    roots, calls = list(match.roots), list(match.calls)
+    for old in (
+        (each for each in schedule(graph) if each in calls) if _has_descriptions(match) else ()
+    ):
+        if isinstance(old, Indexed):
+            changes: replacing.Changes = {old: (new := in_plain_relax(old))}
+            fresh = replacing.fresh_values(changes)
+            require(new in fresh and is_computed(new), "it computes nothing")
+            replacing.apply(graph, changes, fresh)
+            roots = [new if each is old else each for each in roots]
+            calls = [*(x for x in calls if x is not old), *filter(is_computed, fresh)]
+    return Match(tuple(roots), tuple(calls))
+
+
+def _has_descriptions(match: Match) -> bool:
+    return any(isinstance(each, Indexed) for each in match.calls)
 
 
 def _require_movable(match: Match) -> None:

@@ -1,8 +1,9 @@
 """Assertions on what a pattern matches, and on what a rule makes of a module."""
 
 import difflib
+import functools
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -11,17 +12,18 @@ import tvm_ffi
 from tvm import relax
 from tvm.ir.transform import Pass
 
+from regraft.indexing.operations import Operation
 from regraft.indexing.reference import Array
 from regraft.matcher import Match, Pattern, Rule
-from regraft.matcher.search import Program, as_module
+from regraft.matcher.search import Program, as_module, is_onnx_model
 from regraft.rewrites import Lower, Rewrite
 from regraft.rewrites.journal import recording
 from regraft.rewrites.options import rule_list
 from regraft.rewrites.own_rules import find, why_not
 from regraft.rewrites.tvm_repairs.empty_library import with_placeholder_kernel
 from regraft.testing.comparison import difference, is_all_nan
-from regraft.testing.inputs import InputGenerator
-from regraft.testing.running import Runner
+from regraft.testing.inputs import generators
+from regraft.testing.running import CALL_ERRORS, Runner
 
 __tracebackhide__ = True  # pytest then shows the failing test, not this file.
 
@@ -56,11 +58,17 @@ def assert_no_match(sought: Pattern | Rule, program: Program, because: str = "")
 def assert_rewrites(rules: _Rules, before: Program, expected: Program) -> None:
     """Assert that rules, or a pass, give `expected`.
 
-    The names of variables make no difference, and neither does a binding such as `a = b`.
+    The names of variables make no difference, and neither does a binding such as `a = b`, or in
+    ONNX the spelling of an attribute.
     """
-    rewrite = _Rewriting.of(rules, as_module(before))
-    got, wanted = _without_aliases(rewrite.after), _without_aliases(as_module(expected))
-    if not tvm_ffi.structural_equal(got, wanted):
+    rewrite = _Rewriting.of(rules, before)
+    if is_onnx_model(before):
+        got, wanted = rewrite.after, expected
+        is_same = _text(got) == _text(wanted)
+    else:
+        got, wanted = _without_aliases(rewrite.after), _without_aliases(as_module(expected))
+        is_same = tvm_ffi.structural_equal(got, wanted)
+    if not is_same:
         raise AssertionError(f"the result differs\n{_diff(wanted, got)}\n{rewrite.why_idle()}")
 
 
@@ -79,22 +87,13 @@ def assert_keeps_values(
     `inputs` gives parameters and symbolic sizes by name; the rest are drawn from `seed`. The
     tolerances are for floats; without them, even the sign of a zero must stay.
     """
-    mod = as_module(program)
-    rewrite = _Rewriting.of(rules, mod)
-    if tvm_ffi.structural_equal(rewrite.after, mod):
-        raise AssertionError(f"nothing was rewritten\n{rewrite.why_idle()}")
-    if tvm_ffi.structural_equal(*(_run_by(each, function) for each in (mod, rewrite.after))):
-        raise AssertionError(f"nothing that `{function}` runs was rewritten; pass `function`")
-    given = inputs or {}
-    with recording() as journal:
-        before = _lowered(mod)
-    operations = [site.operation for site in journal.sites if site.function == function]
-    generator = InputGenerator(mod[function], given, operations, _SYMBOLIC_SIZE, _INTEGERS)
-    arguments = next(generator.candidates(seed))
-    wanted, got = (_run(each, function, arguments) for each in (before, _lowered(rewrite.after)))
+    rewrite, given = _Rewriting.of(rules, program), inputs or {}
+    sides = _onnx_sides(rewrite, given) if is_onnx_model(program) else _sides(rewrite, function)
+    arguments, wanted = _accepted_by(sides, given, seed)
+    got = sides.after(arguments)
     if len(got) != len(wanted):
         raise AssertionError(f"there are {len(got)} outputs, and were {len(wanted)}")
-    is_random = any(param.name not in given for param in mod[function].params)
+    is_random = any(param.name not in given for param in sides.signature.params)
     for at, (new, old) in enumerate(zip(got, wanted, strict=True)):
         if is_random and is_all_nan(old):
             raise AssertionError(f"output {at} is NaN throughout on random values; pass `inputs`")
@@ -103,18 +102,76 @@ def assert_keeps_values(
             if found.index is not None:
                 count = f"{found.count} of {new.size} elements"
                 change = f"differs in {count}: at {found.index} it {change}"
-            raise AssertionError(f"output {at} {change}\n{_diff(mod, rewrite.after, 'before')}")
+            raise AssertionError(
+                f"output {at} {change}\n{_diff(rewrite.before, rewrite.after, 'before')}"
+            )
+
+
+@dataclass(frozen=True)
+class _Sides:
+    """A program before and after its rewrite, ready to run on a list of arguments."""
+
+    signature: relax.Function
+    before: Callable[[Sequence[Any]], list[Array]]
+    after: Callable[[Sequence[Any]], list[Array]]
+    operations: Sequence[Operation] = ()
+
+
+def _sides(rewrite: "_Rewriting", function: str) -> _Sides:
+    mod = rewrite.before
+    if tvm_ffi.structural_equal(rewrite.after, mod):
+        raise AssertionError(f"nothing was rewritten\n{rewrite.why_idle()}")
+    if tvm_ffi.structural_equal(*(_run_by(each, function) for each in (mod, rewrite.after))):
+        raise AssertionError(f"nothing that `{function}` runs was rewritten; pass `function`")
+    with recording() as journal:
+        before = _lowered(mod)
+    operations = [site.operation for site in journal.sites if site.function == function]
+    return _Sides(
+        mod[function],
+        _runner(before, function),
+        _runner(_lowered(rewrite.after), function),
+        operations,
+    )
+
+
+def _onnx_sides(rewrite: "_Rewriting", given: Mapping[str, Any]) -> _Sides:
+    from regraft.testing import onnx_models, onnx_runtime  # onnx is slow to import.
+
+    if not rewrite.fired:
+        raise AssertionError(f"nothing was rewritten\n{rewrite.why_idle()}")
+    signature = onnx_models.signature_of(rewrite.before, given)
+    names = [str(each.name) for each in signature.params]
+    before, after = (onnx_runtime.runner(each, names) for each in (rewrite.before, rewrite.after))
+    return _Sides(signature, before, after)
+
+
+def _accepted_by(sides: _Sides, given: Mapping[str, Any], seed: int) -> tuple[Any, list[Array]]:
+    """The first arguments that the program accepts before its rewrite, and its results."""
+    faults = []
+    for each in generators(sides.signature, given, sides.operations, _SYMBOLIC_SIZE, _INTEGERS):
+        for arguments in each.candidates(seed):
+            try:
+                return arguments, sides.before(arguments)
+            except CALL_ERRORS as fault:
+                faults.append(fault)
+    raise faults[0]
 
 
 @dataclass(frozen=True)
 class _Rewriting:
-    before: tvm.IRModule
-    after: tvm.IRModule
+    before: Any
+    after: Any
     rules: list[Rule]
     fired: Counter[str]
 
     @staticmethod
-    def of(rules: _Rules, mod: tvm.IRModule) -> "_Rewriting":
+    def of(rules: _Rules, program: Program) -> "_Rewriting":
+        if is_onnx_model(program):
+            from regraft.rewrites.onnx_rules import apply_rules  # onnx is slow to import.
+
+            outcome = apply_rules(program, listed := rule_list(rules))
+            return _Rewriting(program, outcome.model, listed, outcome.fired)
+        mod = as_module(program)
         if isinstance(rules, Pass):
             return _Rewriting(mod, rules(mod), [], Counter())
         listed, fired = rule_list(rules), Counter[str]()
@@ -143,8 +200,16 @@ def _without_aliases(mod: tvm.IRModule) -> tvm.IRModule:
     return relax.transform.CanonicalizeBindings()(mod)
 
 
-def _diff(old: tvm.IRModule, new: tvm.IRModule, label: str = "expected") -> str:
-    texts = [each.script(show_meta=False).splitlines() for each in (old, new)]
+def _text(program: Any) -> str:
+    if not is_onnx_model(program):
+        return str(program.script(show_meta=False))
+    from regraft.testing.onnx_models import text_of  # onnx is slow to import.
+
+    return text_of(program)
+
+
+def _diff(old: Program, new: Program, label: str = "expected") -> str:
+    texts = [_text(each).splitlines() for each in (old, new)]
     lines = difflib.unified_diff(texts[0], texts[1], label, "rewritten", lineterm="")
     return "\n".join(lines) or "(the text is the same; a constant tensor differs)"
 
@@ -154,6 +219,7 @@ def _lowered(mod: tvm.IRModule) -> tvm.IRModule:
     return with_placeholder_kernel(Lower("llvm")(mod))
 
 
-def _run(mod: tvm.IRModule, function: str, arguments: Sequence[Any]) -> list[Array]:
+def _runner(mod: tvm.IRModule, function: str) -> Callable[[Sequence[Any]], list[Array]]:
     """Runs on plain "llvm", where no fused multiply-add can change a last bit on one side only."""
-    return Runner(tvm.compile(mod, "llvm"), function, tvm.cpu()).run(arguments)
+    compiled = functools.cache(lambda: Runner(tvm.compile(mod, "llvm"), function, tvm.cpu()))
+    return lambda arguments: compiled().run(arguments)

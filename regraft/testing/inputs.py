@@ -1,5 +1,6 @@
 """Arguments for a function: those that are given, and random ones whose indices are in range."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,13 +20,14 @@ from regraft.indexing.reference import Array, Nest
 from regraft.patterns.indexed import as_value
 
 _NO_LIMIT = np.iinfo(np.int64).max
+_MOST_SIZES = 8
 
 
 class InputGenerator:
     """Draws the inputs that are not given. An index stays below the length of its axis.
 
-    `given` holds parameters and symbolic sizes by name. Every other size is `size`, since a model
-    may need two to be equal. Integers that the `operations` do not use as indices are drawn from
+    `given` holds parameters and symbolic sizes by name. The others are taken from `sizes` in turn.
+    Integers that the `operations` do not use as indices are drawn from
     `integers`, which should leave out zero, since they may be divisors.
     """
 
@@ -34,21 +36,21 @@ class InputGenerator:
         function: relax.Function,
         given: Mapping[str, Any],
         operations: Iterable[Operation],
-        size: int = 8,
+        sizes: Sequence[int] = (8,),
         integers: Sequence[int] = range(1, 9),
     ) -> None:
         self._types = {str(each.name): each.ty for each in function.params}
         self._given, self._integers = given, integers
         self._context = SizeContext(self._types.values())
-        symbols = atoms(*map(self._context.index, self._context.sizes))
-        self._sizes = {s: given.get(s.name, size) for s in symbols if isinstance(s, Symbol)}
+        pairs = zip(_symbols(self._context), itertools.cycle(sizes), strict=False)
+        self._sizes = {symbol: given.get(symbol.name, size) for symbol, size in pairs}
         names = [*self._types, *(symbol.name for symbol in self._sizes)]
         if strays := given.keys() - names:
             raise ValueError(unknown_name("parameter or size", min(strays), names))
         for name in given.keys() & self._types.keys():
             if isinstance(ty := self._types[name], relax.TensorType):
-                pairs = zip(self._context.shape(ty) or (), np.shape(given[name]), strict=False)
-                self._sizes |= {s: length for s, length in pairs if isinstance(s, Symbol)}
+                axes = zip(self._context.shape(ty) or (), np.shape(given[name]), strict=False)
+                self._sizes |= {s: length for s, length in axes if isinstance(s, Symbol)}
         self._limits: dict[str, Array] = {}
         self._assigning: set[str] = set()
         for operation in operations:
@@ -133,6 +135,32 @@ class InputGenerator:
         limits = np.maximum(np.minimum(stated, min(np.iinfo(dtype).max, _NO_LIMIT)) >> halvings, 1)
         indices = _spread(limits, random) if name in self._assigning else random.integers(0, limits)
         return np.where(stated == _NO_LIMIT, others, indices)
+
+
+def generators(
+    function: relax.Function,
+    given: Mapping[str, Any],
+    operations: Sequence[Operation],
+    size: int = 8,
+    integers: Sequence[int] = range(1, 9),
+) -> Iterator[InputGenerator]:
+    """A generator for each choice of the symbolic sizes, to try until the model accepts one.
+
+    Sizes that differ show a mix-up of two axes, but a model may need some to be equal. So first
+    all differ, then one differs from the rest, and in the end all are `size`.
+    """
+    count = len(_symbols(SizeContext(each.ty for each in function.params)))
+    lonely = range(min(count, _MOST_SIZES)) if count > 1 else ()
+    choices = [
+        *([range(size, size + _MOST_SIZES)] if count > 1 else []),
+        *([size * (1 + (at == alone)) for at in range(count)] for alone in reversed(lonely)),
+        [size],
+    ]
+    return (InputGenerator(function, given, operations, sizes, integers) for sizes in choices)
+
+
+def _symbols(context: SizeContext) -> list[Symbol]:
+    return [each for each in map(context.index, context.sizes) if isinstance(each, Symbol)]
 
 
 def _spread(limits: Array, random: np.random.Generator) -> Array:

@@ -213,3 +213,27 @@ def test_bench_says_when_there_is_no_before(cli):
 def test_a_call_that_ends_its_process_is_noticed():
     assert crash_of(lambda: os._exit(139))
     assert not crash_of(lambda: None)
+
+
+@pytest.mark.parametrize("target", ["cpu", "onnx"])
+def test_sizes_differ_and_a_rule_that_never_fired_is_named(cli, target):
+    text = """<ir_version: 10, opset_import: ["" : 17]>
+        main (float[n, m] x) => (float[n] y) { y = ReduceMean <axes = [1], keepdims = 0> (x) }"""
+    onnx.save(onnx.parser.parse_model(text), "mean.onnx")
+    Path("own.py").write_text(
+        "from regraft.matcher import *\n"
+        "@rule(op.mean(capture('x'), axis=1))\n"
+        "def by_rows(x): return build.divide(build.sum(x, 1), x.shape[0])\n"
+    )
+    assert "Different" in cli(f"check mean.onnx --rules own.py -t {target}", code=1).stdout
+    idle = cli.json(f"check step.onnx --rules own.py -t {target}")["comparisons"][-1]
+    assert (idle["subject"], idle["status"]) == ("rule by_rows", "skipped")
+    assert idle["reason"] == "it never fired: the graph has no mean"
+
+
+def test_sizes_that_the_model_needs_equal_are_equal(cli):
+    text = """<ir_version: 10, opset_import: ["" : 17]>
+        main (float[a, k] x, float[j] w) => (float[a] y) { y = MatMul (x, w) }"""
+    onnx.save(onnx.parser.parse_model(text), "product.onnx")
+    shapes = cli.json("check product.onnx")["input_shapes"]
+    assert shapes["x"][0] != shapes["x"][1] == shapes["w"][0]

@@ -171,3 +171,44 @@ def test_passes_can_follow_each_other_and_need_no_dataflow_block():
 def test_bad_entries_are_refused(entries, message):
     with pytest.raises((TypeError, ValueError), match=message):
         regraft.Partition(entries, annotate_codegen=True)
+
+
+def test_an_attribute_that_the_pattern_leaves_out_has_its_default():
+    def scatter(reduction):
+        return module(
+            lambda a, i, v: R.scatter_nd(a, i, v, reduction), a=S, i=((2, 1), "int64"), v=(2, 4)
+        )
+
+    write = op.scatter_nd(x, wildcard(), w)
+    assert composites(partitioned({"toy.write": write}, scatter("update")))
+    assert not composites(partitioned({"toy.write": write}, scatter("add")))
+    assert composites(partitioned({"toy.write": write.ignoring("reduction")}, scatter("add")))
+
+
+def test_a_check_on_a_symbolic_size_has_to_be_proved():
+    entry = ("toy.exp", op.exp(x), lambda match: match["x"].shape[0] != 0)
+    assert composites(partitioned([entry], module(R.exp, a=(3,))))
+    assert not composites(partitioned([entry], module(R.exp, a=("n",))))
+
+
+@pytest.mark.parametrize("pattern", [regraft.patterns.cache_write(), op.scatter], ids=str)
+def test_a_write_is_partitioned_however_it_was_exported(pattern):
+    def write(cache, position, row):
+        rows = R.scatter_nd(R.permute_dims(cache), R.expand_dims(position, 1), R.permute_dims(row))
+        return R.exp(R.permute_dims(rows))
+
+    mod = module(write, cache=(2, 6), position=((1,), "int64"), row=(2, 1))
+    result = partitioned({"toy.write": pattern}, mod)
+    (composite,) = composites(result)
+    assert len(composite.params) == 3 and "scatter_nd" in operators(composite)
+    assert "scatter_nd" not in operators(result["main"])
+    cache, row = floats(2, 6), floats(2, 1)
+    got = run_stock(result, cache, np.array([-2]), row)
+    cache[:, [-2]] = row
+    np.testing.assert_allclose(got, np.exp(cache), 1e-6)
+
+
+def test_a_gather_is_partitioned_and_a_module_without_one_stays():
+    mod = module(lambda a, i: R.exp(R.take(a, i, 0)), a=S, i=((2,), "int64"))
+    assert len(composites(partitioned({"toy.read": op.gather}, mod))) == 1
+    assert_same(partitioned({"toy.write": op.scatter}, mod), mod)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import onnx
 from onnx import helper
@@ -24,8 +25,8 @@ def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     ]
 
 
-def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    """`graph`, and the graphs within it at every depth."""
+def graphs_in(graph: Any) -> Iterator[Any]:
+    """`graph`, which may be a function, and the graphs within it at every depth."""
     yield graph
     for node in graph.node:
         for inner in subgraphs(node):

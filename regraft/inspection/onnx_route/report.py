@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import onnx
 
@@ -11,6 +11,7 @@ from regraft.frontends.onnx.surgery.driver import AVOIDABLE, Change
 from regraft.frontends.onnx.surgery.opsets import opset_of
 from regraft.frontends.onnx.values import all_nodes
 from regraft.indexing.access import Tensor
+from regraft.inspection.report.facts import NearMiss
 from regraft.inspection.report.notation import notation
 from regraft.inspection.text import counted, listed, printable, rows, times
 from regraft.patterns.indexed import Indexed, as_value
@@ -41,6 +42,7 @@ class Report:
     operators_after: dict[str, int]
     opset_before: int
     opset_after: int
+    near_misses: list[NearMiss]
 
     def summary(self) -> str:
         return "\n".join(map(printable, self._summary()))
@@ -48,7 +50,8 @@ class Report:
     def __str__(self) -> str:
         entries = (line for each in self.replacements for line in _describe(each))
         kept = [f"Kept      {each.op} {each.node!r}: {each.reason}" for each in self.kept]
-        return "\n".join(map(printable, [*entries, *kept, *self._summary()]))
+        misses = map(str, self.near_misses)
+        return "\n".join(map(printable, [*entries, *kept, *misses, *self._summary()]))
 
     def _summary(self) -> Iterator[str]:
         before, after = Counter(self.operators_before), Counter(self.operators_after)
@@ -84,9 +87,11 @@ def report_of(surgery: Surgery) -> Report:
     ]
     models = surgery.before, surgery.after
     before, after = map(_operators, models)
-    return Report(
-        list(map(replacement_of, surgery.changes)), kept, before, after, *map(opset_of, models)
-    )
+    own = [Replacement(x.outputs, [], [x.rule], x.removed, x.added) for x in surgery.applied]
+    replacements = [*own, *map(replacement_of, surgery.changes)]
+    misses = [NearMiss(*astuple(each)) for each in surgery.near_misses()]
+    old, new = map(opset_of, models)
+    return Report(replacements, kept, before, after, old, new, misses)
 
 
 def _operators(model: onnx.ModelProto) -> dict[str, int]:

@@ -1,6 +1,5 @@
 """Runs a model before and after its rewrite under ONNX Runtime, to compare them or to time them."""
 
-import importlib.util
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -10,21 +9,18 @@ import numpy as np
 from tvm import relax
 
 from regraft.frontends.onnx.surgery import Surgery
+from regraft.frontends.onnx.surgery.driver import survey_of
+from regraft.frontends.onnx.surgery.writer import Survey
 from regraft.indexing.reference import Array
 from regraft.inspection.text import first_line
 from regraft.inspection.verify.bench import Timing, medians
 from regraft.inspection.verify.check import Comparison, against_original, failure
-from regraft.inspection.verify.npz import parameters_of, read_inputs
-from regraft.inspection.verify.onnx_runtime import arrays_in, session_for
+from regraft.inspection.verify.npz import names_in, parameters_of, read_inputs
 from regraft.testing.comparison import is_all_nan
-from regraft.testing.inputs import InputGenerator
+from regraft.testing.inputs import generators
+from regraft.testing.onnx_runtime import arrays_in, session_for
 
 _SUBJECT = "the model before, both under ONNX Runtime"
-
-
-def require_onnx_runtime() -> None:
-    if importlib.util.find_spec("onnxruntime") is None:
-        raise ImportError("running an ONNX model needs ONNX Runtime; run: pip install onnxruntime")
 
 
 @dataclass(frozen=True)
@@ -50,15 +46,18 @@ class Trial:
         return Timing(before, after)
 
 
-def trial_of(surgery: Surgery, folder: Path, npz: Path | None, seed: int) -> Trial:
+def trial_of(surgery: Surgery, file: Path, npz: Path | None, seed: int) -> Trial:
     """Finds inputs that the model accepts, preferring those for which no output is all NaN."""
+    folder = file.parent
     try:
         session = session_for(surgery.before, folder, is_exact=True)
     except Exception as error:
         raise ValueError(f"ONNX Runtime cannot load the model: {first_line(error)}") from error
     names = [each.name for each in session.get_inputs()]
+    if npz:
+        names += names_in(npz, [each.name for each in session.get_overridable_initializers()])
     found, cause = None, ""
-    for inputs, generated in _candidates(surgery, names, npz, seed):
+    for inputs, generated in _candidates(survey_of(surgery.before, file), names, npz, seed):
         try:
             found = Trial(surgery, folder, inputs, generated, arrays_in(session.run(None, inputs)))
         except Exception as error:
@@ -73,12 +72,9 @@ def trial_of(surgery: Surgery, folder: Path, npz: Path | None, seed: int) -> Tri
 
 
 def _candidates(
-    surgery: Surgery, names: list[str], npz: Path | None, seed: int
+    survey: Survey, names: list[str], npz: Path | None, seed: int
 ) -> Iterator[tuple[dict[str, Array], list[str]]]:
-    assert surgery.survey is not None
-    known = {
-        x.name: y.expr for x, y in surgery.survey.lifted.imported.items() if x.is_graph_input()
-    }
+    known = {x.name: y.expr for x, y in survey.lifted.imported.items() if x.is_graph_input()}
     for name in names:
         if name not in known:
             raise ValueError(
@@ -88,7 +84,8 @@ def _candidates(
     parameters = parameters_of(function)
     given = {} if npz is None else read_inputs(npz, parameters, len(parameters))
     generated = [name for name, x in zip(names, parameters, strict=True) if x.name not in given]
-    for arrays in InputGenerator(function, given, surgery.survey.operations).candidates(seed):
+    choices = generators(function, given, survey.operations)
+    for arrays in (arrays for each in choices for arrays in each.candidates(seed)):
         inputs = dict(zip(names, arrays, strict=True))
         yield inputs, generated
         if not generated:

@@ -39,6 +39,10 @@ class NearMiss:
     rule: str
     reason: str
 
+    def __str__(self) -> str:
+        place = f" at {self.function}.{self.name}" if self.name else ""
+        return f"Near miss{place}: {self.rule}: {self.reason}"
+
 
 @dataclass(frozen=True)
 class Report:
@@ -67,9 +71,7 @@ class Report:
         return "\n".join(map(printable, [*operations, *self._misses(), *self._summary()]))
 
     def _misses(self) -> Iterator[str]:
-        for miss in self.near_misses:
-            place = f" at {miss.function}.{miss.name}" if miss.name else ""
-            yield f"Near miss{place}: {miss.rule}: {miss.reason}"
+        yield from map(str, self.near_misses)
         if self.near_misses:
             yield ""
 

@@ -1,13 +1,14 @@
 """Runs the rewritten module, and compares it with references that share no code with it."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from regraft.indexing.reference import Array
+from regraft.inspection.report.facts import NearMiss
 from regraft.inspection.rewriting import Rewriting
 from regraft.inspection.text import first_line
 from regraft.inspection.verify.loop import Loop
@@ -16,8 +17,11 @@ from regraft.inspection.verify.trial import Trial
 from regraft.ir import donation
 from regraft.ir.donation import entry_name
 from regraft.kernels import backend_for
+from regraft.rewrites.journal import Refusal
 from regraft.testing.comparison import Difference, difference, first_difference, is_all_nan
 from regraft.testing.running import CALL_ERRORS, Runner, flattened
+
+_TAKEN = "another rule took what it matches"
 
 
 class BlindCheckWarning(UserWarning):
@@ -77,6 +81,15 @@ def against_original(
     reason = f"output {blind[0]} is NaN throughout"
     warnings.warn(f"{reason}; give other inputs with --inputs", BlindCheckWarning, 2)
     return Comparison(subject, "inconclusive", reason=reason)
+
+
+def idle_rules(misses: Iterable[Refusal | NearMiss], idle: Iterable[str]) -> list[Comparison]:
+    """A line for each of the user's rules that never fired, and so was not checked."""
+    reasons = {each.rule: each.reason for each in reversed(list(misses))}
+    return [
+        Comparison(f"rule {name}", "skipped", reason=f"it never fired: {reasons.get(name, _TAKEN)}")
+        for name in idle
+    ]
 
 
 def failure(subject: str, error: Exception) -> Comparison:

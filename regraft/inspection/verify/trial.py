@@ -15,7 +15,7 @@ from regraft.inspection.verify.baseline import Baseline, IndexFault
 from regraft.inspection.verify.npz import Parameter, parameters_of, read_inputs
 from regraft.ir.donation import entry_name
 from regraft.testing.comparison import is_all_nan, is_float
-from regraft.testing.inputs import InputGenerator
+from regraft.testing.inputs import generators
 from regraft.testing.running import CALL_ERRORS
 
 
@@ -50,27 +50,29 @@ def trials(rewriting: Rewriting, npz: Path | None, seed: int) -> Iterator[Trial]
             raise ValueError("an assignment names an element twice, despite --distinct")
         return Trial(names, inputs, outputs, generated, assigns_twice, baseline)
 
+    def with_some_numbers(inputs: list[Array], free: set[str]) -> Trial:
+        trial = run(inputs)
+        for remedy in _NAN_REMEDIES:
+            if any(map(is_all_nan, trial.outputs)):
+                pairs = zip(names, inputs, strict=True)
+                trial = run([np.asarray(remedy(x), x.dtype) if n in free else x for n, x in pairs])
+        return trial
+
     faults: list[Exception] = []
-    has_any = False
     operations = [site.operation for site in rewriting.journal.sites if site.function == entry]
-    generator = InputGenerator(mod[entry], given, operations)
-    free = set(generated) - generator.indices
-    for inputs in generator.candidates(seed):
-        try:
-            trial = run(inputs)
-            for remedy in _NAN_REMEDIES:
-                if any(map(is_all_nan, trial.outputs)):
-                    pairs = zip(names, inputs, strict=True)
-                    trial = run(
-                        [np.asarray(remedy(x), x.dtype) if n in free else x for n, x in pairs]
-                    )
-        except CALL_ERRORS as fault:
-            faults.append(fault)
-        else:
-            has_any = True
-            yield trial
-    if not has_any:
-        raise _refusal(generated, faults[-1])
+    for generator in generators(mod[entry], given, operations):
+        has_any = False
+        for inputs in generator.candidates(seed):
+            try:
+                trial = with_some_numbers(inputs, set(generated) - generator.indices)
+            except CALL_ERRORS as fault:
+                faults.append(fault)
+            else:
+                has_any = True
+                yield trial
+        if has_any:
+            return
+    raise _refusal(generated, faults[-1])
 
 
 def _given_inputs(

@@ -11,6 +11,7 @@ ASSOCIATIVE = frozenset(
     [
         *("add", "multiply", "maximum", "minimum"),
         *("logical_and", "logical_or", "logical_xor", "bitwise_and", "bitwise_or", "bitwise_xor"),
+        *("Add", "Mul", "Max", "Min", "And", "Or", "Xor", "BitwiseAnd", "BitwiseOr", "BitwiseXor"),
     ]
 )
 
@@ -68,7 +69,7 @@ def match_terms(terms: Sequence[Node], root: Value, state: State) -> States:
 def _groupings(value: Value, op: str, count: int) -> Iterator[Grouping]:
     if count == 1:
         yield (value,), ()
-    elif value.op == op:
+    elif value.op == op and len(value.operands) == 2:
         left, right = value.operands
         for on_the_left in range(1, count):
             for first, first_calls in _groupings(left, op, on_the_left):

@@ -9,6 +9,7 @@ import numpy as np
 import tvm
 
 from regraft.graph.attributes import Axis, Meaning, meaning_of
+from regraft.graph.conditions import Inexpressible, for_user, proved
 from regraft.graph.operators import unknown_name
 from regraft.graph.sizes import SizeContext
 from regraft.graph.value import Value, plain
@@ -52,6 +53,8 @@ class Reading:
 
 def _are_equal(one: Any, other: Any) -> bool:
     """Equality, where a float also equals its rounding to float32, which is all that ONNX keeps."""
+    if isinstance(one, np.generic) or isinstance(other, np.generic):
+        one, other = plain((one, other), SizeContext())
     if one == other:
         return True
     if isinstance(one, tuple) and isinstance(other, tuple):
@@ -86,8 +89,8 @@ class AttributePattern(AttributeLike):
 
 
 def read_attribute(name: str, value: Value) -> Reading | None:
-    attrs = value.attrs
-    return Reading(attrs[name], meaning_of(value, name)) if name in attrs else None
+    meaning = meaning_of(value, name)
+    return Reading(value.attrs.get(name), meaning) if meaning.is_known else None
 
 
 def match_reading(
@@ -119,10 +122,10 @@ def pattern_for(subject: str, spec: Any) -> AttributePattern:
 
 def _with_known_dtypes(pattern: AttributePattern) -> AttributePattern:
     match pattern:
-        case _OneOf(choices):
-            return _OneOf(tuple(map(_with_known_dtypes, choices)))
-        case _Equal(str(name)):
-            return _Equal(_known_dtype(name))
+        case OneOf(choices):
+            return OneOf(tuple(map(_with_known_dtypes, choices)))
+        case Equal(str(name)):
+            return Equal(_known_dtype(name))
     return pattern
 
 
@@ -140,8 +143,8 @@ def as_attribute_pattern(spec: Any) -> AttributePattern:
     if spec is Ellipsis or isinstance(spec, Rest):
         spec = (spec,)
     if isinstance(spec, list | tuple) and any(map(is_pattern, spec)):
-        return _Array(tuple(map(_as_element, spec)))
-    return satisfies(spec) if _is_function(spec) else _Equal(plain(spec, SizeContext()))
+        return Array(tuple(map(_as_element, spec)))
+    return satisfies(spec) if _is_function(spec) else Equal(plain(spec, SizeContext()))
 
 
 def is_pattern(item: Any) -> bool:
@@ -176,7 +179,7 @@ def names_in(patterns: Iterable[Any]) -> set[str]:
 
 
 @dataclass(frozen=True)
-class _Equal(AttributePattern):
+class Equal(AttributePattern):
     wanted: Any
 
     def match_attribute(self, reading: Reading, state: State) -> States:
@@ -191,7 +194,7 @@ class _Equal(AttributePattern):
 
 
 @dataclass(frozen=True)
-class _Array(AttributePattern):
+class Array(AttributePattern):
     items: tuple[AttributePattern | Rest, ...]
 
     def match_attribute(self, reading: Reading, state: State) -> States:
@@ -211,7 +214,7 @@ class _Array(AttributePattern):
 
 
 @dataclass(frozen=True)
-class _OneOf(AttributePattern):
+class OneOf(AttributePattern):
     choices: tuple[AttributePattern, ...]
 
     def match_attribute(self, reading: Reading, state: State) -> States:
@@ -230,7 +233,7 @@ class _OneOf(AttributePattern):
 
 def one_of(*choices: Any) -> AttributePattern:
     """Any of these values or attribute patterns."""
-    return _OneOf(tuple(map(as_attribute_pattern, choices)))
+    return OneOf(tuple(map(as_attribute_pattern, choices)))
 
 
 @dataclass(frozen=True)
@@ -249,6 +252,11 @@ class AttributeTest(AttributePattern):
 def satisfies(test: Callable[[Any], object], label: str | None = None) -> AttributePattern:
     """A value, in its normal spelling, that passes `test`. A bare function means the same."""
     name = getattr(test, "__name__", "a test")
-    return AttributeTest(
-        lambda reading: test(reading.value), label or f"a value that satisfies {name}"
-    )
+
+    def holds(reading: Reading) -> object:
+        try:
+            return proved(test, lambda: test(for_user(reading.value)))
+        except Inexpressible:
+            return False
+
+    return AttributeTest(holds, label or f"a value that satisfies {name}")

@@ -7,11 +7,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from regraft.graph.operators import COMMUTATIVE, Operator, unknown_name
-from regraft.graph.value import OPERANDS_READ_AS_ATTRIBUTES, Value
+from regraft.graph.operators import Operator, unknown_name
+from regraft.graph.sizes import SizeContext
+from regraft.graph.value import ABSENT, Value
+from regraft.ir.expressions import TUPLE_ITEM
 from regraft.matcher.engine.association import ASSOCIATIVE, REGROUPS, match_terms
 from regraft.matcher.engine.attributes import (
     AttributePattern,
+    Equal,
     Reading,
     as_attribute_pattern,
     match_reading,
@@ -20,8 +23,21 @@ from regraft.matcher.engine.attributes import (
     read_attribute,
 )
 from regraft.matcher.engine.node import Node, walk
-from regraft.matcher.engine.sequences import Rest, match_in_order, may_fit
+from regraft.matcher.engine.omissions import Omissible
+from regraft.matcher.engine.sequences import Rest, match_in_any_order, match_in_order, may_fit
 from regraft.matcher.engine.state import State, States
+
+_EVERY_ATTRIBUTE = "*"
+_LEFT_OUT = Value(ABSENT, (), None, None, SizeContext())
+_INFIX_IN_ONNX = {
+    "add": "Add",
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "power": "Pow",
+    "matmul": "MatMul",
+    "negative": "Neg",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,12 +46,32 @@ class Call(Node):
     operands: tuple[Node | Rest, ...] | None = None
     attrs: tuple[tuple[str, AttributePattern], ...] = ()
     ignored: frozenset[str] = frozenset()
+    is_infix: bool = False
+    """Whether it was written as `a + b` is, which stands for the operator of either set."""
+
+    @cached_property
+    def as_onnx(self) -> Call:
+        """This call as it applies to an ONNX graph."""
+        if not self.is_infix or self.operator.name not in _INFIX_IN_ONNX:
+            return self
+        from regraft.graph.onnx.schemas import find_onnx_operator  # onnx is slow to import.
+
+        operator = find_onnx_operator(_INFIX_IN_ONNX[self.operator.name])
+        return replace(self, operator=operator, is_infix=False)
 
     def _match(self, value: Value, state: State) -> States:
         if value.op != self.operator.name:
-            state.miss(value, "operator", value.op, self.operator.name)
+            if value.is_onnx and self.as_onnx is not self:
+                yield from self.as_onnx._match(value, state)
+            else:
+                state.miss(value, "operator", value.op, self.operator.name)
             return
         state = state.entering(value)
+        if state.is_strict and value.is_onnx and (name := self._stray_attribute(value)):
+            state.miss(
+                value, f"has the attribute {name}, which the rule does not capture or ignore"
+            )
+            return
         ways = [state] if self.operands is None else self._match_operands(value, state)
         if attrs := self._strict_attrs if state.is_strict else self.attrs:
             for after in ways:
@@ -45,7 +81,7 @@ class Call(Node):
 
     def may_match(self, value: Value) -> bool:
         if value.op != self.operator.name:
-            return False
+            return value.is_onnx and value.op == self.as_onnx.operator.name
         if self._among_any is None:
             return True
         pattern, count = self._among_any
@@ -53,7 +89,18 @@ class Call(Node):
 
     @property
     def is_seen_at_a_glance(self) -> bool:
-        return self.operands is None and not self.attrs and not self.unmentioned
+        is_bare = self.operands is None and not self.attrs and not self.unmentioned
+        return is_bare and not self.operator.is_onnx
+
+    def _stray_attribute(self, value: Value) -> str | None:
+        """An attribute that no schema knows, and so has no default, and that is not mentioned."""
+        if _EVERY_ATTRIBUTE in self.ignored:
+            return None
+        return next((name for name in value.stated_attrs if name not in self._expected), None)
+
+    @cached_property
+    def _expected(self) -> set[str]:
+        return {*self.operator.attributes, *self.ignored, *(name for name, _ in self.attrs)}
 
     @cached_property
     def _among_any(self) -> tuple[Node, int | None] | None:
@@ -61,38 +108,47 @@ class Call(Node):
         match self.operands:
             case (Rest(None, None), Node() as x, Rest(None, None)):
                 return x, None
-            case (Node() as x, Rest(None, None)) if self.operator.name not in COMMUTATIVE:
+            case (Node() as x, Rest(None, None)) if not self.operator.is_commutative:
                 return x, 1
         return None
 
     def _match_operands(self, value: Value, state: State) -> States:
         patterns = self.operands or ()
-        if REGROUPS in state.bound and len(self._terms) > 2:
-            yield from match_terms(self._terms, value, state)
+        if REGROUPS in state.bound and len(terms := self._terms(value)) > 2:
+            yield from match_terms(terms, value, state)
             return
-        operands = value.operands[: self._tensor_count]
+        operands = value.operands[: self._operand_limit]
+        if value.is_onnx and len(operands) < self._reach:
+            operands += [_LEFT_OUT] * (self._reach - len(operands))
         if len(operands) != len(patterns) and not may_fit(patterns, len(operands)):
             state.miss(value, "operand count", len(operands), self._operand_count)
             return
-        is_symmetric = value.op in COMMUTATIVE and operands[0] is not operands[1]
+        if self.operator.is_commutative and len(operands) > 2:
+            yield from match_in_any_order(patterns, operands, state, _match_operand)
+            return
+        is_symmetric = self.operator.is_commutative and operands[0] is not operands[-1]
         for order in (operands, operands[::-1]) if is_symmetric else (operands,):
             if self._has_rest or len(order) not in (1, 2):
                 yield from match_in_order(patterns, order, state, _match_operand)
             else:
                 yield from _match_one_or_two(patterns, order, state)
 
-    @cached_property
-    def _terms(self) -> list[Node]:
+    def _terms(self, root: Value) -> list[Node]:
         """The terms of a sum or a product, with those nested directly in it flattened."""
-        if self.operator.name not in ASSOCIATIVE or self._has_rest:
+        call = self.as_onnx if root.is_onnx else self
+        is_binary = len(self.operands or ()) == 2 and not self._has_rest
+        if call.operator.name != root.op or root.op not in ASSOCIATIVE or not is_binary:
             return []
         terms: list[Node] = []
         for operand in self.children():
-            if isinstance(operand, Call) and operand.operator == self.operator and operand._terms:
-                terms += operand._terms
-            else:
-                terms.append(operand)
+            terms += (isinstance(operand, Call) and operand._terms(root)) or [operand]
         return terms
+
+    @cached_property
+    def _reach(self) -> int:
+        """How many operands the pattern speaks of, if the last of them may be left out."""
+        fixed = [each for each in self.operands or () if not isinstance(each, Rest)]
+        return len(fixed) if fixed and isinstance(fixed[-1], Omissible) else 0
 
     @cached_property
     def _has_rest(self) -> bool:
@@ -104,33 +160,37 @@ class Call(Node):
         return f"at least {fixed}" if self._has_rest else str(fixed)
 
     @cached_property
-    def _tensor_count(self) -> int | None:
+    def _operand_limit(self) -> int | None:
         """How many operands to match, if the pattern leaves the later ones to be attributes."""
-        count, _ = OPERANDS_READ_AS_ATTRIBUTES.get(self.operator.name, (None, ()))
-        return count if len(self.operands or ()) == count and not self._has_rest else None
+        count, given = self.operator.tensor_count, len(self.operands or ())
+        return given if count is not None and given >= count and not self._has_rest else None
 
     @cached_property
     def unmentioned(self) -> list[str]:
         """The attributes that change the meaning, and that the pattern says nothing of."""
         mentioned = {name for name, _ in self.attrs} | self.ignored
-        if self.operands is not None and self._tensor_count is None:
-            count, names = OPERANDS_READ_AS_ATTRIBUTES.get(self.operator.name, (0, ()))
-            mentioned |= set(names if self._has_rest else names[: len(self.operands) - count])
+        names, count = self.operator.parameters, self.operator.tensor_count or 0
+        if self.operands is not None:
+            mentioned |= set(
+                names if self._has_rest else names[: max(len(self.operands) - count, 0)]
+            )
+        if any(name == "auto_pad" and _fixes_pads(wanted) for name, wanted in self.attrs):
+            mentioned.add("pads")
         return [name for name in self.operator.significant if name not in mentioned]
 
     @cached_property
     def _strict_attrs(self) -> tuple[tuple[str, AttributePattern], ...]:
         defaults = self.operator.defaults
-        return self.attrs + tuple(
-            (name, _Default(as_attribute_pattern(defaults[name]))) for name in self.unmentioned
-        )
+        names = (name for name in self.unmentioned if name in defaults)
+        return self.attrs + tuple((x, _Default(as_attribute_pattern(defaults[x]))) for x in names)
 
     def children(self) -> Sequence[Node]:
         inner = [each.each if isinstance(each, Rest) else each for each in self.operands or ()]
         return [pattern for pattern in inner if pattern is not None]
 
     def root_operators(self) -> frozenset[str]:
-        return frozenset([self.operator.name])
+        other = _INFIX_IN_ONNX.get(self.operator.name) if self.is_infix else None
+        return frozenset([self.operator.name, other or self.operator.name])
 
     def names(self) -> set[str]:
         return names_in([*(self.operands or ()), *(wanted for _, wanted in self.attrs)])
@@ -146,8 +206,8 @@ class Call(Node):
         return self._varied(self.with_attrs(attrs))
 
     def ignoring(self, *attrs: str) -> Node:
-        ignored = self.ignored.union(map(self._known, attrs or self.operator.attributes))
-        return self._varied(replace(self, ignored=ignored))
+        names = map(self._known, attrs) if attrs else [*self.operator.attributes, _EVERY_ATTRIBUTE]
+        return self._varied(replace(self, ignored=self.ignored.union(names)))
 
     def with_attrs(self, attrs: Mapping[str, Any]) -> Call:
         added = ((self._known(name), pattern_for(name, spec)) for name, spec in attrs.items())
@@ -155,7 +215,7 @@ class Call(Node):
 
     def _known(self, name: str) -> str:
         known = self.operator.attributes
-        if name not in known:
+        if name not in known and not self.operator.is_open:
             problem = unknown_name(f"attribute of {self.operator.name}", name, known)
             raise ValueError(f"{problem} (it has {', '.join(known) or 'none'})")
         return name
@@ -166,13 +226,20 @@ class Call(Node):
 
 
 def _match_operand(pattern: Node, value: Value, state: State) -> States:
+    if value.op == ABSENT and not isinstance(pattern, Omissible):
+        state.miss(value, "", "left out", pattern)
+        return iter([])
     return pattern.ways(value, state)
+
+
+def _fixes_pads(auto_pad: AttributePattern) -> bool:
+    return isinstance(auto_pad, Equal) and auto_pad.wanted != "NOTSET"
 
 
 def _match_one_or_two(patterns: Sequence[Any], operands: Sequence[Value], state: State) -> States:
     """`match_in_order` for nearly all calls, without the cost of its search."""
-    for after in patterns[0].ways(operands[0], state):
-        yield from patterns[1].ways(operands[1], after) if len(operands) == 2 else (after,)
+    for after in _match_operand(patterns[0], operands[0], state):
+        yield from _match_operand(patterns[1], operands[1], after) if operands[1:] else (after,)
 
 
 def _match_attributes(
@@ -198,4 +265,18 @@ class _Default(AttributePattern):
 
 def operators_in(node: Node) -> frozenset[str]:
     """The operators of all the calls that a match can look into."""
-    return frozenset(each.operator.name for each in walk(node) if isinstance(each, Call))
+    calls = (each for each in walk(node) if isinstance(each, Call))
+    return frozenset().union(*(each.root_operators() for each in calls))
+
+
+def other_spellings(node: Node, is_onnx: bool) -> set[str]:
+    """The names that the pattern's `a + b` and the like have in the other operator set."""
+    names = {each.operator.name for each in walk(node) if isinstance(each, Call) and each.is_infix}
+    return names if is_onnx else {_INFIX_IN_ONNX[name] for name in names & _INFIX_IN_ONNX.keys()}
+
+
+def operator_sets(node: Node) -> set[str]:
+    """The sets whose operators the pattern names: "Relax", "ONNX", both or neither."""
+    named = (each for each in walk(node) if isinstance(each, Call) and not each.is_infix)
+    operators = (each.operator for each in named if each.operator.name != TUPLE_ITEM)
+    return {"ONNX" if each.is_onnx else "Relax" for each in operators}

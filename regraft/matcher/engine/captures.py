@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import Any
 
 from regraft.graph.attributes import Meaning
-from regraft.graph.value import UnknownShape, Value
+from regraft.graph.conditions import Inexpressible, proved
+from regraft.graph.value import Value
 from regraft.matcher.engine.attributes import AttributePattern, Reading, match_reading, names_in
 from regraft.matcher.engine.node import Narrowed, Node
 from regraft.matcher.engine.state import Declined, State, States, show
@@ -91,8 +92,8 @@ class Tested(Narrowed):
 
     def _passes(self, value: Value) -> bool:
         try:
-            return bool(self.test(value))
-        except UnknownShape:
+            return bool(proved(self.test, lambda: self.test(value)))
+        except Inexpressible:
             return False
 
     def __str__(self) -> str:
@@ -113,7 +114,7 @@ class Derived(Narrowed):
         for after in self.inner.ways(value, state):
             try:
                 found = self.read(value, after) or {}
-            except (Declined, UnknownShape) as reason:
+            except (Declined, Inexpressible) as reason:
                 after.advanced().miss(value, str(reason))
             else:
                 yield from _match_parts(self.parts, found, value, after.advanced())

@@ -5,7 +5,8 @@ from numbers import Number
 
 import numpy as np
 
-from regraft.graph.folding import fold, is_foldable
+from regraft.graph.conditions import Inexpressible
+from regraft.graph.folding import fill_of, fold, is_foldable
 from regraft.graph.value import Value, plain
 from regraft.ir.expressions import CONSTANT, LITERAL
 from regraft.matcher.engine.node import Node
@@ -20,6 +21,13 @@ class Constant(Node):
     may_be_computed: bool = False
 
     def _match(self, value: Value, state: State) -> States:
+        try:
+            return iter(list(self._ways(value, state)))
+        except Inexpressible as reason:
+            state.advanced().miss(value, str(reason))
+            return iter([])
+
+    def _ways(self, value: Value, state: State) -> States:
         if self.wanted is None and self._is_constant(value):
             yield state.advanced()
         elif self.wanted is None or (found := self._elements(value)) is None:
@@ -39,9 +47,14 @@ class Constant(Node):
         if value.op == LITERAL:
             number = plain(value.leaf, value.scope)
             return np.asarray(number) if isinstance(number, Number) else None
-        return fold(value) if self.may_be_computed else value.array
+        if not self.may_be_computed:
+            return value.array
+        is_number = self.wanted is not None and not self.wanted.ndim
+        return fill_of(value) if (array := fold(value)) is None and is_number else array
 
     def _fits(self, found: np.ndarray, wanted: np.ndarray) -> bool:
+        if found.dtype == object:
+            return False
         if wanted.shape != found.shape and (wanted.ndim or not found.size):
             return False
         if _equals(found, wanted):

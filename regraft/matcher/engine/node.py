@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from regraft.graph.operators import check_attribute_exists
+from regraft.graph.operators import attribute_names, unknown_name
 from regraft.graph.value import Value
 from regraft.matcher.engine.attributes import (
     AttributeLike,
@@ -84,13 +84,22 @@ class Node(ABC):
             return self._varied(changed)
         node = self
         for name, spec in attrs.items():
-            check_attribute_exists(name)
+            _require_attribute(name)
             node = Constrained(node, name, partial(read_attribute, name), pattern_for(name, spec))
         return node
 
     def ignoring(self, *attrs: str) -> Node:
         changed = self.map_calls(lambda inner: inner.ignoring(*attrs))
         return self._varied(changed) if changed else self
+
+
+def _require_attribute(name: str) -> None:
+    """Refuses a name that is an attribute of no operator at all."""
+    if name not in (known := attribute_names()):
+        from regraft.graph.onnx import schemas  # onnx is slow to import.
+
+        if name not in schemas.attribute_names():
+            raise ValueError(unknown_name("attribute", name, sorted(known)))
 
 
 def walk(node: Node) -> Iterator[Node]:

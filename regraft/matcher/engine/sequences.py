@@ -82,8 +82,9 @@ def match_in_any_order(
     first, *others = sorted(patterns, key=lambda pattern: isinstance(pattern, Rest))
     counts = range(len(items) + 1) if isinstance(first, Rest) else [1]
     for count in (count for count in counts if may_fit(others, len(items) - count)):
-        for taken in itertools.combinations(items, count):
-            left = [item for item in items if item not in taken]
+        for places in itertools.combinations(range(len(items)), count):
+            taken = [items[at] for at in places]
+            left = [item for at, item in enumerate(items) if at not in places]
             for after in match_in_order([first], taken, state, match_one):
                 yield from match_in_any_order(others, left, after, match_one)
 

@@ -4,7 +4,6 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import tvm_ffi
 from tvm import relax
 
 from regraft.graph.value import Value, plain
@@ -99,7 +98,7 @@ def are_one(first: Any, second: Any) -> bool:
         return are_one(tuple(first.operands), tuple(second.operands))
     if first.op == LITERAL and isinstance(first.leaf, relax.ShapeExpr):
         return bool(plain(first.leaf, first.scope) == plain(second.leaf, second.scope))
-    return first.op in (CONSTANT, LITERAL) and tvm_ffi.structural_equal(first.leaf, second.leaf)
+    return first.op in (CONSTANT, LITERAL) and first.is_same_constant(second)
 
 
 def show(item: object) -> str:

@@ -7,12 +7,12 @@ import tvm
 import tvm_ffi
 from tvm import relax
 
-from regraft.graph.graph import Graph, in_order
-from regraft.graph.sizes import to_expr
+from regraft.graph.graph import ValueGraph, in_order
+from regraft.graph.sizes import agree_on_samples, to_expr
 from regraft.graph.value import Value
 from regraft.indexing.integers.algebra import Index
 from regraft.ir.expressions import CONSTANT, IN_PLACE_CALLS, LITERAL, TUPLE, TUPLE_ITEM, has_effects
-from regraft.matcher import RuleError, require
+from regraft.matcher import Declined, RuleError, build, require
 from regraft.rewrites.aliasing import may_be_overwritten
 
 Changes = Mapping[Value, Value]
@@ -32,18 +32,39 @@ def with_fields(changes: Changes) -> Changes:
     return {old: new for old, new in items_first if old is not new}
 
 
+def with_old_sizes(changes: Changes) -> Changes:
+    """Reshapes each replacement whose sizes are the old ones in a form that no proof sees through.
+
+    TVM spells the length of one slice in many ways, and its users are typed in terms of one.
+    """
+    return {
+        old: build.reshape(new, old.shape) if _is_respelt(new, old) else new
+        for old, new in changes.items()
+    }
+
+
+def _is_respelt(new: Value, old: Value) -> bool:
+    if old.is_onnx or new.known_shape is None or old.known_shape is None:
+        return False
+    if new.shape == old.shape or new.rank != old.rank or can_stand_for(new, old):
+        return False
+    return all(map(agree_on_samples, new.shape, old.shape))
+
+
 def fresh_values(changes: Changes) -> list[Value]:
     """What the replacements are built from that is not yet in the graph; operands first."""
     return list(in_order(list(changes.values()), skip=lambda value: value.is_live))
 
 
-def check(rule: str, graph: Graph, changes: Changes, fresh: Sequence[Value]) -> None:
+def check(rule: str, graph: ValueGraph, changes: Changes, fresh: Sequence[Value]) -> None:
     """Raise `RuleError` if the replacements do not fit, and decline if they are not safe here."""
     for old, new in changes.items():
         if not old.is_live:
             raise RuleError(f"rule {rule} replaced {old}, which is not in the graph")
         if not can_stand_for(new, old):
             raise RuleError(f"rule {rule} replaced {old}, a {old.ty}, with a {new.ty}")
+        if objection := graph.objection(old, new):
+            raise Declined(objection)
     for value in filter(_is_impure, fresh):
         if not any(old.has_effects for old in changes):
             raise RuleError(f"rule {rule} put {value.op}, which has side effects, among pure calls")
@@ -75,7 +96,7 @@ def shares_too_much(old: Value, new: Value) -> bool:
     return is_shared and any(may_be_overwritten(each, old.epoch) for each in (old, new))
 
 
-def apply(graph: Graph, changes: Changes, fresh: Sequence[Value]) -> list[Value]:
+def apply(graph: ValueGraph, changes: Changes, fresh: Sequence[Value]) -> list[Value]:
     """Replace. Fresh values keep reading the old ones. Returns the values that lost a reader."""
     for old, new in changes.items():
         graph.attach(new, beside=old)
@@ -91,6 +112,8 @@ def apply(graph: Graph, changes: Changes, fresh: Sequence[Value]) -> list[Value]
 
 def can_stand_for(new: Value, old: Value) -> bool:
     """Whether `new` has the type of `old`, or one that says more."""
+    if old.is_onnx or new.is_onnx:
+        return old.is_onnx and new.is_onnx and not _are_known_to_differ(new, old)
     if tvm_ffi.structural_equal(new.ty, old.ty):
         return True
     if not isinstance(old.ty, relax.TensorType) or not isinstance(new.ty, relax.TensorType):
@@ -100,6 +123,17 @@ def can_stand_for(new: Value, old: Value) -> bool:
     if old.known_shape is None or new.known_shape is None:
         return old.known_shape is None
     return all(map(_are_equal, old.shape, new.shape))
+
+
+def _are_known_to_differ(new: Value, old: Value) -> bool:
+    """ONNX's inference leaves much open, and gives one size several names."""
+    if new.is_tuple or old.is_tuple or (new.dtype and old.dtype not in ("", new.dtype)):
+        return True
+    if new.known_shape is None or old.known_shape is None:
+        return False
+    pairs = zip(new.known_shape, old.known_shape, strict=False)
+    differs = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs)
+    return differs or new.rank != old.rank
 
 
 def _are_equal(one: Index, other: Index) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tvm import relax
 
-from regraft.graph.graph import Graph
+from regraft.graph.graph import Graph, ValueGraph
 from regraft.graph.value import History, Value
 from regraft.graph.writing import edit_function, everywhere, schedule
 from regraft.matcher import Declined, Match, Rule, RuleError
@@ -18,7 +18,7 @@ from regraft.rewrites.driver import replacing
 from regraft.rewrites.driver.rule_set import RuleSet
 from regraft.rewrites.journal import journal
 
-__all__ = ["Driver", "RuleSet", "rewrite_function"]
+__all__ = ["Driver", "Firing", "RuleSet", "rewrite_function"]
 
 # No rule waits for a value with more users than this to lose one.
 _FEW_USERS = 8
@@ -34,6 +34,15 @@ _STEPS_PER_VALUE = 10
 def rewrite_function(function: relax.Function, edit: Callable[[Graph], None]) -> relax.Function:
     """Apply `edit` to each graph in `function`, each knowing if its result may be overwritten."""
     return edit_function(function, everywhere(edit, is_exposed))
+
+
+class Firing(NamedTuple):
+    """One rewrite."""
+
+    rule: str
+    replaced: Sequence[Value]
+    removed: Sequence[Value]
+    added: Sequence[Value]
 
 
 class _Revisits(NamedTuple):
@@ -120,20 +129,23 @@ class _Worklist:
 class Driver:
     """One graph being rewritten.
 
-    `vet` sees each new value and `check` each set of replacements. Either may decline the rewrite.
+    `admit` sees each match, `vet` each new value and `check` each set of replacements. Any of them
+    may decline the rewrite.
     """
 
     def __init__(
         self,
-        graph: Graph,
+        graph: ValueGraph,
         vet: Callable[[Value], None] | None = None,
         check: Callable[[replacing.Changes], None] | None = None,
+        admit: Callable[[Match], None] | None = None,
     ) -> None:
         self.graph = graph
         self.refusals: dict[Value, dict[str, str]] = {}
         """For each value, the rules that matched at the last look and gave a reason to decline."""
         self.fired: Counter[str] = Counter()
-        self._vet, self._check = vet, check
+        self.firings: list[Firing] = []
+        self._vet, self._check, self._admit = vet, check, admit
         self._value_count = len(values := graph.values)
         self._unreached = set(values)
         self._journal = journal()
@@ -185,7 +197,9 @@ class Driver:
         return None
 
     def _fire(self, rule: Rule, match: Match) -> _Revisits:
-        changes = replacing.with_fields(rule.replacements(match))
+        if self._admit:
+            self._admit(match)
+        changes = replacing.with_old_sizes(replacing.with_fields(rule.replacements(match)))
         fresh = replacing.fresh_values(changes)
         replacing.check(rule.name, self.graph, changes, fresh)
         if self._check:
@@ -205,6 +219,8 @@ class Driver:
         history = self._extend_history(rule, match.root, involved)
         for value in (*fresh, *changes):
             value.history = history
+        removed = [each for each in dict.fromkeys([*match.calls, *changes]) if not each.is_live]
+        self.firings.append(Firing(rule.name, list(changes), removed, fresh))
         self.fired[rule.name] += 1
         self._journal.fired[rule.name] += 1
         self._journal.made += fresh

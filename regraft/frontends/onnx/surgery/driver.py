@@ -2,8 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from regraft.frontends.errors import ModelError
 from regraft.frontends.onnx.surgery.editing import Editor
 from regraft.frontends.onnx.surgery.emit.terms import CONSTANT, EXISTING, subterms
 from regraft.frontends.onnx.surgery.lifting import (
+    Lifted,
     is_reducing_scatter_nd,
     is_standard,
     lift,
@@ -21,15 +22,20 @@ from regraft.frontends.onnx.surgery.lifting import (
 )
 from regraft.frontends.onnx.surgery.liveness import Plan
 from regraft.frontends.onnx.surgery.opsets import opset_of, raise_opset
+from regraft.frontends.onnx.surgery.own_rules import OwnRewrite, with_own_rules
 from regraft.frontends.onnx.surgery.planning import Planner
 from regraft.frontends.onnx.surgery.recognition import recognise
+from regraft.frontends.onnx.surgery.regions import region_around, seeds_of
+from regraft.frontends.onnx.surgery.relax_rules import OwnRules
 from regraft.frontends.onnx.surgery.writer import Survey
 from regraft.frontends.onnx.values import require_whole
-from regraft.graph.onnx.inference import why_invalid
+from regraft.graph.graph import Graph
+from regraft.graph.onnx.inference import graphs_in, why_invalid
 from regraft.graph.operators import unknown_name
 from regraft.matcher import Rule
-from regraft.rewrites.journal import recording
-from regraft.rewrites.options import Options
+from regraft.rewrites.journal import Refusal, recording
+from regraft.rewrites.onnx_rules import Applied
+from regraft.rewrites.options import Options, rule_list
 
 AVOIDABLE = ("ScatterND", "ScatterElements", "GatherND", "GatherElements", "NonZero")
 
@@ -78,16 +84,38 @@ class Surgery:
 
     before: onnx.ModelProto
     after: onnx.ModelProto
+    rules: Sequence[str]
+    """The names of the user's rules."""
     changes: list[Change] = field(default_factory=list)
     kept: dict[ir.Node, str] = field(default_factory=dict)
     """The nodes that the rules know but that stay, each with the reason."""
-    survey: Survey | None = None
-    """The analysis of the main graph before any change."""
+    in_relax: list[OwnRules] = field(default_factory=list)
+    """What the user's rules on Relax did to each graph."""
+    own: OwnRewrite | None = None
+    """What the user's rules on ONNX's operators did."""
+
+    @property
+    def applied(self) -> Sequence[Applied]:
+        return self.own.applied if self.own else ()
 
     @property
     def computed_anew(self) -> set[str]:
         """The names that the old model has too, but for the output of another node."""
-        return {site.name or "" for change in self.changes for site in change.plan.replacements}
+        sites = (site for change in self.changes for site in change.plan.replacements)
+        return {site.name or "" for site in sites}.union(*(each.outputs for each in self.applied))
+
+    def fired(self) -> set[str]:
+        """The user's rules that fired."""
+        return {each.rule for each in self.applied}.union(*(each.fired for each in self.in_relax))
+
+    def near_misses(self) -> list[Refusal]:
+        """Where the user's rules declined, and why those that never matched did not."""
+        misses = [miss for each in self.in_relax for miss in each.misses]
+        heard = self.fired() | {each.rule for each in misses if each.value}
+        idle = {x.rule: x for x in reversed(misses) if x.rule not in heard}
+        declined = (each for each in misses if each.value)
+        own = self.own.near_misses() if self.own else ()
+        return list(dict.fromkeys([*own, *declined, *reversed(idle.values())]))
 
 
 def rewrite_onnx(
@@ -104,8 +132,8 @@ def rewrite_onnx(
 
     All other nodes stay as they are. `opset` raises the model's own. `avoid` names operators that
     the result must not hold; if one has to stay, a ModelError says why. `rules`, `skip` and
-    `distinct` are as for `compile`. `base_dir` is the folder of external weights that have not
-    been loaded: only tables of indices are read from it.
+    `distinct` are as for `compile`. `base_dir` is the model's file or folder, for external
+    weights that have not been loaded: only tables of indices, and what a rule asks for, are read.
     """
     if not isinstance(model, onnx.ModelProto):
         raise TypeError(f"rewrite_onnx takes an onnx.ModelProto, not {type(model).__name__}")
@@ -117,23 +145,39 @@ def rewrite_onnx(
 
 def operate(model: onnx.ModelProto, settings: Settings) -> Surgery:
     require_whole(model)
-    surgery = Surgery(model, onnx.ModelProto())
+    rules = rule_list(settings.options.rules)
+    surgery = Surgery(model, onnx.ModelProto(), [rule.name for rule in rules])
     surgery.after.CopyFrom(model)
     if settings.opset is not None:
         raise_opset(surgery.after, settings.opset)
+    surgery.own = with_own_rules(surgery.after, rules, settings.folder)
+    surgery.after = surgery.own.after
+    on_relax = [rule for rule in rules if not rule.is_onnx]
+    bodies = (surgery.after.graph, *surgery.after.functions)
+    if on_relax or any(seeds_of(graph) for body in bodies for graph in graphs_in(body)):
+        _rewrite_in_rounds(surgery, _with_rules(settings, on_relax))
+    if surgery.changes or settings.opset is not None:
+        require_valid(surgery)
+    return surgery
+
+
+def _with_rules(settings: Settings, rules: Sequence[Rule]) -> Settings:
+    return replace(settings, options=replace(settings.options, rules=rules))
+
+
+def _rewrite_in_rounds(surgery: Surgery, settings: Settings) -> None:
     for _ in range(_MOST_ROUNDS):
         editor = Editor(surgery.after)
         if not _round(editor, surgery, settings):
             break
         editor.write_back()
+        # What a user's rule built may import as the very thing that it matched.
+        settings = _with_rules(settings, ())
     _refuse_avoided(editor.model, surgery, settings)
     _warn_of_races(editor.model)
-    if surgery.changes or settings.opset is not None:
-        _require_valid(surgery)
-    return surgery
 
 
-def _require_valid(surgery: Surgery) -> None:
+def require_valid(surgery: Surgery) -> None:
     """A model that fails the checker may still run, so only a new failure is an error."""
     if (fault := why_invalid(surgery.after)) and not why_invalid(surgery.before):
         raise ModelError(f"the result would fail onnx's checker: {fault}")
@@ -149,7 +193,7 @@ def _warn_of_races(model: ir.Model) -> None:
             "Runtime loses updates on several threads, which `check` does not show; "
             "--avoid ScatterND replaces it"
         )
-        warnings.warn(message, LostUpdatesWarning, 4)
+        warnings.warn(message, LostUpdatesWarning, 5)
 
 
 def _may_repeat(scatter: ir.Node) -> bool:
@@ -165,13 +209,10 @@ def _may_repeat(scatter: ir.Node) -> bool:
 def _round(editor: Editor, surgery: Surgery, settings: Settings) -> bool:
     """Rewrites each graph once, and returns whether anything changed."""
     opset, options, count = opset_of(surgery.after), settings.options, len(surgery.changes)
-    opsets = {**editor.model.opset_imports, "": opset}
     surgery.kept.clear()
     for graph in editor.graphs:
-        lifted = lift(graph, opsets, settings.folder, whole=bool(options.rules))
-        with recording():
-            survey = Survey(graph, lifted, recognise(lifted, options))
-        surgery.survey = surgery.survey or survey
+        survey = _surveyed(editor, graph, settings)
+        surgery.in_relax.append(survey.found.own)
         if opset < _FIRST_OPSET:
             surgery.kept |= dict.fromkeys(
                 graph, f"nothing is rewritten before opset {_FIRST_OPSET}"
@@ -181,12 +222,38 @@ def _round(editor: Editor, surgery: Surgery, settings: Settings) -> bool:
         plans = planner.plans()
         surgery.changes += [Change(survey, plan) for plan in plans]
         surgery.kept |= planner.reasons
-        for node in () if plans else survey.found.by_user & planner.reasons.keys():
+        freed = {node for plan in plans for node in plan.freed}
+        for node in survey.found.own.replaced & planner.reasons.keys() - freed:
             message = f"{describe(node)} stays, although a rule applies: {planner.reasons[node]}"
-            warnings.warn(message, UnwrittenRuleWarning, 4)
+            warnings.warn(message, UnwrittenRuleWarning, 5)
         replacements = {value: new for plan in plans for value, new in plan.replacements.items()}
         editor.replace(graph, {x: replacements[x] for x in sorted(replacements, key=survey.place)})
     return len(surgery.changes) > count
+
+
+def _lifted(editor: Editor, graph: ir.Graph, folder: Path | None, whole: bool) -> Lifted:
+    opsets = {**editor.model.opset_imports, "": opset_of(editor.proto)}
+    region = None if whole else region_around(graph, seeds_of(editor.protos[graph]))
+    return lift(graph, opsets, folder, region)
+
+
+def _surveyed(editor: Editor, graph: ir.Graph, settings: Settings) -> Survey:
+    lifted = _lifted(editor, graph, settings.folder, whole=bool(settings.options.rules))
+    with recording():
+        return Survey(graph, lifted, recognise(lifted, settings.options))
+
+
+def survey_of(model: onnx.ModelProto, folder: Path | None) -> Survey:
+    """The analysis of the main graph as it stands."""
+    editor = Editor(model)
+    return _surveyed(editor, editor.model.graph, Settings(folder=folder))
+
+
+def lifted_graphs(model: onnx.ModelProto, folder: Path | None) -> list[tuple[str, Graph]]:
+    """Each graph of `model`, as the user's rules on Relax see it."""
+    require_whole(model)
+    editor = Editor(model)
+    return [("main", _lifted(editor, graph, folder, whole=True).graph) for graph in editor.graphs]
 
 
 def describe(node: ir.Node) -> str:

@@ -20,7 +20,7 @@ from regraft.graph.onnx import inference
 
 class Editor:
     def __init__(self, proto: onnx.ModelProto) -> None:
-        self.model = _deserialised(proto)
+        self.proto, self.model = proto, _deserialised(proto)
         self.protos = dict(_paired(self.model.graph, proto.graph))
         self._nodes = {graph: list(graph) for graph in self.protos}
         self._initialisers = {graph: set(graph.initializers) for graph in self.protos}

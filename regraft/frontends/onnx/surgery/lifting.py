@@ -1,6 +1,7 @@
 """One ONNX graph as a Relax graph. What is not imported becomes a parameter or a result."""
 
-from collections.abc import Container, Mapping
+import functools
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,14 +13,13 @@ from regraft.frontends.builder import Expr
 from regraft.frontends.onnx import importer, stock  # noqa: F401  (registers the converters)
 from regraft.frontends.onnx.folding import fold
 from regraft.frontends.onnx.surgery import weights
+from regraft.frontends.onnx.surgery.regions import INDEXED
 from regraft.frontends.onnx.surgery.shapes import Shapes, SizeRecorder, dtype_of
 from regraft.frontends.onnx.values import CONVERTERS, Node, Value, emitted
 from regraft.graph import value as relax_value
-from regraft.graph.graph import Graph
+from regraft.graph.graph import Graph, in_order
 from regraft.graph.sizes import SizeContext
 from regraft.ir.expressions import identity
-
-INDEXED = frozenset(["Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"])
 
 # These fail on inputs whose sizes disagree, so their import may rely on that.
 _STRICT = INDEXED | {"Concat", "ConstantOfShape", "Flatten", "Range", "Reshape", "Slice", "Split"}
@@ -31,6 +31,8 @@ _SEEN_BY_THE_RULES = _STRICT | {
 }
 # These import as several gathers and scatters, which the rules would then try to rewrite.
 _NEVER_IMPORTED = ("Compress", "NonMaxSuppression", "NonZero", "TensorScatter", "Unique")
+_EXTREMES = {"Max": relax.op.maximum, "Min": relax.op.minimum}
+_REDUCTIONS = {"ReduceMax": relax.op.max, "ReduceMean": relax.op.mean, "ReduceMin": relax.op.min}
 _RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
 _SMALL, _LONGEST_TABLE = 1024, 2**24
 
@@ -70,10 +72,16 @@ class Lifted:
     sizes: SizeRecorder
 
 
-def lift(graph: ir.Graph, opsets: Mapping[str, int], folder: Path | None, whole: bool) -> Lifted:
-    """Imports the nodes that the built-in rules look at, or if `whole`, all that can be."""
-    lifter = _Lifter(opsets, folder, whole)
-    body = lifter.b.body(lambda: lifter.graph(graph))
+def lift(
+    graph: ir.Graph,
+    opsets: Mapping[str, int],
+    folder: Path | None,
+    region: Container[ir.Node] | None,
+) -> Lifted:
+    """Imports what of `region` the built-in rules look at. Without one, all that can be."""
+    lifter = _Lifter(opsets, folder, whole=region is None)
+    nodes = [node for node in graph if region is None or node in region]
+    body = lifter.b.body(lambda: lifter.graph(graph, nodes))
     lifted = TrackedGraph(body, SizeContext(each.ty for each in lifter.b.params))
     by_leaf = {identity(each.leaf): each for each in lifted.values if each is not lifted.result}
     for each in reversed(lifted.values):
@@ -94,10 +102,10 @@ class _Lifter:
         self._shapes = Shapes(self.b, opsets)
         self._imported: set[ir.Node] = set()
 
-    def graph(self, graph: ir.Graph) -> list[Expr]:
+    def graph(self, graph: ir.Graph, nodes: Sequence[ir.Node]) -> list[Expr]:
         for value in graph.inputs:
             self._operand(value)
-        for node in graph:
+        for node in nodes:
             self._add(node)
         return self._results()
 
@@ -172,6 +180,8 @@ class _Lifter:
         is_wanted |= bool(node.domain) and any(each.shape is None for each in node.outputs)
         if not is_wanted or op in _NEVER_IMPORTED:
             return []
+        if self._whole and not node.domain and (plain := _as_one_operator(call)) is not None:
+            return emitted(self.b, plain)
         if is_standard(node, "ScatterND"):
             call = self._with_fitted_updates(call)
         if converter := CONVERTERS.get(f"{node.domain}.{op}".removeprefix(".")):
@@ -203,6 +213,16 @@ class _Lifter:
         ]
 
 
+def _as_one_operator(call: Node) -> Expr | None:
+    """A node without what the importer adds for TVM's sake, which a user's rule should not see."""
+    if call.op in _EXTREMES:
+        return functools.reduce(_EXTREMES[call.op], call.tensors())
+    if call.op in _REDUCTIONS and not call.attrs.get("noop_with_empty_axes"):
+        keepdims = bool(call.attrs.get("keepdims", 1))
+        return _REDUCTIONS[call.op](call.tensor(0), call.axes(1) or None, keepdims)
+    return None
+
+
 def tensor_of(value: ir.Value) -> ir.TensorProtocol | None:
     """A value's constant tensor. onnx-ir's own function would rename that of a Constant node."""
     node = value.producer()
@@ -211,6 +231,13 @@ def tensor_of(value: ir.Value) -> ir.TensorProtocol | None:
     if "value" in node.attributes:
         return node.attributes["value"].as_tensor()
     return None if "sparse_value" in node.attributes else ir.convenience.get_const_tensor(value)
+
+
+def parts_of(
+    root: relax_value.Value, named: Container[relax_value.Value]
+) -> list[relax_value.Value]:
+    """`root`, and the values between it and those that are `named`."""
+    return list(in_order([root], skip=lambda each: each is not root and each in named))
 
 
 def is_standard(node: ir.Node, *op_types: str) -> bool:

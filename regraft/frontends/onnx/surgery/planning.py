@@ -8,9 +8,8 @@ import onnx_ir as ir
 
 from regraft.frontends.onnx.surgery.emit.context import Licence
 from regraft.frontends.onnx.surgery.emit.terms import EXISTING, Term, Unwritable, subterms, term
-from regraft.frontends.onnx.surgery.lifting import is_reducing_scatter_nd, is_standard
+from regraft.frontends.onnx.surgery.lifting import is_reducing_scatter_nd, is_standard, parts_of
 from regraft.frontends.onnx.surgery.liveness import Liveness, Plan, State
-from regraft.frontends.onnx.surgery.recognition import parts_of
 from regraft.frontends.onnx.surgery.writer import Survey, Writer
 
 # The costs are estimates, so a rewrite has to win clearly.
@@ -23,7 +22,7 @@ class Planner:
     def __init__(self, survey: Survey, opset: int, avoid: Collection[str], distinct: bool) -> None:
         self._survey, self._opset, self._avoid, self._distinct = survey, opset, avoid, distinct
         self._demanded = {node for node in survey.places if is_standard(node, *avoid)}
-        self._demanded |= survey.found.by_user
+        self._demanded |= survey.found.own.replaced
         self.reasons: dict[ir.Node, str] = {}
         """Why a node stays."""
 

@@ -1,19 +1,18 @@
 """Runs the rules on a lifted graph, and says which ONNX values they have something new for."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from regraft.frontends.onnx.surgery.lifting import INDEXED, Lifted, is_standard
-from regraft.graph.graph import in_order
+from regraft.frontends.onnx.surgery.lifting import Lifted, is_standard, parts_of
+from regraft.frontends.onnx.surgery.regions import INDEXED
+from regraft.frontends.onnx.surgery.relax_rules import OwnRules, apply_own_rules
 from regraft.graph.value import INPUT, Value
 from regraft.indexing.operations import Scatter
 from regraft.patterns.indexed import described
 from regraft.patterns.views import viewed
 from regraft.rewrites.driver.built_in import Absorber
-from regraft.rewrites.driver.worklist import Driver, RuleSet
 from regraft.rewrites.options import Options, rule_list
 
 _LEFT_OUT = frozenset(
@@ -34,20 +33,17 @@ class Recognition:
     """The ONNX values that equal a Relax value, in order."""
     absorbed: set[ir.Value]
     """The values that the rules need no longer."""
-    by_user: set[ir.Node]
-    """The nodes that a rule of the user's replaced."""
+    own: OwnRules
+    """What the user's rules did."""
 
 
 def recognise(lifted: Lifted, options: Options) -> Recognition:
     graph, named = lifted.graph, set(lifted.values.values())
-    parts = {value: list(parts_of(x, named)) for value, x in lifted.values.items()}
+    parts = {value: parts_of(x, named) for value, x in lifted.values.items()}
 
-    def changed() -> list[ir.Value]:
-        return [value for value in parts if not graph.successors.keys().isdisjoint(parts[value])]
-
-    Driver(graph).run(RuleSet(rule_list(options.rules)))
-    by_user = {node for value in changed() if (node := value.producer())}
-    absorber = Absorber.chosen(options, keeps_plain=True)
+    absorber = Absorber.chosen(replace(options, rules=()), keeps_plain=True)
+    rules = rule_list(options.rules)
+    own = apply_own_rules(lifted, rules, absorber) if rules else OwnRules()
     replace(absorber, skipped=absorber.skipped | _LEFT_OUT).absorb("main", graph)
 
     latest = {value: graph.latest(x) for value, x in lifted.values.items()}
@@ -55,14 +51,14 @@ def recognise(lifted: Lifted, options: Options) -> Recognition:
     holders = defaultdict(list)
     for value, x in live.items():
         holders[x].append(value)
-    is_changed = set(changed())
+    is_changed = {value for value in parts if not graph.successors.keys().isdisjoint(parts[value])}
     sites = {
         value: x
         for value, x in live.items()
         if (node := value.producer()) and len(node.outputs) == 1
         if value in is_changed or _is_candidate(node, x, is_first=holders[x][0] is value)
     }
-    return Recognition(sites, dict(holders), latest.keys() - live.keys(), by_user)
+    return Recognition(sites, dict(holders), latest.keys() - live.keys(), own)
 
 
 def _is_candidate(node: ir.Node, x: Value, is_first: bool) -> bool:
@@ -72,8 +68,3 @@ def _is_candidate(node: ir.Node, x: Value, is_first: bool) -> bool:
     """
     is_imported = x.op != INPUT or not is_first
     return (is_imported and is_standard(node, *INDEXED)) or bool(described(viewed(x), Scatter))
-
-
-def parts_of(root: Value, named: Collection[Value]) -> Iterator[Value]:
-    """`root`, and the values between it and those that are `named`."""
-    return in_order([root], skip=lambda each: each is not root and each in named)

@@ -10,8 +10,8 @@ from regraft.frontends.onnx.surgery.emit.costs import Costs
 from regraft.frontends.onnx.surgery.emit.lowering import Lowering
 from regraft.frontends.onnx.surgery.emit.operators import write_value
 from regraft.frontends.onnx.surgery.emit.terms import Term, Unwritable
-from regraft.frontends.onnx.surgery.lifting import Lifted
-from regraft.frontends.onnx.surgery.recognition import Recognition, parts_of
+from regraft.frontends.onnx.surgery.lifting import Lifted, parts_of
+from regraft.frontends.onnx.surgery.recognition import Recognition
 from regraft.frontends.onnx.surgery.sizes import Sizes
 from regraft.graph.value import Value
 from regraft.patterns.indexed import Indexed

@@ -5,6 +5,7 @@ from functools import partial
 
 from regraft.frontends.onnx.surgery.emit import terms
 from regraft.frontends.onnx.surgery.emit.context import Context
+from regraft.frontends.onnx.surgery.emit.layers import LAYERS
 from regraft.frontends.onnx.surgery.emit.reads import write_gather
 from regraft.frontends.onnx.surgery.emit.terms import Term, Unwritable, elementwise, reshape, term
 from regraft.frontends.onnx.surgery.emit.writes import write_scatter
@@ -24,6 +25,8 @@ _ELEMENTWISE = {
     **{name: name.capitalize() for name in ("sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{f"logical_{name}": name.capitalize() for name in ("and", "not", "or", "xor")},
     **{f"bitwise_{name}": f"Bitwise{name.capitalize()}" for name in ("and", "not", "or", "xor")},
+    **{name: name.capitalize() for name in ("acos", "acosh", "asin", "asinh", "atan", "atanh")},
+    "nn.selu": "Selu",
     "subtract": "Sub",
     "multiply": "Mul",
     "divide": "Div",
@@ -166,4 +169,5 @@ _OTHERS: dict[str, Callable[[Context, Value], Term]] = {
     "stack": _stack,
     "where": lambda c, value: elementwise("Where", *_operands(c, value)),
     **dict.fromkeys(_REDUCTIONS, _reduce),
+    **LAYERS,
 }

@@ -1,13 +1,16 @@
 """The forms that ONNX defines but ONNX Runtime has no CPU kernel for."""
 
 _SHORT = ("int16", "uint16")
+_DOUBLE = ("float64",)
 _UNSIGNED = ("uint32", "uint64")
 
 _LACKING = {
     **dict.fromkeys(("Clip", "Max", "Min"), _SHORT),
-    **dict.fromkeys(("Cosh", "Erf", "Gelu", "Sinh", "Tan"), ("float64",)),
+    **dict.fromkeys(("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh"), _DOUBLE),
+    **dict.fromkeys(("Erf", "Gelu", "LeakyRelu", "Selu", "Sinh", "Softplus", "Tan"), _DOUBLE),
+    **dict.fromkeys(("AveragePool", "Conv", "ConvTranspose", "GlobalAveragePool"), _DOUBLE),
     **dict.fromkeys(("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum"), _UNSIGNED),
-    "ArgMax": (*_SHORT, *_UNSIGNED),
+    **dict.fromkeys(("ArgMax", "ArgMin"), (*_SHORT, *_UNSIGNED)),
     "CumSum": _UNSIGNED,
     "Relu": ("int16", "int64"),
     "Where": ("bool", "int8", *_SHORT, *_UNSIGNED),

@@ -1,0 +1,182 @@
+"""Symbolic sizes as a user's function sees them: a condition on one holds only if it is proved.
+
+An unproved comparison is False. Since `not` would turn that into a claim, the function is asked
+again with such comparisons True, and has to accept each time.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from regraft.indexing.integers.algebra import Expression, Index, Polynomial, terms
+from regraft.indexing.integers.arithmetic import divide
+from regraft.indexing.integers.proofs import at_most
+
+_MOST_RUNS = 64
+
+Result = TypeVar("Result")
+
+
+class Inexpressible(ValueError):
+    """A rule asked for what this graph cannot tell or cannot hold. The rule then declines."""
+
+
+@dataclass
+class _Run:
+    """One call of a user's function."""
+
+    assumed: frozenset[str]
+    """The unproved comparisons that are True in it."""
+    asked: dict[str, None] = field(default_factory=dict)
+
+
+_run: ContextVar[_Run | None] = ContextVar("run", default=None)
+
+
+def _as_index(item: Any) -> Index | None:
+    if isinstance(item, int | np.integer):
+        return int(item)
+    return unwrapped(item) if isinstance(item, Expression) else None
+
+
+def _arithmetic(compute: Callable[[Any, Any], Any]) -> Callable[[Size, Any], Any]:
+    def method(size: Size, other: Any) -> Any:
+        if (other := _as_index(other)) is None:
+            return NotImplemented
+        return for_user(compute(size.index, other))
+
+    return method
+
+
+def _comparison(
+    sign: str, holds: Callable[[Index], bool], fails: Callable[[Index], bool]
+) -> Callable[[Size, Any], Any]:
+    """`holds` and `fails` try to prove either from the left side minus the right."""
+
+    def method(size: Size, other: Any) -> Any:
+        if (other := _as_index(other)) is None:
+            return NotImplemented
+        if holds(excess := size.index - other):
+            return True
+        if fails(excess) or (run := _run.get()) is None:
+            return False
+        run.asked[question := f"{size} {sign} {other}"] = None
+        return question in run.assumed
+
+    return method
+
+
+def _is_zero(x: Index) -> bool:
+    return x == 0 or (at_most(x, 0) and at_most(0, x))
+
+
+def _is_not_zero(x: Index) -> bool:
+    return at_most(1, x) or at_most(x, -1)
+
+
+class Size(Polynomial):
+    """A length that is known only when the model runs. It has `+`, `-`, `*`, `//` and `%`."""
+
+    index: Expression
+
+    def __init__(self, index: Expression) -> None:
+        self.__dict__.update(index=index, terms=terms(index))
+
+    __add__ = __radd__ = _arithmetic(lambda a, b: a + b)
+    __mul__ = __rmul__ = _arithmetic(lambda a, b: a * b)
+    __sub__ = _arithmetic(lambda a, b: a - b)
+    __rsub__ = _arithmetic(lambda a, b: b - a)
+    __floordiv__ = _arithmetic(lambda a, b: divide(a, b)[0])
+    __rfloordiv__ = _arithmetic(lambda a, b: divide(b, a)[0])
+    __mod__ = _arithmetic(lambda a, b: divide(a, b)[1])
+    __rmod__ = _arithmetic(lambda a, b: divide(b, a)[1])
+
+    __eq__ = _comparison("==", _is_zero, _is_not_zero)
+    __ne__ = _comparison("!=", _is_not_zero, _is_zero)
+    __lt__ = _comparison("<", lambda x: at_most(x, -1), lambda x: at_most(0, x))
+    __le__ = _comparison("<=", lambda x: at_most(x, 0), lambda x: at_most(1, x))
+    __gt__ = _comparison(">", lambda x: at_most(1, x), lambda x: at_most(x, 0))
+    __ge__ = _comparison(">=", lambda x: at_most(0, x), lambda x: at_most(x, -1))
+
+    def __bool__(self) -> bool:
+        return bool(self != 0)
+
+    def __hash__(self) -> int:
+        return hash(self.index)
+
+    def __repr__(self) -> str:
+        return str(self.index)
+
+
+def for_user(item: Any) -> Any:
+    """`item` with a `Size` for each symbolic size, if a user's function is running."""
+    if _run.get() is None:
+        return item
+    if type(item) is tuple:
+        return tuple(map(for_user, item))
+    return Size(item) if isinstance(item, Expression) and not isinstance(item, Size) else item
+
+
+def unwrapped(item: Any) -> Any:
+    """`item` as regraft's own code wants it, where `!=` means "is not the same expression"."""
+    if type(item) in (tuple, list):
+        return type(item)(map(unwrapped, item))
+    return item.index if isinstance(item, Size) else item
+
+
+@contextmanager
+def outside_user_code() -> Iterator[None]:
+    token = _run.set(None)
+    try:
+        yield
+    finally:
+        _run.reset(token)
+
+
+def proved(
+    function: Callable[..., Any],
+    call: Callable[[], Result],
+    accepts: Callable[[Result], object] = bool,
+    refusals: tuple[type[Exception], ...] = (),
+) -> Result:
+    """The result of `call`, which calls `function`.
+
+    Raises `Inexpressible` if whether it accepts turns on a comparison that is not proved.
+    """
+    if _is_built_in(function):
+        return call()
+    refusals = (Inexpressible, *refusals)
+    result = _called(call, first := _Run(frozenset()))
+    pending = [frozenset([each]) for each in first.asked] if accepts(result) else []
+    for at, assumed in enumerate(pending):
+        run = _Run(assumed)
+        try:
+            is_accepted = at < _MOST_RUNS and accepts(_called(call, run))
+        except refusals:
+            is_accepted = False
+        except Exception:  # It went on to build what only such a size would allow.
+            is_accepted = True
+        if not is_accepted:
+            raise Inexpressible(f"it is not known whether {' and '.join(sorted(assumed))}")
+        pending += [more for each in run.asked if (more := assumed | {each}) not in pending]
+    return result
+
+
+def _called(call: Callable[[], Result], run: _Run) -> Result:
+    token = _run.set(run)
+    try:
+        return call()
+    finally:
+        _run.reset(token)
+
+
+def _is_built_in(function: Callable[..., Any]) -> bool:
+    inner = function.func if isinstance(function, functools.partial) else function
+    return (getattr(inner, "__module__", None) or "").startswith("regraft.")

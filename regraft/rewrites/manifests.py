@@ -16,14 +16,37 @@ from regraft.ir import donation, manifest
 from regraft.ir.defaults import OVERRIDING, defaults_of, fixed_inputs
 from regraft.ir.expressions import bindings_of, parts_of
 from regraft.ir.manifest import Buffer, Build, Input, Manifest, Nesting, Output, Tree
-from regraft.ir.modules import module_pass
+from regraft.ir.modules import map_functions, module_pass
 from regraft.kernels.cpu.features import architecture_of, features_of, llvm_host
 from regraft.rewrites.tvm_repairs.alignment import alignment_of
 
 READING_SIZES = ("vm.builtin.tensor_to_shape", "relax.run.")
 """The names of the functions that make a size out of a tensor's elements begin with these."""
 
+_SIZES_FOLLOW = "regraft.sizes_follow_from_arguments"
 _KEEPING_MEMORY = ("vm.builtin.reshape", "vm.builtin.copy")
+
+
+def NoteKnownSizes() -> tvm.transform.Pass:
+    """Marks each function whose tensors all have sizes that follow from its arguments' shapes.
+
+    It may still read a tensor's elements as sizes, to check them. Later passes erase the types.
+    """
+
+    def noted(_: str, function: relax.Function) -> relax.Function:
+        return function.with_attr(_SIZES_FOLLOW, True) if _sizes_follow(function) else function
+
+    return module_pass("regraft.NoteKnownSizes", lambda mod: map_functions(mod, noted))
+
+
+def _sizes_follow(function: relax.Function) -> bool:
+    symbols_in = relax.analysis.tir_vars_in_type
+    given = {symbol for parameter in function.params for symbol in symbols_in(parameter.ty)}
+    bindings = (x for body in parts_of(function, relax.SeqExpr) for x in bindings_of(body))
+    tensors = (x.var.ty for x in bindings if isinstance(x.var.ty, relax.TensorType))
+    return all(
+        isinstance(ty.shape, relax.ShapeExpr) and given.issuperset(symbols_in(ty)) for ty in tensors
+    )
 
 
 def AttachManifest(target: Target) -> tvm.transform.Pass:
@@ -209,5 +232,6 @@ def _reads_sizes(mod: tvm.IRModule, entry: str) -> bool:
     others = donation.entry_points(mod).keys() - {entry}
     reached = (each for name, each in mod.functions_items() if name.name_hint not in others)
     functions = (each for each in reached if isinstance(each, relax.Function))
-    callees = (callee for each in functions for callee in parts_of(each, relax.ExternFunc))
+    unknown = (each for each in functions if _SIZES_FOLLOW not in (each.attrs or {}))
+    callees = (callee for each in unknown for callee in parts_of(each, relax.ExternFunc))
     return any(str(callee.global_symbol).startswith(READING_SIZES) for callee in callees)

@@ -16,7 +16,7 @@ from regraft.kernels import backend_for
 from regraft.kernels.targets import TargetLike, resolve_target
 from regraft.rewrites.in_place.arguments import CheckArguments
 from regraft.rewrites.in_place.state import StoreState
-from regraft.rewrites.manifests import AttachManifest
+from regraft.rewrites.manifests import AttachManifest, NoteKnownSizes
 from regraft.rewrites.options import Keywords, Options
 from regraft.rewrites.own_rules import on_plain_relax
 from regraft.rewrites.passes import Rewrite, UseInPlace, lowering_pass
@@ -57,6 +57,7 @@ def compiling_stages(target: Target, options: Options) -> list[Pass]:
         relax.transform.RemovePurityChecking(),
         relax.transform.CallTIRRewrite(),
         CheckArguments(),
+        NoteKnownSizes(),
         ExplainSizeChecks(),
         *map(sparing_branches, backend.finalize_passes()),
         AddPlaceholderKernel(),

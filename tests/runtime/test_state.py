@@ -86,3 +86,16 @@ def test_memory_stays_bounded_as_sizes_vary(by_mask):
     for count in range(500):
         assert len(model(table, every < count if by_mask else every[:count])) == count
     assert resident_megabytes() - before < 60
+
+
+def test_a_value_that_is_only_checked_is_no_size():
+    def checked(x, limit):
+        torch._check(limit.item() > 0)
+        return x + 1
+
+    x, limit = torch.ones(4), torch.tensor(3)
+    model = regraft.Model(exported(checked, x, limit))
+    with pytest.raises(RuntimeError):
+        model(x, -limit)
+    assert not model.manifest.sizes_depend_on_data
+    assert regraft.Model(exported(lambda x: x[x > 0].sum(), x)).manifest.sizes_depend_on_data

@@ -1,3 +1,0 @@
-from regraft.kernels.cpu.threads import pool, thread_count
-
-__all__ = ["pool", "thread_count"]

@@ -22,7 +22,7 @@ from regraft.ir.manifest import Manifest
 from regraft.kernels import backend_for
 from regraft.kernels.cpu import features
 from regraft.kernels.targets import TargetLike, resolve_target
-from regraft.rewrites.options import Keywords, Options
+from regraft.rewrites.options import Keywords, Options, rule_list
 from regraft.rewrites.pipeline import executable_of, pipeline
 
 _TVM_ALIGNMENT = 64
@@ -75,7 +75,7 @@ class _File:
 def compiled_from(
     source: Any, target: TargetLike, sizes: Sizes | None, allow_code: bool, options: Keywords
 ) -> Compiled:
-    Options(**options)
+    rules = rule_list(Options(**options).rules)
     if isinstance(source, str | os.PathLike):
         with blaming(source):
             is_library = library.is_library(Path(source))
@@ -86,8 +86,15 @@ def compiled_from(
                 return _loaded(Path(source).absolute(), target)
     chosen = resolve_target(target)
     device = backend_for(chosen).device()
-    entry_name(mod := _imported(source, sizes, allow_code))
-    finished = pipeline(chosen, **options)(mod)
+    if any(rule.is_onnx for rule in rules):
+        from regraft.formats.with_rules import import_with_rules  # onnx is slow to import.
+
+        mod, _ = import_with_rules(source, rules, sizes)
+    else:
+        mod = _imported(source, sizes, allow_code)
+    entry_name(mod)
+    on_relax: Keywords = {**options, "rules": [rule for rule in rules if not rule.is_onnx]}
+    finished = pipeline(chosen, **on_relax)(mod)
     machine = relax.VirtualMachine(executable_of(finished, chosen), device)
     found = Manifest.from_json(str(machine[manifest.FUNCTION]()))
     _require_this_cpu(found)

@@ -1,6 +1,5 @@
 """Runs a model under ONNX Runtime, and finds the first node at which regraft differs from it."""
 
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,6 @@ import tvm
 
 from regraft.formats import from_onnx
 from regraft.formats.onnx_file import read_model
-from regraft.frontends.onnx.values import all_nodes
 from regraft.indexing.reference import Array
 from regraft.inspection.onnx_route.files import read
 from regraft.inspection.text import first_line
@@ -20,49 +18,8 @@ from regraft.ir.defaults import feeding, overridable_in
 from regraft.ir.names import parameter_named
 from regraft.rewrites import compile
 from regraft.testing.comparison import first_difference
+from regraft.testing.onnx_runtime import arrays_in, session_for
 from regraft.testing.running import Runner
-
-_RANDOM = ("Bernoulli", "Multinomial", "Random")
-
-
-def session_for(model: onnx.ModelProto, folder: Path, is_exact: bool = False) -> Any:
-    """A session for `model`, whose external weights are in `folder`.
-
-    An exact one runs the nodes as they are, and on one thread, so that no scatter races.
-    """
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    weights = "session.model_external_initializers_file_folder_path"
-    options.add_session_config_entry(weights, str(folder.absolute()))
-    # Threads that spin after a call would slow whatever is timed next.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    if is_exact:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads = 1
-    content = (_seeded(model) if is_exact else model).SerializeToString()
-    return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
-
-
-def _seeded(model: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy whose random operators draw the same numbers before and after the rewrite."""
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    for node in all_nodes(copy):
-        is_random = not node.domain and node.op_type.startswith(_RANDOM)
-        if is_random and all(each.name != "seed" for each in node.attribute):
-            seed = float(zlib.crc32(node.output[0].encode()) % 2**20)
-            node.attribute.append(onnx.helper.make_attribute("seed", seed))
-    return copy
-
-
-def arrays_in(results: Any) -> list[Array]:
-    """The tensors among the outputs, with those in sequences and maps."""
-    if isinstance(results, list | dict):
-        parts = results.values() if isinstance(results, dict) else results
-        return [array for part in parts for array in arrays_in(part)]
-    return [] if results is None else [np.asarray(results)]
 
 
 def prepare(path: Path, inputs: Mapping[str, Array]) -> Callable[[], Any]:

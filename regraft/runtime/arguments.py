@@ -38,15 +38,14 @@ class Arguments:
                 value = values[at]
                 library = LIBRARIES[type(value)]
                 if library is TVM:
-                    if byte_offset(value) or value.data_ptr() % alignment:
+                    is_fit = value.is_contiguous() and not value.data_ptr() % alignment
+                    if not is_fit or byte_offset(value):
                         return None
-                    if not value.is_contiguous():
-                        return None
-                elif library is TORCH and value.is_neg():  # DLPack drops the sign.
+                    views.append(value)
+                    continue
+                views.append(from_dlpack(value, require_alignment=alignment, require_contiguous=1))
+                if library is TORCH and value.is_neg():  # DLPack drops the sign.
                     return None
-                else:
-                    value = from_dlpack(value, require_alignment=alignment, require_contiguous=1)
-                views.append(value)
         except Exception:
             return None
         for at in self._may_be_empty:

@@ -17,7 +17,7 @@ from regraft.runtime.nesting import flattened
 from regraft.runtime.overlap import require_apart
 from regraft.runtime.results import Results
 from regraft.runtime.state import State, first_value
-from regraft.runtime.tensors import LIBRARIES, NUMPY, library_of, note_write
+from regraft.runtime.tensors import LIBRARIES, NUMPY, TORCH, library_of, note_write
 
 
 class Entry:
@@ -38,6 +38,7 @@ class Entry:
         self._written = [at for at, x in enumerate(manifest.inputs) if x.access != "read"]
         self._arguments = Arguments(manifest.inputs, compiled.alignment, compiled.device)
         self._results = Results(manifest, self._slots)
+        self._held = self._results.held
         self._trimmer = memory.trimmer_for(manifest)
         self._overriding = manifest.overriding and _Overriding(
             compiled, manifest.overriding, threads, lock
@@ -66,27 +67,32 @@ class Entry:
                 if self._checks_indices:
                     check_indices(self._compiled.machine)
             except Exception:
-                self._blame_arguments(values)
-                note_write([*self._owners, *(values[at] for at in self._written)])
+                self._after_failure(values)
                 raise
             if self._owners:
                 note_write(self._owners)
             for at in self._written:
-                if LIBRARIES[type(values[at])] is not NUMPY:
+                if (library := LIBRARIES[type(values[at])]) is TORCH:
+                    TORCH.increment_versions((values[at],))
+                elif library is None:
                     note_write(values[at])
-            return self._results.delivered(results, values, has_copies=not views)
+            if views and self._held is not None:
+                return values[self._held]
+            return self._results.delivered(results, values, not views)
 
-    def _blame_arguments(self, values: Sequence[Any]) -> None:
-        """The function checks its arguments before it starts. This only finds better words."""
+    def _after_failure(self, values: Sequence[Any]) -> None:
+        """Blames an argument that does not fit, in better words. Otherwise the call had begun."""
         try:
             require_fitting(values, self._manifest.inputs)
         except (TypeError, ValueError) as error:
             raise error from None
+        note_write([*self._owners, *(values[at] for at in self._written)])
 
     def _converted(self, values: Sequence[Any]) -> list[Any]:
         inputs = self._arguments.converted(values)
         if self._written or self._slots:
-            require_apart(self._manifest.inputs, values, inputs, self._state)
+            state = {name: slot.tensor for name, slot in self._slots.items()}
+            require_apart(self._manifest.inputs, values, inputs, state)
         return inputs
 
 

@@ -1,6 +1,7 @@
 """NumPy, PyTorch and TVM tensors on their way into a call and out of it."""
 
 import ctypes
+import functools
 import sys
 from abc import ABC, abstractmethod
 from types import SimpleNamespace
@@ -51,13 +52,15 @@ class _NumPy(Library):
     def view(self, value: Any) -> Tensor | None:
         if not (value.flags.c_contiguous and value.dtype.isnative):
             return None
+        if value.flags.writeable and value.flags.aligned and value.dtype.isbuiltin == 1:
+            return tvm_ffi.from_dlpack(value)
         # DLPack takes neither a read-only array nor bfloat16, so both go as writable bytes.
         place = {"data": (value.ctypes.data, False), "shape": (value.nbytes,), "typestr": "|u1"}
         raw = np.asarray(SimpleNamespace(__array_interface__=place | {"version": 3}, owner=value))
-        return tvm_ffi.from_dlpack(raw)._create_view(value.shape, value.dtype.name)
+        return tvm_ffi.from_dlpack(raw)._create_view(value.shape, dtype_of(value))
 
     def copy(self, value: Any) -> Tensor:
-        tensor = tvm.runtime.empty(value.shape, value.dtype.name)
+        tensor = tvm.runtime.empty(value.shape, dtype_of(value))
         as_array(tensor)[...] = value
         return tensor
 
@@ -91,6 +94,10 @@ class _Torch(Library):
 
     def byte_strides(self, value: Any) -> tuple[int, ...]:
         return tuple(step * value.itemsize for step in value.stride())
+
+    @functools.cached_property
+    def increment_versions(self) -> Any:
+        return sys.modules["torch"]._C._increment_version
 
     def device(self, value: Any) -> tuple[int, int]:
         """DLPack takes pinned memory for a device of its own."""
@@ -143,7 +150,13 @@ def library_of(value: Any) -> Library | None:
 
 
 def dtype_of(value: Any) -> str:
-    return str(value.dtype.name if isinstance(value, np.ndarray) else value.dtype).split(".")[-1]
+    return _name_of(value.dtype)
+
+
+@functools.cache
+def _name_of(dtype: Any) -> str:
+    """NumPy takes microseconds to name one."""
+    return str(dtype.name if isinstance(dtype, np.dtype) else dtype).split(".")[-1]
 
 
 def address_of(value: Any) -> int | None:
@@ -164,12 +177,13 @@ def is_writable(value: Any) -> bool:
 def note_write(value: Any) -> None:
     """Tells autograd that a PyTorch tensor has changed, as an in-place operator does."""
     if LIBRARIES[type(value)] is TORCH:
-        sys.modules["torch"]._C._increment_version((value,))
+        TORCH.increment_versions((value,))
     elif isinstance(value, (tuple, list)):
         for part in value:
             note_write(part)
 
 
+@functools.cache
 def element_size(dtype: str | None) -> int:
     return int(tvm.DataType(dtype).itemsize) if dtype else 1
 
@@ -190,6 +204,8 @@ def as_array(tensor: Tensor) -> np.ndarray[Any, Any]:
 
 def array_at(value: Any) -> np.ndarray[Any, Any]:
     """An array at the addresses of `value`. It must not be read if they are a device's."""
+    if isinstance(value, np.ndarray):
+        return value
     dtype = np.dtype(dtype_of(value))
     interface = {
         "data": (address_of(value), False),

@@ -1,13 +1,17 @@
 """An ONNX initialiser that is also an input: a default, which a call may override."""
 
+import json
+
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 import torch
 import tvm
+from click.testing import CliRunner
 
 import regraft
+from regraft.cli import main
 from tests import needs
 from tests.support import assert_same, floats, ints, machine
 
@@ -117,3 +121,17 @@ def test_an_input_of_a_loop_body_wins_over_its_initialiser():
     body = proto.graph.node[1].attribute[0].g
     body.initializer.append(onnx.numpy_helper.from_array(np.zeros(1, "float32"), "s"))
     assert regraft.Model(proto)(np.ones(1, "float32")).tolist() == [4]
+
+
+@pytest.mark.parametrize("target", ["cpu", "onnx"])
+def test_check_feeds_the_defaults_that_the_file_overrides(tmp_path, target):
+    def check(**arrays):
+        np.savez(tmp_path / "in.npz", **arrays)
+        words = [tmp_path / "best.onnx", "-t", target, "--inputs", tmp_path / "in.npz", "--json"]
+        return CliRunner().invoke(main, ["check", *map(str, words)])
+
+    onnx.save(BEST, tmp_path / "best.onnx")
+    done = check(x=floats(20), k=ints(16))
+    assert done.exit_code == 0 and "skipped" not in done.stdout, done.output
+    assert list(json.loads(done.stdout)["input_shapes"]) == ["x", "k"]
+    assert "bias" in check(x=floats(20), bias_1=floats(20)).stderr

@@ -54,9 +54,10 @@ def read_inputs(path: Path, parameters: Sequence[Parameter], unnamed: int) -> di
     }
 
 
-def names_in(path: Path, names: Collection[str]) -> list[str]:
-    """Those of `names` for which the file has an array."""
-    with _opened(path) as archive:
+def names_in(path: Path, names: Collection[str], others: Collection[str] = ()) -> list[str]:
+    """Those of `names` for which the file has an array. `others` are the model's other inputs."""
+    with _opened(path) as archive, blaming(path):
+        _refuse_misspelt(archive.files, [*others, *names] if others else [])
         return [name for key in archive.files if (name := parameter_named(key, names))]
 
 
@@ -66,10 +67,8 @@ def feeding_from(path: Path | None, mod: tvm.IRModule) -> tvm.IRModule:
         return feeding(mod, ())
     for name in names_in(path, fixed_inputs(mod["main"])):
         raise ValueError(f"{path}: {FIXED_INPUT.format(name=name)}")
-    optional = overridable_in(mod)
-    with _opened(path) as archive, blaming(path):
-        _refuse_misspelt(archive.files, [str(x.name) for x in mod["main"].params] + optional)
-    return feeding(mod, names_in(path, optional))
+    required = [str(each.name) for each in mod["main"].params]
+    return feeding(mod, names_in(path, overridable_in(mod), required))
 
 
 def _opened(path: Path) -> NpzFile:

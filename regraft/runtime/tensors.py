@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 import sys
 from abc import ABC, abstractmethod
 from types import SimpleNamespace
@@ -14,6 +15,8 @@ import tvm_ffi
 from tvm.runtime import Device, Tensor
 
 HOST = tvm.cpu()
+
+_FIRST_PROCESS = os.getpid()
 
 # Where `DLTensor.byte_offset` lies in a TVM tensor, after the object's header. It has no getter.
 _BYTE_OFFSET = 24 + 40
@@ -83,14 +86,16 @@ class _Torch(Library):
         return tvm_ffi.from_dlpack(value) if is_plain else None
 
     def copy(self, value: Any) -> Tensor:
-        return tvm_ffi.from_dlpack(value.new_empty(value.shape).copy_(value.detach()))
+        copy = sys.modules["torch"].empty(value.shape, dtype=value.dtype, device=value.device)
+        _copy_torch(copy, value)
+        return tvm_ffi.from_dlpack(copy)
 
     def wrap(self, tensor: Tensor, like: Any) -> Any:
         tensor = on_device(tensor, HOST) if like.is_cpu else tensor
         return sys.modules["torch"]._C._from_dlpack(tensor.__dlpack__())
 
     def assign(self, value: Any, tensor: Tensor) -> None:
-        value.detach().copy_(self.wrap(tensor, value))
+        _copy_torch(value, self.wrap(tensor, value))
 
     def byte_strides(self, value: Any) -> tuple[int, ...]:
         return tuple(step * value.itemsize for step in value.stride())
@@ -102,6 +107,15 @@ class _Torch(Library):
     def device(self, value: Any) -> tuple[int, int]:
         """DLPack takes pinned memory for a device of its own."""
         return (HOST.dlpack_device_type(), 0) if value.is_cpu else super().device(value)
+
+
+def _copy_torch(to: Any, source: Any) -> None:
+    """After a fork PyTorch's own copy may wait for ever for its threads, so NumPy does it there."""
+    if os.getpid() == _FIRST_PROCESS or not to.is_cpu:
+        to.detach().copy_(source.detach())
+    else:
+        elements = array_at(source)
+        array_at(to)[...] = elements if to.is_neg() == source.is_neg() else -elements
 
 
 class _Tvm(Library):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import tvm
 from tvm import tirx
 from tvm.relax import op
@@ -20,6 +21,7 @@ from regraft.kernels.cpu.loops import workers
 from regraft.kernels.cpu.stack import StackCode
 from regraft.kernels.cpu.support import raise_error, with_support
 from regraft.kernels.cpu.threads import pool
+from tests.runtime.models import exported
 from tests.support import assert_same, floats, machine, module
 
 X = floats(512, 512)
@@ -109,6 +111,19 @@ def test_a_child_runs_old_and_new_models_and_functions_on_threads(
     check(0)
     in_child(check)
     check(0)
+
+
+def test_a_child_copies_pytorchs_tensors_without_pytorchs_threads():
+    x = torch.ones(512, 1024)[:, ::2] * 2  # That starts them.
+    model, strided = regraft.Model(exported(lambda x: x.add_(1), x)), torch.ones(512, 1024)[:, ::2]
+
+    def check():
+        model(strided)
+        assert (strided.numpy() == 2).all() and strided._version == 1
+        model(torch._neg_view(strided))
+        assert (strided.numpy() == 1).all()
+
+    in_child(check)
 
 
 def test_a_fork_while_other_threads_call_and_compile(model):

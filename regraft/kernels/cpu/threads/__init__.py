@@ -25,13 +25,14 @@ THREAD_COUNT = "runtime.NumThreads"
 _CONFIGURE = "runtime.config_threadpool"
 
 
-def pool_module(target: Target, *additions: str) -> tvm.runtime.Module:
-    """`pool.ll`, and any other files of this folder, as an LLVM module for `target`."""
+def pool_module(target: Target, runs_here: bool = False) -> tvm.runtime.Module:
+    """The pool as an LLVM module. One that `runs_here` can be installed, and is never unloaded."""
+    names = ["pool.ll", "in_process.ll"] if runs_here else ["pool.ll"]
     header = tvm.get_global_func("codegen.LLVMModuleCreate")(str(target), "pool").inspect_source()
-    parts = [Path(__file__).with_name(name).read_text() for name in ("pool.ll", *additions)]
+    parts = [Path(__file__).with_name(name).read_text() for name in names]
     with tempfile.TemporaryDirectory(prefix="regraft-") as folder:
         (source := Path(folder, "pool.ll")).write_text("\n".join([header, *parts]))
-        return tvm_ffi.load_module(source, keep_module_alive=bool(additions))
+        return tvm_ffi.load_module(source, keep_module_alive=runs_here)
 
 
 _default_count = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: thread_count(None))
@@ -39,7 +40,7 @@ _default_count = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: thread_count(None))
 
 def _install() -> tvm.runtime.Module:
     host = Target({"kind": "llvm", "mtriple": codegen.llvm_get_system_triple()})
-    module = pool_module(host, "in_process.ll")
+    module = pool_module(host, runs_here=True)
     module["install"](ctypes.cast(_default_count, ctypes.c_void_p), thread_count(None) - 1)
     configure_tvm = tvm.get_global_func(_CONFIGURE)
 

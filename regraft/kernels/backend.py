@@ -12,7 +12,7 @@ from tvm.target import Target
 
 from regraft.indexing.access import Tensor
 from regraft.indexing.operations import Operation
-from regraft.indexing.reference import Array, Bounds
+from regraft.indexing.reference import Array
 from regraft.ir.donation import Donation
 from regraft.kernels.settings import Kernel, Settings
 
@@ -26,7 +26,6 @@ class Backend(ABC):
 
     target: Target
 
-    default_bounds: ClassVar[Bounds] = "error"
     kernels_run_on_host: ClassVar[bool] = True
     """Whether TVM can fold a kernel whose operands are constants, by running it while compiling."""
     has_dense_kernels: ClassVar[bool] = False
@@ -44,8 +43,11 @@ class Backend(ABC):
         return True
 
     @abstractmethod
-    def kernel(self, operation: Operation, settings: Settings) -> Kernel:
-        """The kernel for an abstract, canonical `operation`."""
+    def kernel(self, operation: Operation, settings: Settings) -> Kernel | None:
+        """The kernel for an abstract, canonical `operation`.
+
+        None declines it. The next back end that accepts the target is then asked.
+        """
 
     def with_weights_packed(
         self, operation: Operation, weights: Mapping[Tensor, Array], constant: NewConstant

@@ -1,4 +1,9 @@
+import os
+
 from tests import needs
+
+# Tests change how regraft compiles, and must neither read nor fill the user's cache.
+os.environ["REGRAFT_CACHE"] = "0"
 
 
 def pytest_runtest_setup(item):

@@ -6,8 +6,6 @@ Weights keep their type. Those that are read through an index, or in two ways, s
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from regraft.indexing.access import Access, Tensor, extents, flatten
 from regraft.indexing.fusion.cost import LANES
 from regraft.indexing.fusion.lanes import is_regular
@@ -19,6 +17,7 @@ from regraft.indexing.operations import Gather
 from regraft.indexing.reference import Array
 from regraft.indexing.scalars import accesses_in, map_reductions
 from regraft.kernels.backend import NewConstant
+from regraft.kernels.cpu.fused.relayout import Relayout
 from regraft.kernels.cpu.fused.tiling import Tile
 from regraft.kernels.cpu.machine import Machine
 
@@ -61,17 +60,11 @@ class Packer:
         column, depth = each.column, each.total.loops
         width = Tile.of(self.machine, each.total.dtype, each.row_count, column.extent).columns
         panel, lane = divide(column, width)
-        count = -(-estimate(column.extent) // width)
 
         def moved(access: Access) -> Access:
             outer = [x for x in each.gather.loops if x != column and x in access.free_loops]
             inner = [x for x in depth if x in access.free_loops]
-            shape = (*extents(outer), count, *extents(inner), width)
-            panels = np.zeros(tuple(map(estimate, shape)), access.dtype)
-            seen = self._seen_along(access, [*outer, *inner, column])
-            for at, target in enumerate(np.moveaxis(panels, len(outer), 0)):
-                part = seen[..., at * width : (at + 1) * width]
-                target[..., : part.shape[-1]] = part
+            panels = self._packed(access, [*outer, *inner, column], len(outer), width)
             positions: list[Index] = [*outer, panel, *inner, lane]
             return Access.at(self.constant(panels, access.dtype), positions)
 
@@ -87,18 +80,17 @@ class Packer:
 
         def moved(access: Access) -> Access:
             loops = [*sorted(access.free_loops - {row}, key=lambda loop: loop.position), row]
-            array = np.ascontiguousarray(self._seen_along(access, loops))
+            [array] = self._packed(access, loops, 0, estimate(row.extent))
             return Access(self.constant(array, access.dtype), flatten(loops, extents(loops)))
 
         return {access: moved(access) for access in across}
 
-    def _seen_along(self, access: Access, loops: Sequence[Loop]) -> Array:
-        """What `access` reads, with an axis for each of `loops`, and without a copy."""
-        flat, (strides, start) = self.weights[access.tensor].reshape(-1), linear_form(access.offset)
-        steps = [estimate(strides[loop]) * flat.itemsize for loop in loops]
-        shape = [estimate(loop.extent) for loop in loops]
-        bits = flat.view(f"u{flat.itemsize}")[estimate(start) :]
-        return np.lib.stride_tricks.as_strided(bits, shape, steps).view(flat.dtype)
+    def _packed(self, access: Access, loops: Sequence[Loop], outer: int, width: int) -> Array:
+        """What `access` reads, with an axis for each of `loops` and the last cut into panels."""
+        strides, start = linear_form(access.offset)
+        shape, steps = [estimate(x.extent) for x in loops], [estimate(strides[x]) for x in loops]
+        layout = Relayout(estimate(start), shape, steps, outer, width)
+        return layout.applied(self.weights[access.tensor])
 
 
 def _in_order_of_left(each: Product) -> Gather:

@@ -87,7 +87,7 @@ class Builder:
     @staticmethod
     def const(data: Any, dtype: str | None = None) -> Value:
         if (root := matched_root.get()) and root.is_onnx:
-            from regraft.graph.onnx.build import constant
+            from regraft.graph.onnx.operands import constant
 
             return constant(data, dtype)
         expr = relax.const(np.asarray(data), dtype) if dtype else relax.const(data)
@@ -127,7 +127,7 @@ def _as_tensor(item: Any, dtype: str) -> Any:
     return build.const(in_dtype(item, dtype), dtype)
 
 
-@outside_user_code()
+@outside_user_code
 def apply(function: Any, *args: Any, **attrs: Any) -> Value:
     """Call a function on Relax expressions with `Value`s in their place."""
     known: dict[int, Value] = {}

@@ -7,11 +7,10 @@ again with such comparisons True, and has to accept each time.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from regraft.indexing.integers.proofs import at_most
 
 _MOST_RUNS = 64
 
+Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 
@@ -117,11 +117,10 @@ class Size(Polynomial):
 
 def for_user(item: Any) -> Any:
     """`item` with a `Size` for each symbolic size, if a user's function is running."""
-    if _run.get() is None:
-        return item
     if type(item) is tuple:
-        return tuple(map(for_user, item))
-    return Size(item) if isinstance(item, Expression) and not isinstance(item, Size) else item
+        return item if _run.get() is None else tuple(map(for_user, item))
+    is_plain = isinstance(item, Expression) and not isinstance(item, Size)
+    return Size(item) if is_plain and _run.get() else item
 
 
 def unwrapped(item: Any) -> Any:
@@ -131,13 +130,18 @@ def unwrapped(item: Any) -> Any:
     return item.index if isinstance(item, Size) else item
 
 
-@contextmanager
-def outside_user_code() -> Iterator[None]:
-    token = _run.set(None)
-    try:
-        yield
-    finally:
-        _run.reset(token)
+def outside_user_code(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """`function`, which a user's function may call, with plain sizes while it runs."""
+
+    @functools.wraps(function)
+    def outside(*args: Parameters.args, **attrs: Parameters.kwargs) -> Result:
+        token = _run.set(None)
+        try:
+            return function(*args, **attrs)
+        finally:
+            _run.reset(token)
+
+    return outside
 
 
 def proved(
@@ -152,9 +156,10 @@ def proved(
     """
     if _is_built_in(function):
         return call()
-    refusals = (Inexpressible, *refusals)
     result = _called(call, first := _Run(frozenset()))
-    pending = [frozenset([each]) for each in first.asked] if accepts(result) else []
+    if not first.asked or not accepts(result):
+        return result
+    pending, refusals = [frozenset([x]) for x in first.asked], (Inexpressible, *refusals)
     for at, assumed in enumerate(pending):
         run = _Run(assumed)
         try:

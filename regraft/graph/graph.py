@@ -3,6 +3,7 @@
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 import tvm_ffi
 from tvm import relax
@@ -20,6 +21,8 @@ from regraft.ir.expressions import (
     listed,
     take_apart,
 )
+
+AnyValue = TypeVar("AnyValue", bound=Value)
 
 
 class ValueGraph(ABC):
@@ -45,11 +48,12 @@ class ValueGraph(ABC):
         """Why this graph cannot have `new` in the place of `old`, although the types fit."""
         return None
 
-    def _add(self, value: Value) -> Value:
+    def _add(self, value: AnyValue) -> AnyValue:
         value.is_live = True
         for place, source in enumerate(value.inputs):
             source.readers.setdefault(value, []).append(place)
-            value.level = max(value.level, source.level)
+            if source.level > value.level:
+                value.level = source.level
         for source in value.needs:
             source.readers.setdefault(value, [])
             value.level = max(value.level, source.level)
@@ -61,11 +65,8 @@ class ValueGraph(ABC):
     def attach(self, value: Value, beside: Value) -> None:
         """Make `value`, and whatever new it is built from, part of the graph."""
         for each in () if value.is_live else list(unattached(value)):
-            if each.slot is not None:  # It was replaced, and may have handed on its name.
-                self._revive(each)
             each.level = beside.level if each.inputs else 0
-            self._add(each)
-            each.block, each.epoch = beside.block, beside.epoch
+            self._join(each, beside)
 
     def replace(self, old: Value, new: Value, spare: Container[Value] = ()) -> list[Value]:
         """Make the readers of `old`, except `spare`, read the attached value `new`.
@@ -95,8 +96,8 @@ class ValueGraph(ABC):
         """Lets `new`, if it is new, inherit the place and the name of `old`."""
 
     @abstractmethod
-    def _revive(self, value: Value) -> None:
-        """Gives a value that comes back into the graph a name of its own."""
+    def _join(self, value: Value, beside: Value) -> None:
+        """Adds a value that is new, or that comes back, where `beside` is."""
 
     def collect(self, value: Value) -> list[Value]:
         """Drop `value` if nothing reads it, and so on upstream."""
@@ -189,15 +190,18 @@ class Graph(ValueGraph):
             self._fenced[value] = self._add(Value(FENCE, [value], None, value.var, self.scope))
         return self._fenced[value]
 
-    def _add(self, value: Value) -> Value:
+    def _add(self, value: AnyValue) -> AnyValue:
         value.epoch, value.block = self._epoch, self._block
         if self._definers:
             definers = (self._definers.get(var) for var in _variables_in(value))
             value.needs = [each for each in dict.fromkeys(definers) if each and each.is_live]
         return super()._add(value)
 
-    def _revive(self, value: Value) -> None:
-        value.var = _variable_like(value, value.ty)
+    def _join(self, value: Value, beside: Value) -> None:
+        if value.slot is not None:  # It was replaced, and may have handed on its variable.
+            value.var = _variable_like(value, value.ty)
+        self._add(value)
+        value.block, value.epoch = beside.block, beside.epoch
 
     def _take_place(self, old: Value, new: Value) -> None:
         """A new value inherits the old one's place and variable, so its users need no change."""
@@ -249,11 +253,17 @@ def in_order(roots: Sequence[Value], skip: Callable[[Value], bool]) -> Iterator[
         if root in done or skip(root):
             continue
         done.add(root)
+        if not root.needs and done.issuperset(root.inputs):  # Only saves time.
+            yield root
+            continue
         stack = [(root, itertools.chain(root.needs, root.inputs))]
         while stack:
             for source in stack[-1][1]:
                 if source not in done and not skip(source):
                     done.add(source)
+                    if not source.inputs and not source.needs:  # Only saves time.
+                        yield source
+                        continue
                     stack.append((source, itertools.chain(source.needs, source.inputs)))
                     break
             else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,7 +27,7 @@ FENCE = "fence"  # Its operand, as seen after a call that may have changed it.
 RETURN = "return"
 ABSENT = "absent"  # An optional input that a node leaves out.
 
-_serials = itertools.count()
+serials = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Value:
         """The leaves by which `expr` names its inputs, to tell whether it is out of date."""
         self.readers: dict[Value, list[int]] = {}
         """The live values that read or need this one, and where among their inputs it is."""
-        self.serial = next(_serials)
+        self.serial = next(serials)
 
     @property
     def leaf(self) -> relax.Expr:
@@ -112,7 +112,8 @@ class Value:
     @property
     def users(self) -> list[Value]:
         """Each value that has this one as an operand, once. The function's result counts."""
-        return list(dict.fromkeys(self._uses()))
+        users = [reader for reader, places in self.readers.items() if places]
+        return list(dict.fromkeys(self._uses())) if any(x.op == ALIAS for x in users) else users
 
     @property
     def only_user(self) -> Value | None:
@@ -172,9 +173,9 @@ class Value:
         return bool(tvm_ffi.structural_equal(self.leaf, other.leaf))
 
     @property
-    def stated_attrs(self) -> Mapping[str, Any]:
-        """The attributes that the call states, even those that its operator is not known for."""
-        return {}
+    def unusual_attrs(self) -> Collection[str]:
+        """The attributes that may not have their defaults."""
+        return self.attrs.keys()
 
     @property
     def array(self) -> NDArray[Any] | None:
@@ -227,9 +228,11 @@ matched_root: ContextVar[Value | None] = ContextVar("matched_root", default=None
 
 def in_dtype(item: Any, dtype: str) -> NDArray[Any]:
     """A number or an array as `dtype`. A float may be rounded, and all else has to fit."""
+    if (given := np.asarray(item)).dtype == dtype or dtype == "object":
+        return given.astype(dtype)
     with np.errstate(all="ignore"):
-        converted = np.asarray(item).astype(dtype)
-    is_rounded = "float" in dtype and np.array_equal(np.isfinite(converted), np.isfinite(item))
+        converted = given.astype(dtype)
+    is_rounded = "float" in dtype and (np.isfinite(converted) == np.isfinite(given)).all()
     if not is_rounded and not np.array_equal(converted, item):
         raise ValueError(f"{item} does not fit {dtype}, the dtype of the other operand")
     return converted

@@ -6,8 +6,10 @@ import onnx
 
 from regraft.graph.attributes import meaning_of
 from regraft.graph.graph import in_order
-from regraft.graph.onnx.build import constant, node
-from regraft.graph.onnx.graph import OnnxGraph, graphs_of_model, names_of
+from regraft.graph.onnx.build import node
+from regraft.graph.onnx.graph import OnnxGraph, names_of
+from regraft.graph.onnx.model import graphs_of_model
+from regraft.graph.onnx.operands import constant
 from regraft.graph.onnx.value import NodeValue
 from regraft.graph.value import ABSENT, INPUT, Value
 from regraft.ir.expressions import CONSTANT, TUPLE_ITEM
@@ -82,6 +84,6 @@ def _like(value: Value, made: dict[Value, Any]) -> Any:
     if value.op == TUPLE_ITEM:
         return made[value.inputs[0]][value.attrs["index"]]
     if isinstance(value, NodeValue):
-        count = len(value.proto.output) if value.is_tuple else None
+        count = len(value.fields) if value.is_tuple else None
         return node(value.operator, *map(made.get, _tensors(value)), outputs=count, **_attrs(value))
     return None if value.op == ABSENT else constant(value.array)

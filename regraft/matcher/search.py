@@ -76,7 +76,7 @@ def graphs_to_search(pattern: Pattern, program: Program, read_weight: Any = None
         return graphs_of(program)
     if "Relax" in wanted:
         raise TypeError("a pattern on Relax needs a module: use op.onnx, or regraft.from_onnx")
-    from regraft.graph.onnx.graph import graphs_of_model
+    from regraft.graph.onnx.model import graphs_of_model
 
     with collector_paused():
         outermost = graphs_of_model(program, read_weight)

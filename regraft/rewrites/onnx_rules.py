@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 import onnx
 
-from regraft.graph.onnx.graph import graphs_of_model
-from regraft.graph.onnx.value import NodeValue, WeightReader
+from regraft.graph.onnx.model import graphs_of_model
+from regraft.graph.onnx.types import WeightReader
+from regraft.graph.onnx.value import NodeValue
 from regraft.graph.onnx.writing import write_back
 from regraft.graph.value import Value
 from regraft.ir.modules import collector_paused

@@ -9,9 +9,11 @@ from tvm import relax
 
 from regraft.graph.attributes import meaning_of
 from regraft.graph.graph import in_order
-from regraft.graph.onnx.graph import OnnxGraph, graphs_of_model, names_of
+from regraft.graph.onnx.graph import OnnxGraph, names_of
 from regraft.graph.onnx.inference import defaults_of
-from regraft.graph.onnx.value import Constant, NodeValue, OnnxValue, Scope
+from regraft.graph.onnx.model import graphs_of_model
+from regraft.graph.onnx.types import Scope
+from regraft.graph.onnx.value import Constant, NodeValue, OnnxValue
 from regraft.graph.value import INPUT, Value
 from regraft.ir.expressions import TUPLE_ITEM
 
@@ -82,6 +84,6 @@ def signature_of(model: onnx.ModelProto, fed: Container[str] = ()) -> relax.Func
     parameters = []
     for info in model.graph.input:
         if info.name not in stored or (info.name in defaults and info.name in fed):
-            value = OnnxValue(INPUT, (), scope, info.type, info.name)
+            value = OnnxValue(INPUT, [], scope, scope.type(info.type), info.name)
             parameters.append(relax.Var(info.name, value.ty))
     return relax.Function(parameters, relax.Tuple([]), relax.TupleType([]))

@@ -158,7 +158,7 @@ def test_equal_meanings_match(pattern, node, opset, weights):
         (P.Sub(P.Neg(x), x), "n = Neg (x)  y = Sub (x, n)", 18, "wanted Neg"),
         (P.Gelu(x), "y = com.microsoft.Gelu (x)", 18, "the graph has no Gelu"),
         (P.Relu(x) * y, "y = Abs (x)", 18, "the graph has no Mul"),
-        (P("mine").Unheard(x), "y = mine.Unheard <level = 3> (x)", 18, "has the attribute level"),
+        (P("mine").Unheard(x), "y = mine.Unheard <level = 3> (x)", 18, "has level"),
         (P.Relu(P.Neg(x).used_once()), "y = Neg (x)  z = Relu (y)", 18, "use count is 2"),
     ],
     ids=str,
@@ -267,7 +267,7 @@ def test_a_node_is_built_in_the_form_of_the_opset(name):
         (lambda x: B.Softmax(x, axis=1), 11, "runs to the last axis"),
         (lambda x: B.Slice(x, 0, 9, 1, 2), 9, "Slice has no such steps"),
         (lambda x: B.Clip(x, B.ReduceMin(x, keepdims=0)), 9, "has to be a constant"),
-        (lambda x: B.Relu(B.Cast(x, to="int32")), 13, "Relu does not take int32"),
+        (lambda x: B.Relu(B.Cast(x, to="int32")), 13, "Relu does not take int32 in this opset"),
     ],
 )
 def test_a_rule_declines_what_the_opset_lacks(replacement, opset, reason):

@@ -7,7 +7,8 @@ import onnx
 
 from regraft.graph.folding import MOST_STEPS, fill_of, fold
 from regraft.graph.graph import in_order
-from regraft.graph.onnx.value import Array, Constant, NodeValue, OnnxValue
+from regraft.graph.onnx.types import Array
+from regraft.graph.onnx.value import Constant, NodeValue, OnnxValue
 from regraft.graph.value import ABSENT, Value
 
 _VIEWS = ("Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
@@ -25,7 +26,7 @@ def _sources(value: Value) -> list[Value]:
     """The inputs whose elements are read."""
     if not isinstance(value, NodeValue) or value.op == "Shape":
         return []
-    return value.inputs[:1] if value.op == "CastLike" else [value.inputs[at] for at in value.wired]
+    return value.inputs[:1] if value.op == "CastLike" else value.arguments
 
 
 def _can_evaluate(value: Value) -> bool:

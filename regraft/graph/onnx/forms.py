@@ -1,54 +1,116 @@
-"""Where an opset says something in another way than the newest does, beyond moving an input."""
+"""The form that a node has in one opset: which inputs, which attributes, and how they are spelt."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx
+from onnx import helper, numpy_helper
 
-from regraft.graph.attributes import PerAxis
 from regraft.graph.conditions import Inexpressible
 from regraft.graph.folding import fold
-from regraft.graph.onnx.meanings import (
-    FIRST_SOFTMAX_OF_ONE_AXIS,
-    OLD_GRID_MODES,
-    SOFTMAXES,
-    even_parts,
-)
-from regraft.graph.onnx.schemas import OnnxOperator, Version
+from regraft.graph.onnx.dialects import Call, adapt
+from regraft.graph.onnx.meanings import ELEMENT_TYPES
+from regraft.graph.onnx.operands import constant, listed
+from regraft.graph.onnx.schemas import Formal, OnnxOperator, Version
+from regraft.graph.onnx.types import element_type
+from regraft.graph.operators import unknown_name
 from regraft.graph.sizes import SizeContext
 from regraft.graph.value import Value, plain
+from regraft.indexing.integers.algebra import Expression
 
-_FIRST_WITH_NEGATIVE_AXES = 11
-_BEYOND_THE_END = 2**63 - 1
-
-
-@dataclass
-class Call:
-    """A node to be built, with its parameters among its attributes."""
-
-    operator: OnnxOperator
-    version: Version
-    opset: int
-    inputs: list[Any]
-    attrs: dict[str, Any]
-    count: int | None
-    """The number of outputs."""
-
-    @property
-    def shape(self) -> Any:
-        x = self.inputs[0] if self.inputs else None
-        return x.known_shape if isinstance(x, Value) else None
-
-    def listed(self, name: str) -> tuple[Any, ...] | None:
-        """The elements of an attribute, unless it is not given or is a value."""
-        item = plain(self.attrs.get(name), SizeContext())
-        if item is None or isinstance(item, Value | onnx.AttributeProto):
-            return None
-        return item if isinstance(item, tuple) else (item,)
+_LISTS = (onnx.AttributeProto.INTS, onnx.AttributeProto.FLOATS, onnx.AttributeProto.STRINGS)
+_VECTORS = (
+    "axes",
+    "ends",
+    "pads",
+    "repeats",
+    "roi",
+    "scales",
+    "shape",
+    "sizes",
+    "split",
+    "starts",
+    "steps",
+)
 
 
-def known(item: Any, subject: str) -> Any:
+@dataclass(frozen=True)
+class Form:
+    proto: onnx.NodeProto
+    """The node, with names that stand for any."""
+    inputs: Sequence[Any]
+    """The inputs that follow the tensors."""
+    formals: Sequence[Formal]
+
+
+def form_of(call: Call) -> Form:
+    operator, version = call.operator, None if call.operator.is_open else call.version
+    stated = _stated_in(version, call) if version else call.attrs
+    later = {at: each for at, each in call.later.items() if each is not None}
+    inputs = [later.get(at) for at in range(len(call.present), max(later, default=-1) + 1)]
+    present = [*call.present, *(each is not None for each in inputs)]
+    if version:
+        _require_complete(operator, version, present, stated)
+    count = call.count or (version.schema.min_output if version else 1)
+    proto = onnx.NodeProto(
+        op_type=operator.op_type,
+        domain=operator.domain or None,
+        input=[f"x{at}" if is_given else "" for at, is_given in enumerate(present)],
+        output=[f"y{at}" for at in range(count)],
+        attribute=[_attribute(name, each, version) for name, each in stated.items()],
+    )
+    return Form(proto, inputs, version.formals if version else ())
+
+
+def _stated_in(version: Version, call: Call) -> dict[str, Any]:
+    """The attributes to write. Those that `version` has as inputs go to `call.later`."""
+    operator, stated = call.operator, {}
+    for name in call.attrs.keys() - operator.attributes:
+        raise TypeError(unknown_name(f"attribute of {operator.name}", name, operator.attributes))
+    adapt(call)
+    for name in operator.attributes:
+        item = call.attrs.get(name, operator.defaults.get(name))
+        if name in operator.parameters and name in version.positions:
+            call.later[version.positions[name]] = _as_input(operator, name, call.attrs.get(name))
+        elif name in version.attributes and name in call.attrs:
+            stated[name] = _known(item, f"in opset {call.opset}, the {name} of {operator.name}")
+        elif not _is_implied(version, name, item):
+            if name not in version.attributes:
+                raise Inexpressible(f"in opset {call.opset}, {operator.name} has no such {name}")
+            stated[name] = item
+    return stated
+
+
+def _require_complete(
+    operator: OnnxOperator, version: Version, present: Sequence[bool], attrs: dict[str, Any]
+) -> None:
+    for at, formal in enumerate(version.formals):
+        if not formal.is_optional and not any(present[at : at + 1]):
+            raise TypeError(f"{operator.name} needs its input {formal.name}")
+    for name, attribute in version.attributes.items():
+        if attribute.required and name not in attrs:
+            raise TypeError(f"{operator.name} needs its attribute {name}")
+
+
+def _as_input(operator: OnnxOperator, name: str, item: Any) -> Any:
+    """A parameter as a scalar or a vector, as the operator wants it."""
+    if isinstance(item, onnx.AttributeProto):
+        raise Inexpressible(f"the {name} of {operator.name} is an attribute of the function")
+    if item is None or isinstance(item, Value):
+        return item
+    items = item.flatten() if isinstance(item, np.ndarray | np.generic) else item
+    items = (
+        items
+        if isinstance(items, np.ndarray)
+        else list(items if isinstance(items, range) else listed(items))
+    )
+    is_vector = name in _VECTORS or operator.name == "TopK"
+    return items if is_vector or len(items) != 1 else items[0]
+
+
+def _known(item: Any, subject: str) -> Any:
     """What has to be an attribute, although it may be given as a value."""
     if not isinstance(item, Value):
         return item
@@ -57,119 +119,32 @@ def known(item: Any, subject: str) -> Any:
     return array
 
 
-def is_implied(call: Call, name: str, item: Any) -> bool:
+def _is_implied(version: Version, name: str, item: Any) -> bool:
     """Whether a node that does not state the attribute `name` has `item` for it."""
     if isinstance(item, Value) and (array := fold(item)) is not None:
         item = array
     if name in ("dilations", "steps") and isinstance(item, list | tuple | np.ndarray | int):
         return bool(np.all(np.equal(item, 1)))
-    return bool(plain(item, SizeContext()) == call.version.implied[name])
+    return bool(plain(item, SizeContext()) == version.implied[name])
 
 
-def adapt(call: Call) -> None:
-    if call.operator.domain:
-        return
-    op = call.operator.name
-    if "strides" in call.operator.attributes and call.shape is not None:
-        _spell_out_window(call)
-    if op == "Transpose" or call.opset < _FIRST_WITH_NEGATIVE_AXES:
-        _count_axes_from_the_front(call)
-    if adapter := _ADAPTERS.get(op):
-        adapter(call)
-
-
-def _spell_out_window(call: Call) -> None:
-    count = len(call.shape) - 2
-    for name in ("dilations", "kernel_shape", "output_padding", "strides", "pads"):
-        if numbers := call.listed(name):
-            sides = 2 if name == "pads" else 1
-            call.attrs[name] = PerAxis(sides * count, sides=sides).whole(numbers)
-    if call.attrs.get("auto_pad", "NOTSET") != "NOTSET" and "pads" in call.attrs:
-        raise TypeError(f"{call.operator.name} takes pads or an auto_pad, not both")
-
-
-def _count_axes_from_the_front(call: Call) -> None:
-    for name in ("axis", "axes", "perm"):
-        if (axes := call.listed(name)) and min(axes) < 0:
-            if call.shape is None:
-                raise Inexpressible(f"in opset {call.opset}, a negative {name} needs a known rank")
-            rank = len(call.shape) + len(axes) * (call.operator.name == "Unsqueeze")
-            call.attrs[name] = tuple(axis + rank * (axis < 0) for axis in axes)
-
-
-def _softmax(call: Call) -> None:
-    axes = call.listed("axis") or (call.attrs.get("axis", -1),)
-    if call.opset >= FIRST_SOFTMAX_OF_ONE_AXIS:
-        return
-    if axes != (-1,) and (call.shape is None or axes != _from(axes[0], len(call.shape))):
-        raise Inexpressible(f"in opset {call.opset}, {call.operator.name} runs to the last axis")
-    call.attrs["axis"] = axes[0]
-
-
-def _from(axis: Any, rank: int) -> tuple[int, ...]:
-    return tuple(range(axis, rank if axis >= 0 else 0)) if isinstance(axis, int) else ()
-
-
-def _grid_sample(call: Call) -> None:
-    if call.version.implied["mode"] == OLD_GRID_MODES["linear"]:
-        mode = call.attrs.get("mode", "linear")
-        call.attrs["mode"] = OLD_GRID_MODES.get(mode, mode)
-
-
-def _split(call: Call) -> None:
-    parts, asked = call.attrs.get("split"), call.attrs.pop("num_outputs", None)
-    if isinstance(parts, Value):
-        length = (parts.known_shape or [None])[0]
-        call.count = call.count or asked or (length if isinstance(length, int) else None)
-    else:
-        call.count = len(call.listed("split") or ()) or call.count or asked
-    if not call.count:
-        raise TypeError("Split needs `split`, `num_outputs` or `outputs`")
-    if parts is None and "num_outputs" in call.version.attributes:
-        call.attrs["num_outputs"] = call.count
-    elif parts is None and call.shape is not None:
-        (axis,) = call.listed("axis") or (0,)
-        if isinstance(length := call.shape[axis], int) and length % call.count:
-            call.attrs["split"] = even_parts(length, call.count)
-
-
-def _slice(call: Call) -> None:
-    """An end that is the symbolic length of its axis needs no nodes to compute it."""
-    ends, axes = call.listed("ends"), call.listed("axes")
-    if ends and call.shape is not None and (axes or "axes" not in call.attrs):
-        lengths = (call.shape[axis] for axis in axes or range(len(ends)))
-        call.attrs["ends"] = [
-            _BEYOND_THE_END if not isinstance(end, int) and end == length else end
-            for end, length in zip(ends, lengths, strict=True)
-        ]
-    if ends and (steps := call.listed("steps")) and len(steps) == 1:
-        call.attrs["steps"] = steps * len(ends)
-
-
-def _pad(call: Call) -> None:
-    pads, axes = call.listed("pads"), call.listed("axes")
-    if "axes" not in call.version.positions and pads and axes and call.shape is not None:
-        every = np.zeros((2, len(call.shape)), "int64")
-        every[:, call.attrs.pop("axes")] = np.reshape(pads, (2, -1))
-        call.attrs["pads"] = every.ravel()
-
-
-def _resize(call: Call) -> None:
-    for name in ("roi", "scales") if call.version.schema.since_version == 11 else ():
-        call.attrs.setdefault(name, np.zeros(0, "float32"))
-
-
-def _gemm(call: Call) -> None:
-    if call.version.schema.min_input == 3 and call.inputs[2:] in ([], [None]):
-        call.inputs[2:] = [[0]]
-
-
-_ADAPTERS = {
-    **dict.fromkeys(SOFTMAXES, _softmax),
-    "Gemm": _gemm,
-    "GridSample": _grid_sample,
-    "Pad": _pad,
-    "Resize": _resize,
-    "Slice": _slice,
-    "Split": _split,
-}
+def _attribute(name: str, item: Any, version: Version | None) -> onnx.AttributeProto:
+    formal: Any = version.attributes[name] if version else None
+    name, kind = (formal.name, int(formal.type)) if formal else (name, None)
+    if isinstance(item, onnx.AttributeProto):
+        return onnx.AttributeProto(name=name, ref_attr_name=item.ref_attr_name, type=item.type)
+    if isinstance(item, onnx.GraphProto):
+        raise Inexpressible("a node with a graph cannot be built")
+    if kind == onnx.AttributeProto.TENSOR or (kind is None and isinstance(item, np.ndarray)):
+        tensor = numpy_helper.from_array(np.atleast_1d(constant(item).array))
+        return helper.make_attribute(name, tensor)
+    item = element_type(item) if formal and name in ELEMENT_TYPES else plain(item, SizeContext())
+    if any(isinstance(each, Expression) for each in listed(item)):
+        raise Inexpressible(f"the attribute {name} cannot hold a symbolic size")
+    if kind in _LISTS:
+        item = list(listed(item))
+    elif kind is not None and isinstance(item, tuple) and len(item) == 1:
+        item = item[0]
+    if kind in (onnx.AttributeProto.FLOAT, onnx.AttributeProto.FLOATS):
+        item = np.asarray(item, float).tolist()
+    return helper.make_attribute(name, item, attr_type=kind)

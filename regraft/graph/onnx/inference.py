@@ -1,5 +1,6 @@
 """Runs onnx's shape inference and its checker on a model, without copying its weights."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -42,7 +43,7 @@ def defaults_of(model: onnx.ModelProto) -> set[str]:
 
 
 def with_types(model: onnx.ModelProto) -> onnx.GraphProto:
-    """The main graph without its weights, and with the types that hold for every input."""
+    """The main graph, perhaps without its weights, with the types that hold for every input."""
     outline = _outline(model)
     defaults = defaults_of(model)
     short = {x.name for x in model.graph.initializer if x.name in defaults and _is_short(x)}
@@ -73,18 +74,20 @@ def _outline(model: onnx.ModelProto) -> onnx.ModelProto:
     new.name = old.name
     for field in ("node", "input", "output", "value_info", "sparse_initializer"):
         getattr(new, field).extend(getattr(old, field))
-    inputs = {each.name for each in old.input}
+    inputs, typed = (
+        {each.name for each in old.input},
+        functools.cache(helper.make_tensor_type_proto),
+    )
     for tensor in old.initializer:
         if _is_short(tensor) and tensor.name not in defaults:
             new.initializer.append(tensor)
         elif tensor.name not in inputs:
-            info = helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
-            new.input.append(info)
+            new.input.add(name=tensor.name, type=typed(tensor.data_type, tuple(tensor.dims[:])))
     return outline
 
 
 def _is_short(tensor: onnx.TensorProto) -> bool:
-    return math.prod(tensor.dims) <= MOST_SHOWN and not tensor.external_data
+    return math.prod(tensor.dims[:]) <= MOST_SHOWN and not tensor.data_location
 
 
 def _forget_sizes(graph: onnx.GraphProto, defaults: set[str]) -> None:

@@ -21,6 +21,7 @@ from regraft.graph.attributes import (
     meaning_of,
     normalised,
 )
+from regraft.graph.onnx.types import element_type
 from regraft.graph.onnx.value import NodeValue, OnnxValue
 from regraft.graph.value import Value
 from regraft.indexing.integers.algebra import Shape
@@ -51,7 +52,7 @@ class ElementType(Meaning):
     """One of ONNX's numbers for a type, for which a dtype may stand."""
 
     def whole(self, written: Any) -> Any:
-        return element_type(written)
+        return written if isinstance(written, tuple) else element_type(written)
 
 
 @dataclass(frozen=True)
@@ -92,12 +93,6 @@ class NewShape(Numbers):
         return self.operand[at] if written == 0 and at < len(self.operand) else written
 
 
-def element_type(spelling: Any) -> Any:
-    if spelling is None or isinstance(spelling, int):
-        return spelling
-    return int(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(spelling)))
-
-
 def settled(node: NodeValue, attrs: dict[str, Any]) -> dict[str, Any]:
     """`attrs`, with those that depend on each other in one form, and the same in every opset."""
     op = node.op
@@ -111,7 +106,7 @@ def settled(node: NodeValue, attrs: dict[str, Any]) -> dict[str, Any]:
     elif op == "Reshape" and isinstance(attrs["shape"], tuple) and 0 not in attrs["shape"]:
         attrs["allowzero"] = 0
     elif op == "Split":
-        attrs["num_outputs"] = len(node.proto.output)
+        attrs["num_outputs"] = len(node.fields)
     elif "noop_with_empty_axes" in attrs and _is_plain(attrs["axes"]):
         attrs["noop_with_empty_axes"] = 0 if attrs["axes"] else attrs["noop_with_empty_axes"]
         attrs["axes"] = attrs["axes"] or None

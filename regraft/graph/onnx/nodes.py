@@ -1,8 +1,6 @@
 """One node as a value, in the form that its operator has in the newest opset."""
 
-import contextlib
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,105 +11,113 @@ from regraft.graph.conditions import Inexpressible
 from regraft.graph.folding import fold
 from regraft.graph.onnx.inference import MOST_SHOWN
 from regraft.graph.onnx.meanings import settled
-from regraft.graph.onnx.schemas import operator_of, plain_attribute
-from regraft.graph.onnx.value import Constant, NodeValue, OnnxValue, Scope
+from regraft.graph.onnx.schemas import stated_attributes
+from regraft.graph.onnx.types import UNKNOWN, Scope, Type
+from regraft.graph.onnx.value import Absent, Constant, NodeValue, OnnxValue
 from regraft.graph.value import ABSENT, INPUT, Value, plain
-from regraft.ir.expressions import TUPLE_ITEM
-
-_UNKNOWN = onnx.TypeProto()
 
 
 class Node(NodeValue):
+    _attrs: Mapping[str, Any] | None = None
+    _stated: Mapping[str, Any] | None = None
+
     def __init__(
         self,
         proto: onnx.NodeProto,
-        inputs: Sequence[Value],
+        inputs: list[Value],
         scope: Scope,
-        types: Sequence[onnx.TypeProto | None],
+        types: Sequence[Type],
         uses_others: bool,
     ) -> None:
         """`uses_others` says whether any output after the first is needed."""
-        self.proto, self.operator = proto, operator_of(proto.op_type, proto.domain)
-        self.version = version = self.operator.version(scope.opset_for(self.operator))
-        is_tuple = uses_others or not types or (version.gives_tuple if version else len(types) > 1)
-        name = next(filter(None, proto.output), proto.name)
-        super().__init__(self.operator.name, inputs, scope, None if is_tuple else types[0], name)
-        self.fields = types if is_tuple else None
-        self.wired, self.operand_count = range(len(inputs)), len(inputs)
-        if self.operator.parameters and version:
-            self._rearrange(self._parameters())
-        while self.operand_count and self.inputs[self.operand_count - 1].op == ABSENT:
-            self.operand_count -= 1
+        operator, version = scope.definition(proto.op_type, proto.domain)
+        self.proto, self.operator, self.version, self.fields = proto, operator, version, types
+        if uses_others or not types or (version.gives_tuple if version else len(types) > 1):
+            self.is_tuple = True
+        super().__init__(operator.name, inputs, scope, UNKNOWN if self.is_tuple else types[0])
+        if operator.parameters and version:
+            self._take_operands(self._with_parameters())
+        elif inputs and inputs[-1].op == ABSENT:
+            self._take_operands(list(inputs))
 
-    def _rearrange(self, operands: list[Value]) -> None:
-        if operands[: len(self.inputs)] != self.inputs:
+    def _take_operands(self, operands: list[Value]) -> None:
+        while operands and operands[-1].op == ABSENT:
+            operands.pop()
+        if operands != self.inputs:
             inputs = [*operands, *(each for each in self.inputs if each not in operands)]
             self.wired, self.inputs = list(map(inputs.index, self.inputs)), inputs
-        else:
-            self.inputs = operands
-        self.operand_count = len(operands)
+            self.operand_count = len(operands)
 
-    def _parameters(self) -> list[Value]:
+    def capture(self, outer: Mapping[str, Value]) -> None:
+        """Adds the values that the node's graphs read from outside."""
+        count = len(self.inputs)
+        self.wired, self.operand_count = self.wired or range(count), len(self.operands)
+        self.captured = {name: count + at for at, name in enumerate(outer)}
+        self.inputs += outer.values()
+
+    def _with_parameters(self) -> list[Value]:
         """The operands, with a constant for each that this version has as an attribute."""
         assert self.version is not None
         operands = self.inputs[:1]
         for name in self.operator.parameters:
             if (at := self.version.positions.get(name)) is not None:
-                operands.append(self.inputs[at] if at < len(self.inputs) else absent(self.scope))
+                operands.append(self.inputs[at] if at < len(self.inputs) else Absent(self.scope))
             else:
                 operands.append(self._as_operand(name))
         return _padding_every_axis(*operands) if self.op == "Pad" else operands
 
     def _as_operand(self, name: str) -> Value:
         assert self.version is not None
-        item = self._written.get(name)
-        if item is None and self.version.implied[name] != self.operator.defaults.get(name):
-            item = self.version.implied[name]
+        item = self.stated.get(
+            name, self.version.implied[name] if name in self.version.unusual else None
+        )
         if item is None:
-            return absent(self.scope)
+            return Absent(self.scope)
         if isinstance(item, onnx.AttributeProto):
-            return OnnxValue(INPUT, (), self.scope, None, "")
+            return OnnxValue(INPUT, [], self.scope)
         array = np.asarray([item] if name == "k" else item)
         is_element = name in ("min", "max", "constant_value") and self.inputs[0].dtype
         dtype = "float32" if array.dtype.kind == "f" and array.size else "int64"
         with np.errstate(over="ignore"):
             return Constant(array.astype(self.inputs[0].dtype if is_element else dtype), self.scope)
 
-    @cached_property
-    def _written(self) -> dict[str, Any]:
-        own = self.version.attributes if self.version else {}
-        renamed = {each.name: name for name, each in own.items()} if self.op == "Pad" else {}
-        return {renamed.get(x.name, x.name): plain_attribute(x) for x in self.proto.attribute}
+    @property
+    def stated(self) -> Mapping[str, Any]:
+        if self._stated is None:
+            self._stated = stated_attributes(self.proto)
+        return self._stated
 
     @property
-    def stated_attrs(self) -> Mapping[str, Any]:
-        return self._written
+    def unusual_attrs(self) -> Collection[str]:
+        if not (self.operator.attributes or self.proto.attribute):
+            return ()
+        names = {*self.stated, *(self.version.unusual if self.version else ())}
+        names.update(self.operator.parameters[: len(self.operands) - 1])
+        return names | {"pads"} if names & {"auto_pad", "output_shape"} and self.version else names
 
-    @cached_property
+    @property
     def attrs(self) -> Mapping[str, Any]:
         """Every attribute, with defaults filled in. A parameter that is no constant is a value."""
-        attrs = {**(self.version.implied if self.version else {}), **self._written}
-        for name, operand in zip(self.operator.parameters, self.operands[1:], strict=False):
-            if operand.op != ABSENT:
-                attrs[name] = _elements(operand)
-        return settled(self, attrs)
+        if self._attrs is None:
+            attrs = {**(self.version.implied if self.version else {}), **self.stated}
+            for name, operand in zip(self.operator.parameters, self.operands[1:], strict=False):
+                if operand.op != ABSENT:
+                    attrs[name] = _elements(operand)
+            self._attrs = settled(self, attrs)
+        return self._attrs
 
-
-def absent(scope: Scope) -> OnnxValue:
-    return OnnxValue(ABSENT, (), scope, None, "")
-
-
-def output_of(node: NodeValue, index: int, name: str = "") -> OnnxValue:
-    item = OnnxValue(TUPLE_ITEM, [node], node.scope, (node.fields or ())[index], name)
-    item.attrs = {"index": index}
-    return item
+    def forget_attrs(self) -> None:
+        self._attrs = None
 
 
 def _elements(operand: Value) -> Any:
-    with contextlib.suppress(Inexpressible):
-        if (array := fold(operand)) is not None:
-            return plain(array, operand.scope)
-    return operand
+    try:
+        array = operand.array if isinstance(operand, Constant) else fold(operand)
+    except Inexpressible:
+        return operand
+    if array is None:
+        return operand
+    return tuple(array.tolist()) if array.ndim == 1 else plain(array, operand.scope)
 
 
 def _padding_every_axis(x: Value, pads: Value, fill: Value, axes: Value) -> list[Value]:
@@ -121,43 +127,46 @@ def _padding_every_axis(x: Value, pads: Value, fill: Value, axes: Value) -> list
         if isinstance(amounts, tuple) and isinstance(places, tuple):
             every = np.zeros((2, x.rank), "int64")
             every[:, places] = np.reshape(amounts, (2, -1))
-            return [x, Constant(every.ravel(), x.scope), fill, absent(x.scope)]
+            return [x, Constant(every.ravel(), x.scope), fill]
     return [x, pads, fill, axes]
 
 
-def inferred(
-    proto: onnx.NodeProto, inputs: Sequence[Value], scope: Scope
-) -> list[onnx.TypeProto | None]:
+def inferred(proto: onnx.NodeProto, inputs: Sequence[Any], scope: Scope) -> Sequence[Type]:
     """The types of a node's outputs, where they follow. onnx's errors say if it is invalid."""
-    operator = operator_of(proto.op_type, proto.domain)
-    schema = operator.schema(scope.opset_for(operator))
+    reads_floats = proto.op_type in ("Range", "Resize", "Upsample")
+    shown = [x for x in inputs if isinstance(x, Constant) and _may_be_sizes(x, reads_floats)]
+    key = proto.SerializeToString(), *[x.type for x in inputs], *[x.array.tobytes() for x in shown]
+    key += tuple(map(inputs.index, shown))
+    if key not in scope.memo:
+        scope.memo[key] = _infer(proto, inputs, shown, scope)
+    return scope.memo[key]  # type: ignore[no-any-return]
+
+
+def _infer(
+    proto: onnx.NodeProto, inputs: Sequence[OnnxValue], shown: Sequence[Constant], scope: Scope
+) -> list[Type]:
+    _, version = scope.definition(proto.op_type, proto.domain)
     given = {name: x for name, x in zip(proto.input, inputs, strict=True) if name}
-    # An attribute that is left to a function's caller may decide a shape, unless it is a float.
-    is_open = any(
-        x.type == x.GRAPH or (x.ref_attr_name and x.type != x.FLOAT) for x in proto.attribute
-    )
-    types = {name: x.type for name, x in given.items() if isinstance(x, OnnxValue) and x.type}
-    if schema is None or is_open or len(types) < len(given) or _UNKNOWN in types.values():
-        return [None] * len(proto.output)
-    shown = {
-        name: x for name, x in given.items() if isinstance(x, Constant) and _is_shown(x, proto)
+    is_typed = all(x.type.is_known for x in given.values())
+    if version is None or not is_typed or any(map(_hides_shapes, proto.attribute)):
+        return [UNKNOWN] * len(proto.output)
+    types = {name: x.type.proto for name, x in given.items()}
+    data = {
+        name: x.tensor(name) for name, x in given.items() if isinstance(x, Constant) and x in shown
     }
-    key = (
-        proto.SerializeToString(),
-        *(each.SerializeToString() for each in types.values()),
-        *((name, each.array.tobytes()) for name, each in shown.items()),
+    opsets = [helper.make_opsetid(*each) for each in scope.opsets.items()]
+    found = onnx.shape_inference.infer_node_outputs(
+        version.schema, proto, types, data, None, opsets
     )
-    if key not in scope.inferred:
-        data = {name: each.tensor(name) for name, each in shown.items()}
-        opsets = [helper.make_opsetid(*each) for each in scope.opsets.items()]
-        found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, None, opsets)
-        scope.inferred[key] = [
-            x if (x := found.get(name)) != _UNKNOWN else None for name in proto.output
-        ]
-    return scope.inferred[key]
+    return [scope.type(found[name]) if name in found else UNKNOWN for name in proto.output]
 
 
-def _is_shown(constant: Constant, user: onnx.NodeProto) -> bool:
-    """Whether the elements may decide a shape."""
-    is_size = constant.dtype.startswith("int") or user.op_type in ("Range", "Resize", "Upsample")
+def _hides_shapes(attribute: onnx.AttributeProto) -> bool:
+    """What a function's caller gives may decide a shape, unless it is a float."""
+    is_open = bool(attribute.ref_attr_name) and attribute.type != attribute.FLOAT
+    return is_open or attribute.type == attribute.GRAPH
+
+
+def _may_be_sizes(constant: Constant, reads_floats: bool) -> bool:
+    is_size = reads_floats or constant.dtype.startswith("int")
     return is_size and not constant.is_external and constant.size <= MOST_SHOWN

@@ -72,6 +72,8 @@ class Version:
     """By their newest names."""
     implied: Mapping[str, Any]
     """What each attribute of any version is, for a node that does not state it."""
+    unusual: frozenset[str]
+    """The attributes for which that is not the operator's default."""
     gives_tuple: bool
 
 
@@ -98,6 +100,11 @@ class OnnxOperator(Operator):
     @property
     def significant(self) -> tuple[str, ...]:
         return tuple(name for name in self.attributes if name not in _REDUNDANT)
+
+    @functools.cached_property
+    def may_have_graphs(self) -> bool:
+        kinds = {x.type for each in self.versions for x in each.attributes.values()}
+        return self.is_open or bool(kinds & {OpSchema.AttrType.GRAPH, OpSchema.AttrType.GRAPHS})
 
     def version(self, opset: int) -> Version | None:
         return next((each for each in self.versions if each.schema.since_version <= opset), None)
@@ -170,7 +177,8 @@ def _version(schema: OpSchema, names: Sequence[str], defaults: Mapping[str, Any]
             implied[name] = value
     positions = {each.name.lower(): at for at, each in enumerate(inputs)}
     gives_tuple = schema.min_output > 1 or any(x.option == _VARIADIC for x in schema.outputs)
-    return Version(schema, inputs, positions, own, implied, gives_tuple)
+    unusual = frozenset(name for name in names if implied[name] != defaults.get(name))
+    return Version(schema, inputs, positions, own, implied, unusual, gives_tuple)
 
 
 def _formal(each: OpSchema.FormalParameter) -> Formal:
@@ -184,10 +192,18 @@ def _default(attribute: OpSchema.Attribute) -> Any:
     return plain_attribute(attribute.default_value) if attribute.default_value.type else None
 
 
+def stated_attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    """The attributes that a node states, by their newest names."""
+    op = node.op_type
+    return {_RENAMED.get((op, x.name), x.name): plain_attribute(x) for x in node.attribute}
+
+
 def plain_attribute(attribute: onnx.AttributeProto) -> Any:
     """As numbers, strings and tuples. A tensor of one element is a NumPy scalar."""
     if attribute.ref_attr_name:
         return attribute
+    if attribute.type == attribute.INTS:  # Only saves time.
+        return tuple(attribute.ints[:])
     value = helper.get_attribute_value(attribute)
     if isinstance(value, onnx.TensorProto) and value.dims == [1] and not value.external_data:
         return numpy_helper.to_array(value)[0]

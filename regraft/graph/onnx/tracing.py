@@ -7,8 +7,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from regraft.graph.onnx.graph import graphs_of_model
-from regraft.graph.onnx.value import OnnxValue, tensor_type_proto
+from regraft.graph.onnx.model import graphs_of_model
+from regraft.graph.onnx.types import element_type
+from regraft.graph.onnx.value import OnnxValue
 from regraft.graph.onnx.writing import write_back
 from regraft.graph.tracing import shape_and_dtype
 from regraft.graph.value import RETURN, matched_root
@@ -25,12 +26,12 @@ def trace(body: Callable[..., Any], params: Mapping[str, Any], opset: int) -> on
     finally:
         matched_root.reset(token)
     results = list(result) if isinstance(result, list | tuple) else [result]
-    graph.result, graph.is_changed = OnnxValue(RETURN, results, graph.scope, None, ""), True
+    graph.result, graph.is_changed = OnnxValue(RETURN, results, graph.scope), True
     graph.attach(graph.result, beside=placeholder)
     del model.graph.output[:]
     for at, value in enumerate(results):
         name = "output" if len(results) == 1 else f"output{at}"
-        model.graph.output.add(name=name, type=value.type)
+        model.graph.output.add(name=name, type=value.type.proto)
     write_back(model, [graph])
     return model
 
@@ -44,6 +45,8 @@ def _returning_its_parameters(params: Mapping[str, Any], opset: int) -> onnx.Mod
             model.graph.initializer.append(numpy_helper.from_array(np.asarray(spec), name))
         else:
             shape, dtype = shape_and_dtype(spec)
-            model.graph.input.add(name=name, type=tensor_type_proto(dtype, shape))
+            model.graph.input.add(
+                name=name, type=helper.make_tensor_type_proto(element_type(dtype), shape)
+            )
         model.graph.output.add(name=name)
     return model

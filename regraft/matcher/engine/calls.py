@@ -10,7 +10,7 @@ from typing import Any
 from regraft.graph.operators import Operator, unknown_name
 from regraft.graph.sizes import SizeContext
 from regraft.graph.value import ABSENT, Value
-from regraft.ir.expressions import TUPLE_ITEM
+from regraft.ir.expressions import CONSTANT, TUPLE_ITEM
 from regraft.matcher.engine.association import ASSOCIATIVE, REGROUPS, match_terms
 from regraft.matcher.engine.attributes import (
     AttributePattern,
@@ -28,6 +28,7 @@ from regraft.matcher.engine.sequences import Rest, match_in_any_order, match_in_
 from regraft.matcher.engine.state import State, States
 
 _EVERY_ATTRIBUTE = "*"
+_FEW_OPERANDS = 8
 _LEFT_OUT = Value(ABSENT, (), None, None, SizeContext())
 _INFIX_IN_ONNX = {
     "add": "Add",
@@ -67,13 +68,15 @@ class Call(Node):
                 state.miss(value, "operator", value.op, self.operator.name)
             return
         state = state.entering(value)
-        if state.is_strict and value.is_onnx and (name := self._stray_attribute(value)):
-            state.miss(
-                value, f"has the attribute {name}, which the rule does not capture or ignore"
-            )
-            return
+        attrs = self._strict_attrs if state.is_strict else self.attrs
+        if state.is_strict and value.is_onnx and _EVERY_ATTRIBUTE not in self.ignored:
+            unusual = value.unusual_attrs
+            if strays := [name for name in unusual if name not in self._expected]:
+                state.miss(value, f"has {min(strays)}, which the rule neither captures nor ignores")
+                return
+            attrs = (*self.attrs, *[x for x in attrs[len(self.attrs) :] if x[0] in unusual])
         ways = [state] if self.operands is None else self._match_operands(value, state)
-        if attrs := self._strict_attrs if state.is_strict else self.attrs:
+        if attrs:
             for after in ways:
                 yield from _match_attributes(attrs, value, after)
         else:
@@ -83,23 +86,29 @@ class Call(Node):
         if value.op != self.operator.name:
             return value.is_onnx and value.op == self.as_onnx.operator.name
         if self._among_any is None:
-            return True
+            return all(self._has_operand(value, *each) for each in self._inner_operators)
         pattern, count = self._among_any
         return any(map(pattern.may_match, value.operands[:count]))
+
+    @cached_property
+    def _inner_operators(self) -> list[tuple[int, frozenset[str]]]:
+        """The operands that have to be calls, each with its place and its operators."""
+        operands = () if self._has_rest else self.operands or ()
+        roots = enumerate(each.root_operators() for each in operands if isinstance(each, Node))
+        return [(at, names) for at, names in roots if names and CONSTANT not in names]
+
+    def _has_operand(self, value: Value, at: int, operators: frozenset[str]) -> bool:
+        operands = value.operands if self.operator.is_commutative else value.operands[at : at + 1]
+        return not operators.isdisjoint([each.op for each in operands])
 
     @property
     def is_seen_at_a_glance(self) -> bool:
         is_bare = self.operands is None and not self.attrs and not self.unmentioned
         return is_bare and not self.operator.is_onnx
 
-    def _stray_attribute(self, value: Value) -> str | None:
-        """An attribute that no schema knows, and so has no default, and that is not mentioned."""
-        if _EVERY_ATTRIBUTE in self.ignored:
-            return None
-        return next((name for name in value.stated_attrs if name not in self._expected), None)
-
     @cached_property
     def _expected(self) -> set[str]:
+        """The attributes that a node may state. No schema has any other, or a default for it."""
         return {*self.operator.attributes, *self.ignored, *(name for name, _ in self.attrs)}
 
     @cached_property
@@ -128,10 +137,10 @@ class Call(Node):
             return
         is_symmetric = self.operator.is_commutative and operands[0] is not operands[-1]
         for order in (operands, operands[::-1]) if is_symmetric else (operands,):
-            if self._has_rest or len(order) not in (1, 2):
+            if self._has_rest or not 0 < len(order) <= _FEW_OPERANDS:
                 yield from match_in_order(patterns, order, state, _match_operand)
             else:
-                yield from _match_one_or_two(patterns, order, state)
+                yield from _match_few(patterns, order, 0, state)
 
     def _terms(self, root: Value) -> list[Node]:
         """The terms of a sum or a product, with those nested directly in it flattened."""
@@ -236,10 +245,12 @@ def _fixes_pads(auto_pad: AttributePattern) -> bool:
     return isinstance(auto_pad, Equal) and auto_pad.wanted != "NOTSET"
 
 
-def _match_one_or_two(patterns: Sequence[Any], operands: Sequence[Value], state: State) -> States:
+def _match_few(patterns: Sequence[Any], operands: Sequence[Value], at: int, state: State) -> States:
     """`match_in_order` for nearly all calls, without the cost of its search."""
-    for after in _match_operand(patterns[0], operands[0], state):
-        yield from _match_operand(patterns[1], operands[1], after) if operands[1:] else (after,)
+    ways = _match_operand(patterns[at], operands[at], state)
+    if at + 1 == len(operands):
+        return ways
+    return (last for after in ways for last in _match_few(patterns, operands, at + 1, after))
 
 
 def _match_attributes(

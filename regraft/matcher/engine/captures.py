@@ -36,10 +36,8 @@ class Capture(Node, AttributePattern):
         if named is None:
             earlier = state.bound[self.name]
             state.miss(value, "", "another value", f"{self.name}, which is {show(earlier)}")
-        elif self.inner is None:
-            yield named
-        else:
-            yield from self.inner.ways(value, named)
+            return iter(())
+        return iter((named,)) if self.inner is None else self.inner.ways(value, named)
 
     def match_attribute(self, reading: Reading, state: State) -> States:
         if self.name not in state.bound:

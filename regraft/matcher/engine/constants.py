@@ -21,6 +21,8 @@ class Constant(Node):
     may_be_computed: bool = False
 
     def _match(self, value: Value, state: State) -> States:
+        if self.wanted is None and value.op == CONSTANT:
+            return iter((state.advanced(),))
         try:
             return iter(list(self._ways(value, state)))
         except Inexpressible as reason:
@@ -28,7 +30,7 @@ class Constant(Node):
             return iter([])
 
     def _ways(self, value: Value, state: State) -> States:
-        if self.wanted is None and self._is_constant(value):
+        if self.wanted is None and self.may_be_computed and is_foldable(value):
             yield state.advanced()
         elif self.wanted is None or (found := self._elements(value)) is None:
             state.miss(value, "operator", value.op, "a constant")
@@ -39,9 +41,6 @@ class Constant(Node):
 
     def may_match(self, value: Value) -> bool:
         return self.may_be_computed or value.op in (CONSTANT, LITERAL)
-
-    def _is_constant(self, value: Value) -> bool:
-        return value.op == CONSTANT or (self.may_be_computed and is_foldable(value))
 
     def _elements(self, value: Value) -> np.ndarray | None:
         if value.op == LITERAL:

@@ -129,9 +129,9 @@ def _are_known_to_differ(new: Value, old: Value) -> bool:
     """ONNX's inference leaves much open, and gives one size several names."""
     if new.is_tuple or old.is_tuple or (new.dtype and old.dtype not in ("", new.dtype)):
         return True
-    if new.known_shape is None or old.known_shape is None:
+    if new.known_shape in (None, old.known_shape) or old.known_shape is None:
         return False
-    pairs = zip(new.known_shape, old.known_shape, strict=False)
+    pairs = zip(new.shape, old.shape, strict=False)
     differs = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs)
     return differs or new.rank != old.rank
 

@@ -10,7 +10,7 @@ from regraft.frontends.errors import ModelError
 from regraft.frontends.onnx.importer import declared_sizes
 from regraft.frontends.onnx.weights import read_bytes
 from regraft.frontends.sizes import Sizes, chosen_sizes
-from regraft.graph.onnx.value import Array, WeightReader
+from regraft.graph.onnx.types import Array, WeightReader
 from regraft.matcher import Rule
 from regraft.matcher.search import graphs_to_search
 from regraft.rewrites.journal import Refusal

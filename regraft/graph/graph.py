@@ -64,7 +64,10 @@ class ValueGraph(ABC):
 
     def attach(self, value: Value, beside: Value) -> None:
         """Make `value`, and whatever new it is built from, part of the graph."""
-        for each in () if value.is_live else list(unattached(value)):
+        if value.is_live:
+            return
+        is_alone = all(each.is_live for each in value.inputs) and not value.needs
+        for each in [value] if is_alone else list(unattached(value)):
             each.level = beside.level if each.inputs else 0
             self._join(each, beside)
 
@@ -113,6 +116,12 @@ class ValueGraph(ABC):
                     del source.readers[value]
                     pending.append(source)
         return [value for value in relieved if value.is_live]
+
+    def dissolve(self) -> None:
+        """Ends the graph. Without cycles it is freed at once, and the collector need not look."""
+        for value in self._values:
+            value.readers.clear()
+        self._values.clear()
 
     def order_before(self, first: Value, then: Value) -> None:
         then.needs = [*then.needs, first]

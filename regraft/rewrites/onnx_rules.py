@@ -61,6 +61,8 @@ def apply_rules(
             ]
     if outcome.applied:
         write_back(outcome.model, [graph for _, graph in graphs])
+    for graph in [inner for _, each in graphs for inner in each.with_inner()]:
+        graph.dissolve()
     return outcome
 
 

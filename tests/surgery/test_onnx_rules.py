@@ -8,8 +8,8 @@ import onnx
 import pytest
 
 import regraft
-from examples.onnx_rules import batch_norm_into_conv
-from regraft.matcher import build, capture, op, rule
+from examples.onnx_rules import batch_norm_into_conv, bias_gelu
+from regraft.matcher import build, capture, op, rule, wildcard
 from tests.cli.conftest import cli  # noqa: F401  (a fixture)
 from tests.support import floats
 from tests.surgery.support import model, operators, rewritten, runner
@@ -222,3 +222,13 @@ def test_match_takes_a_model_that_cannot_be_imported(cli):
     onnx.save(model(text), "m.onnx")
     assert "exp" in cli("match m.onnx op.exp(_)").stdout
     assert "main.y: mine.Unheard  v=e" in cli("match m.onnx", "op.onnx('mine').Unheard(v)").stdout
+
+
+def test_a_rule_lets_a_model_import():
+    @rule(P("mine").Twice(x, note=wildcard()))
+    def spell_out(x):
+        return B.Add(x, x)
+
+    proto = model('(float[n] x) => (float[n] y) { y = mine.Twice <note = "a"> (x) }')
+    compiled = regraft.Model(proto, rules=[spell_out, bias_gelu])
+    np.testing.assert_array_equal(compiled(floats(3)), 2 * floats(3))

@@ -109,5 +109,5 @@ def _key(item: Any) -> Hashable:
     if isinstance(item, float | np.generic | np.ndarray):
         array = np.asarray(item)
         if array.size <= _MOST_REMEMBERED and array.dtype != object:
-            return type(item), array.dtype, array.shape, array.tobytes()
+            return isinstance(item, float), array.dtype, array.shape, array.tobytes()
     raise TypeError

@@ -14,6 +14,8 @@ FIRST_IR_WITH_DEFAULTS = 4
 MOST_SHOWN = 128
 """Inference reads the elements of a constant only for shapes, axes and scales, which are short."""
 
+HAVE_GRAPHS = ("If", "Loop", "Scan", "SequenceMap")
+
 INVALID = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError)
 
 
@@ -44,8 +46,10 @@ def defaults_of(model: onnx.ModelProto) -> set[str]:
 
 def with_types(model: onnx.ModelProto) -> onnx.GraphProto:
     """The main graph, perhaps without its weights, with the types that hold for every input."""
-    outline = _outline(model)
     defaults = defaults_of(model)
+    if not defaults and _states_every_shape(model.graph):  # Only saves time.
+        return model.graph
+    outline = _outline(model)
     short = {x.name for x in model.graph.initializer if x.name in defaults and _is_short(x)}
     if short:
         _forget_sizes(outline.graph, short)
@@ -53,6 +57,18 @@ def with_types(model: onnx.ModelProto) -> onnx.GraphProto:
         return onnx.shape_inference.infer_shapes(outline, data_prop=True).graph
     except INVALID:  # What the model states remains.
         return outline.graph
+
+
+def _states_every_shape(graph: onnx.GraphProto) -> bool:
+    """As the newer exporters do."""
+    if len(graph.value_info) + len(graph.output) < len(graph.node):
+        return False
+    stated = {
+        x.name for x in (*graph.value_info, *graph.output) if x.type.tensor_type.HasField("shape")
+    }
+    return all(
+        node.op_type not in HAVE_GRAPHS and stated.issuperset(node.output[:]) for node in graph.node
+    )
 
 
 def why_invalid(model: onnx.ModelProto) -> str | None:

@@ -89,7 +89,11 @@ class Node(NodeValue):
 
     @property
     def unusual_attrs(self) -> Collection[str]:
-        if not (self.operator.attributes or self.proto.attribute):
+        if not (
+            self.proto.attribute
+            or self.operator.parameters
+            or (self.version and self.version.unusual)
+        ):
             return ()
         names = {*self.stated, *(self.version.unusual if self.version else ())}
         names.update(self.operator.parameters[: len(self.operands) - 1])

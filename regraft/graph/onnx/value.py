@@ -19,6 +19,9 @@ from regraft.graph.value import ABSENT, Value, serials
 from regraft.indexing.integers.algebra import Shape
 from regraft.ir.expressions import CONSTANT, TUPLE_ITEM
 
+_STORED_AS_IN_NUMPY = {"float32": np.dtype("<f4"), "int64": np.dtype("<i8")}
+"""The common dtypes, which are quicker to read without onnx's general function."""
+
 
 class OnnxValue(Value):
     """A tensor of an ONNX graph, or the outputs of a node together, as a tuple.
@@ -96,6 +99,8 @@ class Constant(OnnxValue):
     def array(self) -> Array:
         if isinstance(self.data, np.ndarray):
             array = self.data.view()
+        elif self.dtype in _STORED_AS_IN_NUMPY and (content := self.data.raw_data):
+            array = np.frombuffer(content, _STORED_AS_IN_NUMPY[self.dtype]).reshape(self.type.shape)  # type: ignore[arg-type]
         elif not self.is_external:
             array = numpy_helper.to_array(self.data)
         elif self.scope.read_weight:

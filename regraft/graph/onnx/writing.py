@@ -134,11 +134,7 @@ class _Writer:
 
     def _write_node(self, value: NodeValue) -> None:
         names = list(map(self._input, value.arguments)), self._outputs(value)
-        moved = value.captured and {
-            old: new
-            for old, at in value.captured.items()
-            if (new := self._input(value.inputs[at])) != old
-        }
+        moved = self._moved(value) if value.captured else {}
         self._nodes.append(value.proto)
         if names == value.spelling and not moved:
             return
@@ -149,10 +145,15 @@ class _Writer:
         if value.spelling is None:
             self._introduce(node, value)
 
+    def _moved(self, value: NodeValue) -> dict[str, str]:
+        """The new names of the values that the node's graphs read from outside."""
+        names = {old: self._input(value.inputs[at]) for old, at in value.captured.items()}
+        return {old: new for old, new in names.items() if old != new}
+
     def _outputs(self, value: NodeValue) -> list[str]:
         old = value.spelling[1] if value.spelling else [None] * len(value.fields)
         if not value.is_tuple:
-            return [self._name(value), *old[1:]]  # type: ignore[list-item]
+            return [self._name(value), *old[1:]]
         items = {each.index: each for each in value.readers if isinstance(each, Output)}
 
         def name_of(at: int, name: str | None) -> str:

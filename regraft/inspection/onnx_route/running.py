@@ -55,7 +55,7 @@ def trial_of(surgery: Surgery, file: Path, npz: Path | None, seed: int) -> Trial
         raise ValueError(f"ONNX Runtime cannot load the model: {first_line(error)}") from error
     names = [each.name for each in session.get_inputs()]
     if npz:
-        names += names_in(npz, [each.name for each in session.get_overridable_initializers()])
+        names += names_in(npz, [x.name for x in session.get_overridable_initializers()], names)
     found, cause = None, ""
     for inputs, generated in _candidates(survey_of(surgery.before, file), names, npz, seed):
         try:

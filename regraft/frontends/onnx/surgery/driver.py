@@ -25,12 +25,12 @@ from regraft.frontends.onnx.surgery.opsets import opset_of, raise_opset
 from regraft.frontends.onnx.surgery.own_rules import OwnRewrite, with_own_rules
 from regraft.frontends.onnx.surgery.planning import Planner
 from regraft.frontends.onnx.surgery.recognition import recognise
-from regraft.frontends.onnx.surgery.regions import region_around, seeds_of
+from regraft.frontends.onnx.surgery.regions import has_seeds, region_around, seeds_of
 from regraft.frontends.onnx.surgery.relax_rules import OwnRules
 from regraft.frontends.onnx.surgery.writer import Survey
 from regraft.frontends.onnx.values import require_whole
 from regraft.graph.graph import Graph
-from regraft.graph.onnx.inference import graphs_in, why_invalid
+from regraft.graph.onnx.inference import why_invalid
 from regraft.graph.operators import unknown_name
 from regraft.matcher import Rule
 from regraft.rewrites.journal import Refusal, recording
@@ -153,8 +153,7 @@ def operate(model: onnx.ModelProto, settings: Settings) -> Surgery:
     surgery.own = with_own_rules(surgery.after, rules, settings.folder)
     surgery.after = surgery.own.after
     on_relax = [rule for rule in rules if not rule.is_onnx]
-    bodies = (surgery.after.graph, *surgery.after.functions)
-    if on_relax or any(seeds_of(graph) for body in bodies for graph in graphs_in(body)):
+    if on_relax or has_seeds(surgery.after):
         _rewrite_in_rounds(surgery, _with_rules(settings, on_relax))
     if surgery.changes or settings.opset is not None:
         require_valid(surgery)

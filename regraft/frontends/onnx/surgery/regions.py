@@ -3,6 +3,8 @@
 import onnx
 import onnx_ir as ir
 
+from regraft.graph.onnx.inference import HAVE_GRAPHS, graphs_in
+
 INDEXED = frozenset(["Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"])
 
 _VIEWS = frozenset(
@@ -12,13 +14,12 @@ _VIEWS = frozenset(
     ]
 )
 _STARTS = INDEXED | {"Concat", "NonZero", "Transpose", "Where"}
+_WORTH_A_LOOK = _STARTS.union(HAVE_GRAPHS)
 
 
 def seeds_of(graph: onnx.GraphProto) -> set[str]:
     """The outputs of the nodes that are a read or a write, or may hide one."""
     nodes = [(node.op_type, node) for node in graph.node]
-    if _STARTS.isdisjoint(op for op, _ in nodes):
-        return set()
     producers = {node.output[0]: (op, node) for op, node in nodes if node.output}
 
     def source(name: str, through: frozenset[str] = frozenset()) -> str:
@@ -43,6 +44,13 @@ def seeds_of(graph: onnx.GraphProto) -> set[str]:
 
     starts = ((op, node) for op, node in nodes if op in _STARTS and node.input and node.output)
     return {node.output[0] for op, node in starts if is_seed(op, node.input)}
+
+
+def has_seeds(model: onnx.ModelProto) -> bool:
+    outermost = (model.graph, *model.functions)
+    if all(node.op_type not in _WORTH_A_LOOK for body in outermost for node in body.node):
+        return False  # Only saves time.
+    return any(seeds_of(graph) for body in outermost for graph in graphs_in(body))
 
 
 def region_around(graph: ir.Graph, seeds: set[str]) -> set[ir.Node]:

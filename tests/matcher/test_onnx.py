@@ -284,6 +284,14 @@ def test_the_outputs_of_a_node_are_replaced_one_by_one():
     assert_no_match(rule(P.Dropout(x))(lambda x: x), masked, because="`m` is used too")
 
 
+def test_a_rule_fires_in_any_association():
+    regroup = rule(any_association(P.Abs(x) * y * P.Neg(x)))(
+        lambda x, y: B.Neg(B.Mul(B.Mul(x, y), B.Max(x, B.Neg(x))))
+    )
+    proto = onnx_model(lambda a, b: B.Mul(B.Mul(B.Neg(a), B.Abs(a)), b), a=(3,), b=(3,))
+    assert_keeps_values(regroup, proto, rtol=1e-6)
+
+
 def test_a_rule_by_example():
     before = onnx_model(lambda a: B.ReduceSum(B.Mul(a, a), axes=-1), opset=11, a=("n", "m"))
     after = onnx_model(lambda b: B.ReduceSumSquare(b, axes=1), opset=11, b=("n", "m"))

@@ -224,6 +224,12 @@ def test_a_rule_whose_result_cannot_be_written_is_reported():
         assert rewrite_onnx(before, rules=sort_instead) == before
 
 
+def test_a_write_into_a_constant_is_folded_for_a_reader_that_is_no_view():
+    text = "(float[4] x) => (float[4] y) { mask = ScatterND (base, at, v)  y = Add (x, mask) }"
+    before = model(text, base=floats(4), at=[[1]], v=floats(1, seed=1))
+    assert operators(rewritten(before, [floats(4)])) == {"Add": 1}
+
+
 def test_a_long_chain_of_column_assignments_needs_few_copies():
     count = 70
     steps = "\n".join(

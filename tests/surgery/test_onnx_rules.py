@@ -176,6 +176,13 @@ def test_external_weights_are_read_when_a_rule_asks(cli, files):
     np.testing.assert_allclose(runner("out.onnx")(IMAGE), runner("m.onnx")(IMAGE), 1e-4, 1e-5)
 
 
+def test_new_weights_too_large_for_the_model_get_a_file(cli, files, monkeypatch):
+    monkeypatch.setattr("regraft.inspection.onnx_route.files._MOST_NEW_BYTES", 1000)
+    cli("rewrite m.onnx -o out.onnx --rules own.py")
+    assert Path("out.onnx").stat().st_size < 1000 < Path("out.onnx.1.data").stat().st_size
+    np.testing.assert_allclose(runner("out.onnx")(IMAGE), runner("m.onnx")(IMAGE), 1e-4, 1e-5)
+
+
 @pytest.mark.parametrize("target", ["onnx", "cpu"])
 def test_explain_and_check_tell_what_each_rule_did(cli, files, target):
     text = cli(f"explain m.onnx --rules own.py -t {target}").stdout

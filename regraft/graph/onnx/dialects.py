@@ -145,6 +145,8 @@ def _pad(call: Call) -> None:
 
 
 def _resize(call: Call) -> None:
+    if call.shape is not None and call.listed("axes") == tuple(range(len(call.shape))):
+        del call.attrs["axes"]
     for name in ("roi", "scales") if call.version.schema.since_version == 11 else ():
         call.attrs.setdefault(name, np.zeros(0, "float32"))
 

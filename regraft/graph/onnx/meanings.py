@@ -133,6 +133,8 @@ def _meaning_of(value: OnnxValue, name: str) -> Meaning:
         return Unknown()
     if value.operator.domain:
         return Numbers() if isinstance(attrs.get(name), tuple) else Meaning()
+    if "broadcast" in attrs:  # Its `axis` is where the second operand starts.
+        return Meaning()
     if name in ("axis", "axes", "perm") or name.endswith("_axis"):
         return _meaning_of_axes(value, name)
     if value.op in _WEIGHTS or value.op in _POOLS:

@@ -16,6 +16,9 @@ from regraft.graph.onnx.types import UNKNOWN, Scope, Type
 from regraft.graph.onnx.value import Absent, Constant, NodeValue, OnnxValue
 from regraft.graph.value import ABSENT, INPUT, Value, plain
 
+_FIRST_RIGHT_CEIL_MODE = 22
+"""Earlier, onnx's inference counts a window that starts in the padding, and runtimes do not."""
+
 
 class Node(NodeValue):
     _attrs: Mapping[str, Any] | None = None
@@ -162,7 +165,15 @@ def _infer(
     found = onnx.shape_inference.infer_node_outputs(
         version.schema, proto, types, data, None, opsets
     )
+    if version.schema.since_version < _FIRST_RIGHT_CEIL_MODE and _rounds_up(proto):
+        for each in found.values():
+            for size in each.tensor_type.shape.dim[2:]:
+                size.Clear()
     return [scope.type(found[name]) if name in found else UNKNOWN for name in proto.output]
+
+
+def _rounds_up(pool: onnx.NodeProto) -> bool:
+    return any(each.name == "ceil_mode" and each.i for each in pool.attribute)
 
 
 def _hides_shapes(attribute: onnx.AttributeProto) -> bool:

@@ -19,7 +19,7 @@ from regraft.graph.value import ABSENT, Value, serials
 from regraft.indexing.integers.algebra import Shape
 from regraft.ir.expressions import CONSTANT, TUPLE_ITEM
 
-_STORED_AS_IN_NUMPY = {"float32": np.dtype("<f4"), "int64": np.dtype("<i8")}
+_STORED_AS_IN_NUMPY = {"float32": "<f4", "int64": "<i8"}
 """The common dtypes, which are quicker to read without onnx's general function."""
 
 
@@ -100,7 +100,9 @@ class Constant(OnnxValue):
         if isinstance(self.data, np.ndarray):
             array = self.data.view()
         elif self.dtype in _STORED_AS_IN_NUMPY and (content := self.data.raw_data):
-            array = np.frombuffer(content, _STORED_AS_IN_NUMPY[self.dtype]).reshape(self.type.shape)  # type: ignore[arg-type]
+            array = np.frombuffer(content, _STORED_AS_IN_NUMPY[self.dtype]).reshape(
+                self.data.dims[:]
+            )
         elif not self.is_external:
             array = numpy_helper.to_array(self.data)
         elif self.scope.read_weight:

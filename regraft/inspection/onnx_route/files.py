@@ -1,9 +1,12 @@
 """Reads and writes an ONNX file, without reading its external weights."""
 
+import itertools
+import math
 import shutil
 from pathlib import Path
 
 import onnx
+from onnx.external_data_helper import set_external_data
 
 from regraft.formats import limits
 from regraft.formats.onnx_file import read_model
@@ -11,6 +14,9 @@ from regraft.formats.saving import replacing
 from regraft.formats.sniffing import sniff
 from regraft.frontends.errors import ModelError
 from regraft.frontends.onnx.surgery.weights import files_to_copy
+from regraft.graph.onnx.inference import MOST_SHOWN, graphs_in
+
+_MOST_NEW_BYTES = 2**29
 
 
 def read(path: Path) -> onnx.ModelProto:
@@ -31,5 +37,21 @@ def write(model: onnx.ModelProto, path: Path, source: Path) -> None:
         new.parent.mkdir(parents=True, exist_ok=True)
         with replacing(new) as draft:
             shutil.copyfile(old, draft)
+    _move_out_new_weights(model, path)
     with replacing(path) as draft:
         draft.write_bytes(model.SerializeToString())
+
+
+def _move_out_new_weights(model: onnx.ModelProto, path: Path) -> None:
+    """Gives the weights that rules computed a file of their own, if they near protobuf's limit."""
+    stored = (tensor for graph in graphs_in(model.graph) for tensor in graph.initializer)
+    new = [x for x in stored if x.name.startswith("regraft_") and math.prod(x.dims) > MOST_SHOWN]
+    if sum(len(each.raw_data) for each in new) <= _MOST_NEW_BYTES:
+        return
+    files = (path.with_name(f"{path.name}.{serial}.data") for serial in itertools.count(1))
+    file = next(each for each in files if not each.exists())
+    with replacing(file) as draft, draft.open("wb") as weights:
+        for tensor in (each for each in new if each.raw_data):
+            offset = weights.tell()
+            set_external_data(tensor, file.name, offset, weights.write(tensor.raw_data))
+            tensor.ClearField("raw_data")

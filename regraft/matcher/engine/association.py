@@ -60,6 +60,8 @@ def match_terms(terms: Sequence[Node], root: Value, state: State) -> States:
     if not groupings:
         state.miss(root, f"has fewer than {len(terms)} terms")
     for values, calls in groupings:
+        if not state.recorder and not all(any(map(x.may_match, values)) for x in terms):
+            continue  # Only saves time.
         entered = state
         for call in calls[1:]:
             entered = entered.entering(call)

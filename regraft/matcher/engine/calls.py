@@ -10,7 +10,7 @@ from typing import Any
 from regraft.graph.operators import Operator, unknown_name
 from regraft.graph.sizes import SizeContext
 from regraft.graph.value import ABSENT, Value
-from regraft.ir.expressions import CONSTANT, TUPLE_ITEM
+from regraft.ir.expressions import CONSTANT, LITERAL, TUPLE_ITEM
 from regraft.matcher.engine.association import ASSOCIATIVE, REGROUPS, match_terms
 from regraft.matcher.engine.attributes import (
     AttributePattern,
@@ -74,7 +74,8 @@ class Call(Node):
             if strays := [name for name in unusual if name not in self._expected]:
                 state.miss(value, f"has {min(strays)}, which the rule neither captures nor ignores")
                 return
-            attrs = (*self.attrs, *[x for x in attrs[len(self.attrs) :] if x[0] in unusual])
+            defaults = attrs[len(self.attrs) :] if unusual else ()
+            attrs = self.attrs + tuple([each for each in defaults if each[0] in unusual])
         ways = [state] if self.operands is None else self._match_operands(value, state)
         if attrs:
             for after in ways:
@@ -84,7 +85,7 @@ class Call(Node):
 
     def may_match(self, value: Value) -> bool:
         if value.op != self.operator.name:
-            return value.is_onnx and value.op == self.as_onnx.operator.name
+            return value.is_onnx and self.as_onnx is not self and self.as_onnx.may_match(value)
         if self._among_any is None:
             return all(self._has_operand(value, *each) for each in self._inner_operators)
         pattern, count = self._among_any
@@ -92,10 +93,12 @@ class Call(Node):
 
     @cached_property
     def _inner_operators(self) -> list[tuple[int, frozenset[str]]]:
-        """The operands that have to be calls, each with its place and its operators."""
-        operands = () if self._has_rest else self.operands or ()
+        """The operands that have to be calls or constants: their places and their operators."""
+        own = self.root_operators() & ASSOCIATIVE
+        may_regroup = any(own & (each.root_operators() or set()) for each in self.children())
+        operands = () if self._has_rest or may_regroup else self.operands or ()
         roots = enumerate(each.root_operators() for each in operands if isinstance(each, Node))
-        return [(at, names) for at, names in roots if names and CONSTANT not in names]
+        return [(at, x | {LITERAL} if CONSTANT in x else x) for at, x in roots if x]
 
     def _has_operand(self, value: Value, at: int, operators: frozenset[str]) -> bool:
         operands = value.operands if self.operator.is_commutative else value.operands[at : at + 1]

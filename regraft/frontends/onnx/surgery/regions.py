@@ -54,7 +54,7 @@ def has_seeds(model: onnx.ModelProto) -> bool:
 
 
 def region_around(graph: ir.Graph, seeds: set[str]) -> set[ir.Node]:
-    """The seeds, the views of them, all that those are computed from, and what reads a shape."""
+    """The seeds, the views of them, all that those are computed from, and their readers."""
     region = {node for node in graph if node.outputs and node.outputs[0].name in seeds}
     for node in graph:
         if node.op_type in _VIEWS and not region.isdisjoint(node.predecessors()):
@@ -62,5 +62,4 @@ def region_around(graph: ir.Graph, seeds: set[str]) -> set[ir.Node]:
     for node in reversed(graph):
         if node in region:
             region.update(node.predecessors())
-    sizes = (node for node in graph if node.op_type in ("Shape", "Size"))
-    return region | {node for node in sizes if not region.isdisjoint(node.predecessors())}
+    return region | {node for node in graph if not region.isdisjoint(node.predecessors())}

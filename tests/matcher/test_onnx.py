@@ -274,6 +274,11 @@ def test_a_rule_declines_what_the_opset_lacks(replacement, opset, reason):
     assert_no_match(rule(P.Abs(x))(replacement), one("y = Abs (x)", opset), because=reason)
 
 
+def test_a_number_keeps_its_digits_beside_doubles():
+    proto = onnx_model(lambda x: B.Pow(B.Mul(x, 0.1), 0.3), x=((3,), "float64"))
+    np.testing.assert_allclose(run(proto, {"x": np.ones(3)})[0], 0.1**0.3, 1e-14)
+
+
 def test_the_outputs_of_a_node_are_replaced_one_by_one():
     @rule(P.Split(x, split=(capture("cut"), wildcard()), axis=capture("axis")))
     def slices(x, cut, axis):

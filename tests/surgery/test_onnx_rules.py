@@ -82,6 +82,22 @@ def test_a_body_is_rewritten_and_follows_what_it_reads_from_outside():
     assert operators(after) == {"Loop": 1, "Identity": 1, "Max": 1, "Add": 1}
 
 
+def test_an_output_does_not_move_before_a_branch_that_uses_its_name():
+    before = model(
+        """(float[3] x, bool flag) => (float[3] y, float[3] out) {
+            e = Exp (x)
+            y = If (flag) <
+                then_branch = yes () => (float[3] r) { out = Abs (e)  r = Sqrt (out) },
+                else_branch = no () => (float[3] r) { r = Sin (e) }>
+            n = Neg (e)
+            out = Neg (n)
+        }"""
+    )
+    after = regraft.rewrite_onnx(before, rules=cancel)
+    onnx.checker.check_model(after, full_check=True)
+    assert "Neg" not in operators(after)
+
+
 NORMALISED = "c = Conv (x, w)  r = BatchNormalization (c, s, s, s, s)"
 WEIGHTS = {"w": floats(32, 32, 1, 1), "s": 1 + abs(floats(32))}
 IMAGE = floats(1, 32, 2, 2)

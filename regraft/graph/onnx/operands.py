@@ -50,6 +50,9 @@ def operands_for(
             _require_usable(item)
             if formal.is_homogeneous and (item.dtype or formal.group not in peers):
                 peers[formal.group] = item
+    if op == "Pow" and formals[0].group in peers and isinstance(inputs[1], float):
+        base = peers[formals[0].group]  # An exponent of float32 would lose digits.
+        peers |= {formals[1].group: base} if base.dtype == "float64" else {}
     operands = []
     for formal, item in zip(formals, inputs, strict=False):
         x = (

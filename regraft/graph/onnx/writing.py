@@ -99,11 +99,14 @@ class _Writer:
         results = dict(zip(names, self._graph.result.inputs, strict=True))
         settled = {value for name, value in results.items() if value.name == name}
         self._names = {x: "" for x in values if x.name in results and x not in settled}
+        _, *inner = self._graph.with_inner()
         copies = []
         for name, value in results.items():
             if value.name == name:
                 continue
-            if value in settled or value.op == INPUT or isinstance(value, Constant):
+            # An inner graph may use the name, as long as it is defined only after that graph.
+            is_taken = any(name in each.own_names for each in inner)
+            if is_taken or value in settled or value.op == INPUT or isinstance(value, Constant):
                 copies.append((value, name))
             else:
                 self._names[value] = name

@@ -12,7 +12,8 @@ from regraft.frontends.onnx.weights import read_bytes
 from regraft.frontends.sizes import Sizes, chosen_sizes
 from regraft.graph.onnx.types import Array, WeightReader
 from regraft.matcher import Rule
-from regraft.matcher.search import graphs_to_search
+from regraft.matcher.explain import why_not_in
+from regraft.matcher.search import Graphs, graphs_to_search
 from regraft.rewrites.journal import Refusal
 from regraft.rewrites.onnx_rules import Applied, apply_rules
 from regraft.rewrites.own_rules import why_not_among
@@ -31,10 +32,18 @@ class OwnRewrite:
         """Where a rule declined, and for each that never fired or declined, why not."""
         yield from self.refusals
         heard = {each.rule for each in self.applied} | {each.rule for each in self.refusals}
-        for rule in (each for each in self.rules if each.name not in heard):
-            graphs = graphs_to_search(rule.pattern, self.before, weight_reader(self.home))
-            if reason := why_not_among(rule, graphs, None, self.rules):
+        idle = [rule for rule in self.rules if rule.name not in heard]
+        graphs = self._graphs() if idle else ()
+        for rule in idle:
+            # The second runs the rules, and so needs graphs of its own.
+            reason = why_not_in(rule, graphs) or why_not_among(
+                rule, self._graphs(), None, self.rules
+            )
+            if reason:
                 yield Refusal(None, None, rule.name, reason)
+
+    def _graphs(self) -> Graphs:
+        return graphs_to_search(self.rules[0].pattern, self.before, weight_reader(self.home))
 
 
 def with_own_rules(

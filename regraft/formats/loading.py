@@ -2,8 +2,9 @@
 
 import importlib.util
 import os
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tvm import IRModule
 
@@ -27,24 +28,55 @@ def load(
     (`{"tokens": (1, 128)}`). `allow_code` permits files that run Python as they load: TVMScript,
     and archives that hold pickled objects. Any fault is a ModelError that names the file.
     """
-    file = Path(path)
+    model = read(file := Path(path), allow_code)
+    with blaming(file):
+        return to_module(model, sizes)
+
+
+def to_module(model: Any, sizes: Sizes | None) -> IRModule:
+    """Imports a model that is in memory."""
+    if isinstance(model, IRModule):
+        with BUILDING:
+            return fix_sizes(model, sizes or {})
+    if _is_instance(model, "onnx", "ModelProto"):
+        return from_onnx(model, sizes=sizes)
+    if _is_instance(model, "torch.export", "ExportedProgram"):
+        return from_torch(model, sizes=sizes)
+    if _is_instance(model, "torch.nn", "Module"):
+        raise TypeError(
+            "a PyTorch module needs example inputs: pass torch.export.export(module, inputs), "
+            'or use torch.compile(module, backend="regraft")'
+        )
+    raise TypeError(
+        "Model takes a path, an IRModule, an onnx.ModelProto or an ExportedProgram, "
+        f"not {type(model).__name__}"
+    )
+
+
+def _is_instance(value: Any, module: str, name: str) -> bool:
+    """Without importing `module`, which is slow and may not be installed."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def read(file: Path, allow_code: bool) -> "IRModule | ModelProto | ExportedProgram":
+    """The model in a file, not yet imported."""
     with BUILDING, blaming(file):
         match sniff(file):
             case "onnx":
                 from regraft.formats.onnx_file import read_model
 
-                return from_onnx(read_model(file), sizes=sizes)
+                return read_model(file)
             case "pt2":
                 _require_torch()
                 from regraft.formats.torch_archive import read_program
 
-                return from_torch(read_program(file, allow_code), sizes=sizes)
+                return read_program(file, allow_code)
             case "json":
-                return fix_sizes(relax_json.parse_module(read_text(file)), sizes or {})
+                return relax_json.parse_module(read_text(file))
             case "script":
                 if not allow_code:
                     raise needs_code("TVMScript is Python, and parsing it runs it")
-                return fix_sizes(script.parse_module(read_text(file), file), sizes or {})
+                return script.parse_module(read_text(file), file)
 
 
 def from_onnx(model: "ModelProto", *, sizes: Sizes | None = None) -> IRModule:

@@ -14,6 +14,7 @@ from tvm.target import Target
 from regraft.formats import json_writing, script
 from regraft.formats.linking import link
 from regraft.frontends.errors import ModelError, blaming
+from regraft.ir.progress import stage
 from regraft.kernels.targets import TargetLike, resolve_target
 from regraft.rewrites.options import Keywords
 from regraft.rewrites.pipeline import pipeline
@@ -53,7 +54,8 @@ def _compile_to(
     path: Path, mod: IRModule, target: TargetLike = "cpu", **options: Unpack[Keywords]
 ) -> None:
     chosen = resolve_target(target)
-    save_library(pipeline(chosen, **options)(mod), chosen, path)
+    with stage("building"):
+        save_library(pipeline(chosen, **options)(mod), chosen, path)
 
 
 def save_library(finished: IRModule, target: Target, path: Path) -> None:

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,18 +11,19 @@ import tvm
 from tvm import IRModule, relax
 from tvm.target import Target
 
-from regraft.formats import from_onnx, from_torch, library, load
+from regraft.cache.code import runnable
+from regraft.formats import library
 from regraft.formats.saving import replacing, save_library
 from regraft.frontends.errors import ModelError, blaming
-from regraft.frontends.sizes import Sizes, fix_sizes
+from regraft.frontends.sizes import Sizes
 from regraft.ir import manifest
-from regraft.ir.donation import entry_name
 from regraft.ir.manifest import Manifest
+from regraft.ir.progress import stage
 from regraft.kernels import backend_for
 from regraft.kernels.cpu import features
 from regraft.kernels.targets import TargetLike, resolve_target
 from regraft.rewrites.options import Keywords, Options, rule_list
-from regraft.rewrites.pipeline import executable_of, pipeline
+from regraft.runtime.building import finished_module
 
 _TVM_ALIGNMENT = 64
 _ADVICE = "build it again for this CPU, or for one that both machines include"
@@ -86,44 +86,17 @@ def compiled_from(
                 return _loaded(Path(source).absolute(), target)
     chosen = resolve_target(target)
     device = backend_for(chosen).device()
-    if any(rule.is_onnx for rule in rules):
-        from regraft.formats.with_rules import import_with_rules  # onnx is slow to import.
+    with stage("building"):
+        if any(rule.is_onnx for rule in rules):
+            from regraft.formats.with_rules import import_with_rules  # onnx is slow to import.
 
-        mod, _ = import_with_rules(source, rules, sizes)
-    else:
-        mod = _imported(source, sizes, allow_code)
-    entry_name(mod)
-    on_relax: Keywords = {**options, "rules": [rule for rule in rules if not rule.is_onnx]}
-    finished = pipeline(chosen, **on_relax)(mod)
-    machine = relax.VirtualMachine(executable_of(finished, chosen), device)
+            source, sizes = import_with_rules(source, rules, sizes)[0], None
+        on_relax: Keywords = {**options, "rules": [rule for rule in rules if not rule.is_onnx]}
+        finished = finished_module(source, sizes, allow_code, chosen, Options(**on_relax))
+        machine = relax.VirtualMachine(runnable(finished, chosen), device)
     found = Manifest.from_json(str(machine[manifest.FUNCTION]()))
     _require_this_cpu(found)
     return Compiled(found, machine, device, chosen, _Module(finished, chosen))
-
-
-def _imported(source: Any, sizes: Sizes | None, allow_code: bool) -> IRModule:
-    if isinstance(source, str | os.PathLike):
-        return load(source, sizes=sizes, allow_code=allow_code)
-    if isinstance(source, IRModule):
-        return fix_sizes(source, sizes or {})
-    if _is_instance(source, "onnx", "ModelProto"):
-        return from_onnx(source, sizes=sizes)
-    if _is_instance(source, "torch.export", "ExportedProgram"):
-        return from_torch(source, sizes=sizes)
-    if _is_instance(source, "torch.nn", "Module"):
-        raise TypeError(
-            "a PyTorch module needs example inputs: pass torch.export.export(module, inputs), "
-            'or use torch.compile(module, backend="regraft")'
-        )
-    raise TypeError(
-        "Model takes a path, an IRModule, an onnx.ModelProto or an ExportedProgram, "
-        f"not {type(source).__name__}"
-    )
-
-
-def _is_instance(value: Any, module: str, name: str) -> bool:
-    """Without importing `module`, which is slow and may not be installed."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def _loaded(path: Path, target: TargetLike) -> Compiled:

@@ -134,4 +134,4 @@ def test_check_feeds_the_defaults_that_the_file_overrides(tmp_path, target):
     done = check(x=floats(20), k=ints(16))
     assert done.exit_code == 0 and "skipped" not in done.stdout, done.output
     assert list(json.loads(done.stdout)["input_shapes"]) == ["x", "k"]
-    assert target == "onnx" or "bias" in check(x=floats(20), bias_1=floats(20)).stderr
+    assert "bias" in check(x=floats(20), bias0=floats(20)).stderr

@@ -7,6 +7,7 @@ from tvm import IRModule, relax
 from tvm.support.cc import get_cc
 from tvm.target import Target
 
+from regraft.cache.code import exportable
 from regraft.formats.linking.weights import MappedWeights
 from regraft.frontends.errors import ModelError
 from regraft.ir.donation import entry_points
@@ -14,7 +15,6 @@ from regraft.ir.modules import map_functions
 from regraft.kernels import backend_for
 from regraft.kernels.cpu.features import features_of, llvm_host
 from regraft.kernels.cpu.threads import pool_module
-from regraft.rewrites.pipeline import executable_of
 
 _SOURCES = Path(__file__).parent
 _CHECK = "regraft_check_cpu"
@@ -26,7 +26,7 @@ def link(finished: IRModule, target: Target, folder: Path) -> Path:
         raise ModelError("linking a library needs a C++ compiler: install g++, or name one in CXX")
     weights, host = MappedWeights(), llvm_host(target)
     light = weights.taken_from(finished) if backend_for(target).maps_weights else finished
-    executable = executable_of(_checking_cpu(light, set(entry_points(finished))), target)
+    executable = exportable(_checking_cpu(light, set(entry_points(finished))), target, folder)
     pool_module(host).write_to_file(pool := str(folder / "pool.o"))
     sources = [*weights.written_to(folder), _SOURCES / "check_cpu.cc", _SOURCES / "threads.cc"]
     options = [

@@ -1,7 +1,7 @@
 """Relax's eight indexed operators by their meaning in NumPy.
 
-`check` holds the rules and kernels against these, so they share no code with either. Each takes
-the call's operands, then its attributes by name.
+`check` and `verify` hold rules and kernels against these, so they share no code with either. Each
+takes the call's operands, then its attributes by name.
 """
 
 from collections.abc import Sequence
@@ -72,6 +72,8 @@ class NumpyOperators:
         self, x: Array, values: Array, start: int, end: int, step: int, axis: int
     ) -> Array:
         key = (*[slice(None)] * (axis % x.ndim), slice(start, end, step))
+        if values.ndim == x.ndim and values.shape[axis] != x[key].shape[axis]:
+            raise ValueError("the values are not as long as the slice")
         return self._written(x, key, values, "update")
 
     def _written(self, x: Array, key: Key, values: Array, reduction: str) -> Array:

@@ -1,0 +1,1 @@
+"""Making graphs: from a pattern, or by changing an example. It knows no particular operator."""

@@ -1,0 +1,482 @@
+"""From a pattern to a graph that it probably matches. The matcher has the last word."""
+
+import functools
+import math
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from regraft.graph.operators import find_operator
+from regraft.graph.value import ABSENT, INPUT
+from regraft.ir.expressions import CONSTANT, LITERAL, TUPLE, TUPLE_ITEM
+from regraft.matcher.engine.association import ASSOCIATIVE, Regrouped
+from regraft.matcher.engine.calls import Call
+from regraft.matcher.engine.captures import Capture
+from regraft.matcher.engine.constants import Constant
+from regraft.matcher.engine.logic import Both, Either
+from regraft.matcher.engine.node import USE_COUNT, Constrained, Narrowed, Node, Variant, walk
+from regraft.matcher.engine.omissions import Omissible
+from regraft.matcher.engine.sequences import Rest
+from regraft.matcher.engine.structure import Chain, Together
+from regraft.testing.soundness.graphs import constants
+from regraft.testing.soundness.graphs.attributes import Draw, fitted
+from regraft.testing.soundness.graphs.choices import Invalid
+from regraft.testing.soundness.graphs.draws import DTYPES, Draws, is_among
+from regraft.testing.soundness.graphs.terms import (
+    SYMBOLS,
+    Program,
+    Shape,
+    Term,
+    constant,
+    in_order,
+    tuple_of,
+)
+from regraft.testing.soundness.graphs.wants import Want
+
+_MOST_ELEMENTS = 2000
+"""In a tensor whose sizes the pattern does not state."""
+
+
+class Vocabulary(ABC):
+    """What it takes to make graphs of one operator set."""
+
+    @abstractmethod
+    def version(self, pattern: Node, draws: Draws) -> int:
+        """A version of the operator set to write a graph in."""
+
+    @abstractmethod
+    def draw(self, site: "Site") -> Term:
+        """A call that fits the pattern at `site`."""
+
+    @abstractmethod
+    def call(
+        self, op: str, operands: Sequence[Term], attrs: Mapping[str, Any], version: int
+    ) -> Term:
+        """A call with its type. Raises `Invalid` if it has none."""
+
+    @abstractmethod
+    def any_call(self, draws: Draws, is_root: bool) -> Call:
+        """A pattern for some operator, to stand where any computed value may."""
+
+    @abstractmethod
+    def user(self, term: Term, version: int) -> Term:
+        """A call that reads `term` and does not magnify its rounding errors."""
+
+    @abstractmethod
+    def computed(self, term: Term, draws: Draws, version: int) -> Term:
+        """A constant, as a computation that can be folded."""
+
+    def meant(self, call: Call) -> Call:
+        """`call` in this operator set, since `a + b` stands for an operator of each."""
+        return call
+
+
+class Generator:
+    """Makes one graph."""
+
+    def __init__(self, pattern: Node, vocabulary: Vocabulary, draws: Draws) -> None:
+        self.version = vocabulary.version(pattern, draws)
+        self.vocabulary = vocabulary
+        self.names: dict[str, Any] = {}
+        """What each name of the pattern stands for: a term, an attribute or a size."""
+        self.earlier: dict[str, list[Any]] = defaultdict(list)
+        """The values that each attribute has had."""
+        self._pattern, self._draws = pattern, draws
+        self._made: dict[Node, Term] = {}
+        self._leaves: list[Term] = []
+        self._outputs: list[Term] = []
+        self._regroups = False
+
+    def program(self) -> Program:
+        draws = self._draws
+
+        def computed(want: Want) -> Term:
+            return self.term(self.vocabulary.any_call(draws, is_root=True), want, draws)
+
+        root = self.term(self._pattern, Want(fixed=computed), draws)
+        return surrounded([root, *self._outputs], self.vocabulary, draws, self.version)
+
+    def term(self, node: Node | None, want: Want, draws: Draws) -> Term:
+        """A term for `node`, which is the same wherever that appears. None matches anything."""
+        if node is None:
+            return self._free(want, draws)
+        if node not in self._made:
+            self._made[node] = self._new(node, want, draws)
+        return self._made[node]
+
+    def afresh(
+        self, node: Node | None, want: Want, draws: Draws, given: Mapping[Node, Term] | None = None
+    ) -> Term:
+        """As `term`, for one link of a chain or item of a list: only names have to agree."""
+        before = self._made
+        self._made = {**before, **(given or {})}
+        term = self.term(node, want, draws)
+        self._made = before
+        return term
+
+    def is_made(self, node: Node | None) -> bool:
+        while isinstance(node, Narrowed) and node not in self._made:
+            node = node.inner
+        return node in self._made or (isinstance(node, Capture) and node.name in self.names)
+
+    def _new(self, node: Node, want: Want, draws: Draws) -> Term:
+        match node:
+            case Call():
+                return self._call(node, want, draws)
+            case Capture(name, inner):
+                if name not in self.names:
+                    self.names[name] = self.term(inner, want.having(name=name), draws)
+                return _as_term(self.names[name])
+            case Constant():
+                return self._constant(node, want, draws)
+            case Either(choices):
+                at = draws.pick("choice", range(len(choices)))
+                return self.term(choices[at], want, draws.within(f"|{at}"))
+            case Both(first, second):
+                loose, tight = sorted(
+                    (first, second), key=lambda each: each.root_operators() is not None
+                )
+
+                def make(refined: Want) -> Term:
+                    return self.term(tight, refined.having(fixed=want.fixed), draws)
+
+                return self.term(loose, want.having(fixed=make), draws.within("&"))
+            case Omissible(inner):
+                is_absent = inner is None or (
+                    not want.fixed and draws.pick("absent", (True, False))
+                )
+                return Term(ABSENT) if is_absent else self.term(inner, want, draws)
+            case Constrained():
+                return self._constrained(node, want, draws)
+            case Variant(inner, originals):
+                made = [self._made[each] for each in originals if each in self._made]
+                term = made[0] if made else self.term(inner, want, draws)
+                self._made |= dict.fromkeys(originals, term)
+                return term
+            case Narrowed(inner):
+                self._regroups |= isinstance(node, Regrouped)
+                return self.term(inner, want, draws)
+            case Chain(link, below, end, at_least, at_most):
+                term = self.term(end, want, draws.within("end"))
+                for at in range(
+                    draws.pick("links", range(at_least, min(at_least + 3, at_most) + 1))
+                ):
+                    term = self.afresh(link, want, draws.within(at), {below: term})
+                return term
+            case Together(roots):
+                first_root, *others = (
+                    self.term(root, want, draws.within(at)) for at, root in enumerate(roots)
+                )
+                self._outputs += others
+                return first_root
+        return self._free(want, draws)
+
+    def _call(self, node: Call, want: Want, draws: Draws) -> Term:
+        if self._regroups and node.operator.name in ASSOCIATIVE:
+            node = _regrouped(node, draws)
+        node = self.vocabulary.meant(node)
+        # A proof has to try every way to make an operand, not only those that a hint leads to.
+        want = want.having(name="", fixed=None, shape=None if draws.choices.bound else want.shape)
+        site = Site(self, node, want, draws)
+        try:
+            if node.operator.name == TUPLE:
+                return site.fields()
+            if node.operator.name == TUPLE_ITEM:
+                of = site.operand(0, want.having(field=lambda at, earlier: want))
+                return of.item(site.attr("index", range(len(of.fields))))
+            return self.vocabulary.draw(site)
+        except (IndexError, ValueError, ZeroDivisionError) as error:
+            # The pattern states an axis or a size that the operands do not have.
+            raise Invalid(f"{node.operator.name} does not fit its operands") from error
+
+    def _constrained(self, node: Constrained, want: Want, draws: Draws) -> Term:
+        own = draws.within(node.subject)
+
+        def fit(draw: Draw) -> Any:
+            return fitted(node.wanted, draw, own, self.names)
+
+        known = dict(self.names)
+        if node.subject == "dtype":
+            want = want.having(dtype=fit(lambda: own.dtype(wanted=want.dtype)))
+        elif node.subject == "rank":
+            rank = fit(lambda: own.rank(*want.ranks) if want.shape is None else len(want.shape))
+            shape = (
+                None if want.shape is None else (own.sizes(rank) + want.shape)[len(want.shape) :]
+            )
+            want = want.having(shape=shape, ranks=(rank, rank))
+        elif node.subject == "shape":
+            shape = fit(lambda: own.shape(*want.ranks) if want.shape is None else want.shape)
+            want = want.having(shape=tuple(shape))
+        elif node.subject == "value":
+            return Term(LITERAL, value=fit(lambda: self._free(want, draws).value))
+        term = self.term(node.inner, want, draws)
+        if node.subject == "shape" and term.dtype and term.shape != want.shape:
+            for name in node.wanted.names() - known.keys():
+                self.names.pop(name, None)
+            fit(lambda: term.shape)
+        if node.subject == USE_COUNT:
+            others = range(fit(lambda: own.vary("users", (1, 2, 3))) - 1)
+            self._outputs += [self.vocabulary.user(term, self.version) for _ in others]
+        return term
+
+    def _free(self, want: Want, draws: Draws) -> Term:
+        """Mostly an input. Else a constant, a value that is used elsewhere too, or a call."""
+        if want.fixed:
+            return want.fixed(want.having(fixed=None))
+        if want.field:
+            return self._call(Call(find_operator(TUPLE)), want, draws)
+        shape, dtype = self._type(want, draws)
+        kinds = ["input"] * 20 + ["constant"] * 2 + ["shared", "computed"]
+        if draws.place.count("computed") < 2 and draws.choices.sometimes("deep", 10):
+            kinds += ["computed"] * 12 + ["shared"] * 12
+        has_weights = bool(self._leaves) and draws.choices.sometimes("weights", 8)
+        match "constant" if has_weights else draws.vary("leaf", kinds):
+            case "constant":
+                return self._constant(Constant(None), want, draws)
+            case "computed":
+                call = self.vocabulary.any_call(draws, is_root=False)
+                term = self.term(call, want.having(shape=shape), draws.within("computed"))
+                if want.shape in (None, term.shape) and want.dtype in (None, term.dtype):
+                    return term
+            case "shared" if alike := self._alike(shape, dtype):
+                return alike[-1]
+        return self._leaf(Term(INPUT, shape=shape, dtype=dtype), want)
+
+    def _alike(self, shape: Shape, dtype: str) -> list[Term]:
+        return [each for each in self._leaves if (each.shape, each.dtype) == (shape, dtype)]
+
+    def _type(self, want: Want, draws: Draws) -> tuple[Shape, str]:
+        shape = draws.shape(*want.ranks) if want.shape is None else want.shape
+        is_large = math.prod(shape) > _MOST_ELEMENTS and not _states_sizes(self._pattern)
+        if is_large or min(shape, default=0) < 0:
+            raise Invalid(f"the shape {shape} will not do")
+        return shape, want.dtype or draws.dtype()
+
+    def _constant(self, node: Constant, want: Want, draws: Draws) -> Term:
+        if want.fixed and (fixed := want.fixed(want.having(fixed=None))).op in (LITERAL, CONSTANT):
+            if node.wanted is None:
+                return fixed
+            if fixed.op == LITERAL:
+                return Term(LITERAL, value=node.wanted.item())
+            want = want.having(shape=fixed.shape, dtype=fixed.dtype)
+        shape, dtype = self._type(want, draws)
+        if node.wanted is not None:
+            array = constants.stated(draws, node, shape, dtype)
+        elif (alike := [each for each in self._alike(shape, dtype) if each.op == CONSTANT]) and (
+            draws.sometimes("again", 6)
+        ):
+            array = alike[-1].value
+        else:
+            array = constants.elements(draws, shape, dtype, want)
+        term = self._leaf(constant(array), want)
+        if node.may_be_computed and draws.sometimes("computed", 2):
+            return self.vocabulary.computed(term, draws, self.version)
+        return term
+
+    def _leaf(self, term: Term, want: Want) -> Term:
+        taken = {each.name for each in self._leaves} | self._pattern.names()
+        spare = (f"{'x' if term.op == INPUT else 'c'}{at}" for at in range(len(taken) + 1))
+        is_usable = want.name.isidentifier() and all(
+            each.name != want.name for each in self._leaves
+        )
+        name = want.name if is_usable else next(each for each in spare if each not in taken)
+        self._leaves.append(replace(term, name=name))
+        return self._leaves[-1]
+
+
+def surrounded(
+    roots: Sequence[Term], vocabulary: Vocabulary, draws: Draws, version: int
+) -> Program:
+    """A program of `roots`, where what leads to them may have other users, and sizes symbols."""
+    inner = [term for term in in_order(roots) if term.dtype and term.op != LITERAL]
+    inner = [term for term in inner if term not in roots]
+    outputs = []
+    for root in roots:
+        items = [root.item(at) for at in range(len(root.fields))]
+        outputs += items if items and not draws.sometimes("whole tuple", 4) else [root]
+    if outputs[0].dtype and draws.sometimes("result has a user", 6):
+        outputs[0] = vocabulary.user(outputs[0], version)
+    for at in range(draws.vary("others", (0, 0, 0, 1, 1, 2)) if inner else 0):
+        term = inner[draws.pick(f"other {at}", range(len(inner)))]
+        is_used = draws.sometimes(f"other {at} is used", 2) or not term.operands
+        outputs.append(vocabulary.user(term, version) if is_used else term)
+    symbolic = draws.vary("symbolic", [()] * 7 + [(3,), (2,), (3, 5), tuple(SYMBOLS)])
+    return Program(tuple(outputs), symbolic, version)
+
+
+class Site(Draws):
+    """One call in a pattern, whose operands and attributes are being drawn."""
+
+    def __init__(self, generator: Generator, call: Call, want: Want, draws: Draws) -> None:
+        super().__init__(draws.choices, draws.hints, draws.place)
+        self.op, self.pattern, self.want = call.operator.name, call, want
+        self.version = generator.version
+        self.attrs: dict[str, Any] = {}
+        self._generator = generator
+        self._nodes: list[tuple[Node | None, bool]] | None = None
+
+    def count(self, options: Sequence[int]) -> int:
+        """How many operands there are. `options` counts where the pattern does not say."""
+        if self._nodes is None:
+            patterns = self.pattern.operands or (Rest(),)
+            stated = sum(isinstance(each, Node) for each in patterns)
+            rests = len(patterns) - stated
+            counts = [each for each in options if each >= stated] or [stated]
+            spare = self.pick("operands", counts) - stated if rests else 0
+            self._nodes = []
+            for at, each in enumerate(patterns):
+                if isinstance(each, Node):
+                    self._nodes.append((each, False))
+                else:
+                    rests -= 1
+                    taken = self.pick(f"rest {at}", range(spare + 1)) if rests else spare
+                    spare -= taken
+                    self._nodes += [(each.each, True)] * taken
+        return len(self._nodes)
+
+    def node(self, at: int) -> Node | None:
+        count = self.count([at + 1])
+        return self._nodes[at][0] if self._nodes and at < count else None
+
+    def operand(self, at: int, want: Want) -> Term:
+        node = self.node(at)
+        is_repeated = bool(self._nodes and node and self._nodes[at][1])
+        make = self._generator.afresh if is_repeated else self._generator.term
+        return make(node, want, self.within(at))
+
+    def tensor(self, at: int, shape: Shape | None, dtype: str | None, **more: Any) -> Term:
+        term = self.operand(at, Want(shape, dtype, **more))
+        if not term.dtype:
+            raise Invalid(f"operand {at} of {self.op} is no tensor")
+        return term
+
+    def data(
+        self,
+        among: Sequence[str] = DTYPES,
+        least: int = 0,
+        most: int = 5,
+        shape: Shape | None = None,
+        at: int = 0,
+    ) -> Term:
+        """The operand that the result takes its dtype from, with a rank from `least` to `most`."""
+        shape = shape if shape is not None and least <= len(shape) <= most else None
+        ranks = max(least, min(self.want.ranks[0], most)), min(most, max(self.want.ranks[1], least))
+        more = {"limit": self.want.limit, "is_positive": self.want.is_positive, "ranks": ranks}
+        term = self.tensor(at, shape, self.dtype(among, self.want.dtype), **more)
+        if not is_among(term.dtype, among) or term.rank < least:
+            raise Invalid(f"{self.op} takes no {term.dtype} of rank {term.rank}")
+        return term
+
+    def fields(self) -> Term:
+        terms: list[Term] = []
+        for at in range(self.count(self.want.counts)):
+            terms.append(
+                self.operand(at, self.want.field(at, terms) if self.want.field else Want())
+            )
+        return tuple_of(terms)
+
+    @property
+    def target(self) -> Shape | None:
+        """The shape that is wanted of the result, if the first operand can still be chosen."""
+        return None if self.is_made(0) else self.want.shape
+
+    def is_made(self, at: int) -> bool:
+        return self._generator.is_made(self.node(at))
+
+    def in_turn(self, positions: Iterable[int]) -> list[int]:
+        """Operands in the order to make them in: first those that cannot adapt to the others."""
+        return sorted(
+            positions, key=lambda at: (self.is_made(at), firmness(self.node(at))), reverse=True
+        )
+
+    def is_computed(self, at: int) -> bool:
+        node = self.node(at)
+        return node is not None and node.depth() > 0
+
+    def is_constant(self, at: int) -> bool:
+        node = self.node(at)
+        return node is not None and node.root_operators() == frozenset([CONSTANT])
+
+    def is_free(self, name: str) -> bool:
+        """Whether an attribute can have another value than its default."""
+        return name not in self.pattern.unmentioned
+
+    def attr(self, name: str, draw: Draw | Sequence[Any]) -> Any:
+        """An attribute: as the pattern states it, or drawn, or the default if it is not named."""
+        if not self.is_free(name) or name not in self.pattern.operator.attributes:
+            return self.pattern.operator.defaults.get(name)
+        if name not in self.attrs:
+            earlier, own = self._generator.earlier[name], self.within(name)
+
+            def drawn() -> Any:
+                new = draw() if callable(draw) else self.pick(name, draw)
+                is_alike = earlier and type(earlier[-1]) is type(new)
+                return earlier[-1] if is_alike and own.sometimes("again", 5) else new
+
+            stated = dict(self.pattern.attrs).get(name)
+            self.attrs[name] = fitted(stated, drawn, own, self._generator.names)
+            earlier.append(self.attrs[name])
+        return self.attrs[name]
+
+    def flags(self, *names: str) -> None:
+        for name in names:
+            self.attr(name, (False, True))
+
+    def call(self, *operands: Term) -> Term:
+        return self.other(self.op, *operands, **self.attrs)
+
+    def other(self, op: str, /, *operands: Term, **attrs: Any) -> Term:
+        """A call of another operator."""
+        return self._generator.vocabulary.call(op, operands, attrs, self.version)
+
+    def spelled(self, call: Call) -> Term:
+        """What another pattern gives in the place of this one."""
+        return self._generator.term(call, self.want, self.within("as"))
+
+
+def _as_term(item: Any) -> Term:
+    if not isinstance(item, Term):
+        raise Invalid("one name stands for a value and for an attribute")
+    return item
+
+
+@functools.lru_cache(maxsize=1024)
+def firmness(node: Node | None) -> int:
+    """How much a pattern says about its value. A constant adapts as well as an input does."""
+    nodes = list(walk(node)) if node else []
+    return sum(isinstance(each, Call | Constrained) or _is_array(each) for each in nodes)
+
+
+def _is_array(node: Node) -> bool:
+    return isinstance(node, Constant) and node.wanted is not None and node.wanted.ndim > 0
+
+
+@functools.lru_cache(maxsize=16)
+def _states_sizes(pattern: Node) -> bool:
+    shapes = (each for each in walk(pattern) if isinstance(each, Constrained))
+    return any(
+        each.subject == "shape" and any(map(str.isdigit, str(each.wanted))) for each in shapes
+    )
+
+
+def _regrouped(call: Call, draws: Draws) -> Call:
+    """A sum or a product with its terms grouped in another way."""
+
+    def terms_of(node: Node | Rest) -> list[Node | Rest]:
+        if isinstance(node, Call) and node.operator == call.operator and node.operands:
+            return [term for each in node.operands for term in terms_of(each)]
+        return [node]
+
+    terms = terms_of(call)
+    if len(terms) < 3 or any(isinstance(each, Rest) for each in terms):
+        return call
+    if not draws.sometimes("regrouped", 2):
+        return call
+    while len(terms) > 2:
+        pair = [
+            terms.pop(draws.pick(f"term {len(terms)} {at}", range(len(terms)))) for at in (0, 1)
+        ]
+        terms.append(replace(call, operands=tuple(pair)))
+    return replace(call, operands=tuple(terms))

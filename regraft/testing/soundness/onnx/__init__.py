@@ -1,0 +1,1 @@
+"""ONNX as an operator set: how its nodes are drawn, built, rewritten and run."""

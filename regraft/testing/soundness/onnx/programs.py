@@ -1,0 +1,187 @@
+"""Between programs and ONNX: as a model, as the Python that makes it, and back."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from regraft.graph.onnx import build, tracing
+from regraft.graph.onnx.graph import graphs_of_model
+from regraft.graph.onnx.schemas import operator_of
+from regraft.graph.onnx.value import Constant, NodeValue, OnnxValue, Scope, tensor_type_proto
+from regraft.graph.value import ABSENT, INPUT, Value, matched_root
+from regraft.ir.expressions import CONSTANT, TUPLE_ITEM
+from regraft.testing.soundness.graphs.choices import Invalid
+from regraft.testing.soundness.graphs.terms import SYMBOLS, Program, Shape, Term, constant
+from regraft.testing.soundness.onnx.running import OnnxModel
+from regraft.testing.soundness.operator_set import ERRORS, Unrunnable
+from regraft.testing.soundness.source import Namer, array_source, literal_source
+
+
+def _node(term: Term, operands: Sequence[Any]) -> Any:
+    domain, _, op_type = term.op.rpartition(".")
+    try:
+        return build.node(operator_of(op_type, domain), *operands, **term.attrs)
+    except (ValueError, TypeError, IndexError) as error:
+        raise Invalid(str(error)) from None
+
+
+def _stated(op: str, attrs: Mapping[str, Any]) -> dict[str, Any]:
+    domain, _, op_type = op.rpartition(".")
+    defaults = operator_of(op_type, domain).defaults
+    is_usual = {name: np.array_equal(x, defaults.get(name)) for name, x in attrs.items()}  # type: ignore[arg-type]
+    return {name: x for name, x in attrs.items() if x is not None and not is_usual[name]}
+
+
+def typed_call(op: str, operands: Sequence[Term], attrs: Mapping[str, Any], opset: int) -> Term:
+    """A node with the type that onnx infers, or else that of its result in a trial run."""
+    term, scope = (
+        Term(op, tuple(operands), _stated(op, attrs)),
+        Scope([helper.make_opsetid("", opset)]),
+    )
+    token = matched_root.set(OnnxValue(INPUT, (), scope, None, "root"))
+    try:
+        made = _node(term, [_stand_in(each, scope) for each in operands])
+    finally:
+        matched_root.reset(token)
+    results = made if isinstance(made, tuple) else (made,)
+    types: Any = [(each.known_shape, each.dtype) for each in results]
+    if any(each.type and not each.type.HasField("tensor_type") for each in results):
+        raise Invalid(f"{op} gives no tensor")
+    if not all(shape is not None and all(isinstance(n, int) for n in shape) for shape, _ in types):
+        types = _tried(term, len(results) if isinstance(made, tuple) else 0, opset)
+    if isinstance(made, tuple):
+        return replace(term, fields=tuple(types))
+    return replace(term, shape=types[0][0], dtype=types[0][1])
+
+
+def _stand_in(term: Term, scope: Scope) -> Value | None:
+    if term.op == ABSENT:
+        return None
+    if term.op == CONSTANT:
+        return Constant(term.value, scope)
+    if not term.dtype:
+        raise Invalid("an input is no tensor")
+    return OnnxValue(INPUT, (), scope, tensor_type_proto(term.dtype, term.shape), "x")
+
+
+def _tried(term: Term, count: int, opset: int) -> list[tuple[Shape, str]]:
+    term = replace(term, fields=(((), ""),) * count)
+    program = Program(tuple(map(term.item, range(count))) or (term,), version=opset)
+    inputs = {x.name: np.full(x.shape, "float" in x.dtype, x.dtype) for x in program.inputs}
+    try:
+        return [(x.shape, str(x.dtype)) for x in OnnxModel(as_model(program)).run(inputs).outputs]
+    except (*ERRORS, Unrunnable) as error:
+        raise Invalid(str(error)) from None
+
+
+def _leaves(program: Program) -> dict[Term, str]:
+    leaves = [each for each in program.terms if each.op in (INPUT, CONSTANT)]
+    return {each: each.name or f"p{at}" for at, each in enumerate(leaves)}
+
+
+def as_model(program: Program) -> onnx.ModelProto:
+    leaves = _leaves(program)
+
+    def body(*params: Value) -> list[Value]:
+        made: dict[Term, Any] = dict(zip(leaves, params, strict=True))
+        for term in (each for each in program.terms if each not in leaves):
+            operands = [made[each] for each in term.operands]
+            if term.op == TUPLE_ITEM:
+                made[term] = operands[0][term.attrs["index"]]
+            else:
+                made[term] = None if term.op == ABSENT else _node(term, operands)
+        return [made[each] for each in _outputs(program)]
+
+    specs = {
+        name: term.value if term.op == CONSTANT else (program.written(term.shape), term.dtype)
+        for term, name in leaves.items()
+    }
+    return tracing.trace(body, specs, program.version)
+
+
+def _outputs(program: Program) -> Sequence[Term]:
+    if any(each.fields for each in program.outputs):
+        raise Invalid("a model returns no tuples")
+    return program.outputs
+
+
+def as_source(program: Program) -> tuple[list[str], list[str]]:
+    leaves, namer, lines = _leaves(program), Namer(program), list[str]()
+    texts = dict(leaves)
+    for term in (each for each in program.terms if each not in leaves):
+        text = _source_of(term, [texts[each] for each in term.operands])
+        texts[term] = text if term.op == ABSENT else namer.bound(term, text, lines)
+    lines.append(f"return {', '.join(texts[each] for each in program.outputs)}")
+    specs = [f"{name}={_spec(term, program)}" for term, name in leaves.items()]
+    call = f"graph = onnx_model({', '.join(['before', f'opset={program.version}', *specs])})"
+    body = [f"def before({', '.join(leaves.values())}):", *(f"    {x}" for x in lines), "", call]
+    return ["from regraft.matcher import build", "from regraft.testing import onnx_model"], body
+
+
+def _spec(leaf: Term, program: Program) -> str:
+    if leaf.op == CONSTANT:
+        return array_source(leaf.value)
+    shape = program.written(leaf.shape)
+    return literal_source(shape if leaf.dtype == "float32" else (shape, leaf.dtype))
+
+
+def _source_of(term: Term, operands: list[str]) -> str:
+    if term.op == ABSENT:
+        return "None"
+    if term.op == TUPLE_ITEM:
+        return f"{operands[0]}[{term.attrs['index']}]"
+    while operands[-1:] == ["None"]:
+        operands.pop()
+    domain, _, op_type = term.op.rpartition(".")
+    attrs = [f"{name}={literal_source(each)}" for name, each in term.attrs.items()]
+    home = f"({literal_source(domain)})" if domain else ""
+    return f"build.onnx{home}.{op_type}({', '.join([*operands, *attrs])})"
+
+
+def as_program(model: onnx.ModelProto) -> Program:
+    """`model` at some lengths of its symbols, which stay symbolic."""
+    (_, graph), *functions = graphs_of_model(model)
+    if functions or graph.inner:
+        raise Invalid("it has branches, loops or functions")
+    opset, lengths, names = graph.scope.opsets.get("", 21), dict[Any, int](), list[str]()
+
+    def length(size: Any) -> int:
+        spare = [*SYMBOLS, 4][min(len(lengths), len(SYMBOLS))]
+        return size if isinstance(size, int) else lengths.setdefault(size, spare)
+
+    @functools.cache
+    def term(value: Value) -> Term:
+        if isinstance(value, NodeValue):
+            return _read_node(value, term, opset)
+        if value.op == TUPLE_ITEM:
+            return term(value.operands[0]).item(value.attrs["index"])
+        if value.op == ABSENT:
+            return Term(ABSENT)
+        names.append(value.name if value.name.isidentifier() else f"leaf{len(names)}")
+        if value.array is not None:
+            return constant(value.array, names[-1])
+        if value.known_shape is None:
+            raise Invalid(f"`{value.name}` has no shape")
+        return Term(INPUT, shape=tuple(map(length, value.shape)), dtype=value.dtype, name=names[-1])
+
+    outputs = tuple(map(term, graph.result.operands))
+    return Program(outputs, tuple(SYMBOLS)[: len(lengths)], opset)
+
+
+def _read_node(node: NodeValue, term: Any, opset: int) -> Term:
+    """Parameters that are constants become attributes, so that they are varied as those are."""
+    attrs, operands = dict(node.attrs), node.operands
+    if any(isinstance(each, Value) for each in attrs.values()):
+        attrs = {name: x for name, x in attrs.items() if name not in node.operator.parameters}
+    else:
+        operands = operands[: node.operator.tensor_count]
+    attrs = {
+        name: np.atleast_1d(x) if isinstance(x, np.generic) else x for name, x in attrs.items()
+    }
+    attrs |= {"outputs": len(node.proto.output)} if node.is_tuple else {}
+    return typed_call(node.op, list(map(term, operands)), attrs, opset)

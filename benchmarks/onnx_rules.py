@@ -25,7 +25,7 @@ from benchmarks import pages
 from benchmarks.markdown import duration, table, times
 from examples import onnx_rules as ours
 from regraft.matcher import Rule, Value, build, capture, op, rule
-from regraft.testing.modules import onnx_model
+from regraft.testing import onnx_model
 
 NODES = 10_000
 _NODES_PER_BLOCK = 55

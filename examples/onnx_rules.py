@@ -34,6 +34,11 @@ def number(name):
     return constant(name).where(lambda value: value.shape in ((), (1,)), "being one number")
 
 
+def scalar(value):
+    """A bare number would also match a larger constant, which broadcasts."""
+    return is_const(value, rtol=1e-6).has_rank(0)
+
+
 # Convolutions
 
 convolution = onnx.Conv(x, constant("w"), constant("b") | None).ignoring().used_once()
@@ -85,7 +90,7 @@ def relu_into_clip(x, low, high):
     return make.Clip(x, min=max(low or 0, 0), max=high)
 
 
-@rule(any_association(x * onnx.Clip(x + 3, min=0, max=6) * is_const(1 / 6, rtol=1e-6)))
+@rule(any_association(x * onnx.Clip(x + scalar(3), min=0, max=6) * scalar(1 / 6)))
 def hard_swish(x):
     """x * Clip(x + 3, 0, 6) * (1 / 6) -> HardSwish(x)"""
     return make.HardSwish(x)
@@ -149,7 +154,9 @@ def mean_to_pool(x):
 # Layers
 
 centred = x.has_shape(..., "n") - onnx.ReduceMean(x, axes=-1)
-spread = onnx.Sqrt(onnx.ReduceMean(centred**2 | centred * centred, axes=-1) + number("eps"))
+spread = onnx.Sqrt(
+    onnx.ReduceMean(centred ** scalar(2) | centred * centred, axes=-1) + number("eps")
+)
 
 
 @rule(centred / spread * capture("scale").has_shape("n") + capture("shift").has_shape("n"))
@@ -160,9 +167,10 @@ def layer_norm(x, scale, shift, eps):
 
 
 biased = x.has_shape(..., "n") + capture("b").has_shape("n")
+twice_the_share = onnx.Erf(biased / scalar(math.sqrt(2))) + scalar(1)
 
 
-@rule(any_association(biased * (onnx.Erf(biased / is_const(math.sqrt(2), rtol=1e-6)) + 1) * 0.5))
+@rule(any_association(biased * twice_the_share * scalar(0.5)))
 def bias_gelu(x, b):
     """gelu(x + b), as it is exported -> ONNX Runtime's BiasGelu(x, b)"""
     return build.onnx("com.microsoft").BiasGelu(x, b)

@@ -9,8 +9,13 @@ import pytest
 import regraft
 from examples import onnx_rules as rules
 from regraft.matcher import build
-from regraft.testing import assert_keeps_values, assert_no_match, assert_rewrites
-from regraft.testing.modules import onnx_model
+from regraft.testing import (
+    assert_keeps_values,
+    assert_no_match,
+    assert_rewrites,
+    assert_sound,
+    onnx_model,
+)
 
 o = build.onnx
 random = np.random.default_rng(0)
@@ -116,3 +121,9 @@ def test_a_rule_waits_for_an_opset_that_has_its_result():
     before = model(layer_norm, opset=13)
     assert_no_match(rules.layer_norm, before, because="opset 13 has no LayerNormalization")
     assert len(regraft.rewrite_onnx(before, rules=rules.layer_norm, opset=17).graph.node) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rule", CASES, ids=lambda rule: rule.name)
+def test_no_generated_graph_breaks_a_rule(rule):
+    assert_sound(rule)

@@ -159,6 +159,50 @@ def match(pattern: str, at: str | None, as_json: bool, verbose: bool, **request:
 
 
 @main.command()
+@click.argument("file", metavar="RULES.py", type=options.EXISTING_FILE)
+@click.argument("names", metavar="[RULE]...", nargs=-1)
+@click.option(
+    "--assume",
+    multiple=True,
+    metavar="NAME",
+    help="finite, in_range, distinct, non_negative, non_empty or no_overflow.",
+)
+@click.option("--exact", is_flag=True, help="Let rounding and the sign of a zero refute a rule.")
+@click.option(
+    "--example",
+    "examples",
+    type=options.EXISTING_FILE,
+    multiple=True,
+    metavar="IN",
+    help="A small model to vary, besides the graphs that are made from the pattern.",
+)
+@click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="For the search.")
+@click.option(
+    "--effort",
+    type=click.FloatRange(min=0, min_open=True),
+    default=1.0,
+    metavar="X",
+    help="Search this many times as long.",
+)
+@options.allow_code
+@options.printing
+def verify(as_json: bool, verbose: bool, **own: Any) -> None:
+    """Search for a graph and inputs on which a rule changes a result.
+
+    It tries every rule of the file, or those that are named, and prints each counterexample as
+    Python. A rule that never fires fails too.
+    """
+
+    def work(progress: terminal.Progress) -> terminal.Outcome:
+        _import_tvm(with_torch=any(map(_is_archive, own["examples"])))
+        from regraft.cli.verify import verify
+
+        return verify(progress, **own)
+
+    terminal.run(work, as_json, verbose)
+
+
+@main.command()
 @click.argument("model", metavar="FILE", type=options.EXISTING_FILE)
 @options.allow_code
 @options.printing

@@ -20,8 +20,14 @@ from regraft.matcher import (
     rule,
     wildcard,
 )
-from regraft.testing import assert_keeps_values, assert_matches, assert_no_match, assert_rewrites
-from regraft.testing.modules import module, onnx_model
+from regraft.testing import (
+    assert_keeps_values,
+    assert_matches,
+    assert_no_match,
+    assert_rewrites,
+    module,
+    onnx_model,
+)
 from regraft.testing.onnx_runtime import run
 from tests.support import floats
 from tests.surgery.support import model

@@ -7,8 +7,7 @@ from tvm.relax import op as R
 
 import regraft
 from regraft.matcher import RuleError, build, capture, is_const, op, require, rule
-from regraft.testing import assert_keeps_values, assert_matches, assert_no_match, module
-from regraft.testing.modules import onnx_model
+from regraft.testing import assert_keeps_values, assert_matches, assert_no_match, module, onnx_model
 from tests.support import floats
 
 x = capture("x")

@@ -10,9 +10,10 @@ import onnx
 from onnx import helper
 
 from regraft.graph.onnx import build, tracing
-from regraft.graph.onnx.graph import graphs_of_model
+from regraft.graph.onnx.model import graphs_of_model
 from regraft.graph.onnx.schemas import operator_of
-from regraft.graph.onnx.value import Constant, NodeValue, OnnxValue, Scope, tensor_type_proto
+from regraft.graph.onnx.types import Scope, element_type
+from regraft.graph.onnx.value import Constant, NodeValue, OnnxValue
 from regraft.graph.value import ABSENT, INPUT, Value, matched_root
 from regraft.ir.expressions import CONSTANT, TUPLE_ITEM
 from regraft.testing.soundness.graphs.choices import Invalid
@@ -43,14 +44,14 @@ def typed_call(op: str, operands: Sequence[Term], attrs: Mapping[str, Any], opse
         Term(op, tuple(operands), _stated(op, attrs)),
         Scope([helper.make_opsetid("", opset)]),
     )
-    token = matched_root.set(OnnxValue(INPUT, (), scope, None, "root"))
+    token = matched_root.set(OnnxValue(INPUT, [], scope, name="root"))
     try:
         made = _node(term, [_stand_in(each, scope) for each in operands])
     finally:
         matched_root.reset(token)
     results = made if isinstance(made, tuple) else (made,)
     types: Any = [(each.known_shape, each.dtype) for each in results]
-    if any(each.type and not each.type.HasField("tensor_type") for each in results):
+    if any(each.type.proto.WhichOneof("value") not in (None, "tensor_type") for each in results):
         raise Invalid(f"{op} gives no tensor")
     if not all(shape is not None and all(isinstance(n, int) for n in shape) for shape, _ in types):
         types = _tried(term, len(results) if isinstance(made, tuple) else 0, opset)
@@ -66,7 +67,8 @@ def _stand_in(term: Term, scope: Scope) -> Value | None:
         return Constant(term.value, scope)
     if not term.dtype:
         raise Invalid("an input is no tensor")
-    return OnnxValue(INPUT, (), scope, tensor_type_proto(term.dtype, term.shape), "x")
+    ty = helper.make_tensor_type_proto(element_type(term.dtype), term.shape)
+    return OnnxValue(INPUT, [], scope, scope.type(ty), "x")
 
 
 def _tried(term: Term, count: int, opset: int) -> list[tuple[Shape, str]]:

@@ -154,9 +154,8 @@ def mean_to_pool(x):
 # Layers
 
 centred = x.has_shape(..., "n") - onnx.ReduceMean(x, axes=-1)
-spread = onnx.Sqrt(
-    onnx.ReduceMean(centred ** scalar(2) | centred * centred, axes=-1) + number("eps")
-)
+squares = centred ** scalar(2) | centred * centred
+spread = onnx.Sqrt(onnx.ReduceMean(squares, axes=-1) + number("eps"))
 
 
 @rule(centred / spread * capture("scale").has_shape("n") + capture("shift").has_shape("n"))

@@ -1,6 +1,9 @@
 """Gradients through `torch.compile(..., backend="regraft")`, against eager mode."""
 
 import copy
+import re
+import runpy
+from pathlib import Path
 
 import pytest
 import torch
@@ -175,3 +178,22 @@ def test_a_weight_that_changes_before_backward_is_an_error():
         layer.weight.add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         result.sum().backward()
+
+
+def test_the_example_learns_as_eager_does(capsys):
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/train.py"), run_name="__main__")
+    printed = capsys.readouterr().out
+    first, *_, last = map(float, re.findall(r"loss (\S+) compiled", printed))
+    assert last < first / 10 and shares() == [("forward", 1), ("backward", 1)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["GraphSAGE", "GAT", "GCN", "GIN", "EdgeCNN"], ids=lambda name: name.lower()
+)
+def test_the_networks_of_torch_geometric(name):
+    import torch_geometric.nn
+
+    model = getattr(torch_geometric.nn, name)(WIDTH, WIDTH, 2, 4, dropout=0.2)
+    assert_trains_as_eager(model, [graph(), graph(20, 70)], rtol=1e-3, atol=1e-3)
+    assert sum(each.compiled for each in backend_report().graphs if each.kind == "backward")

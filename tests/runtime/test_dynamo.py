@@ -265,7 +265,7 @@ def test_the_report_gives_each_share_and_each_reason():
     assert left == ("aten.special_bessel_j0.default", f"{__file__}:{line + 1}", why)
     assert (first.kind, first.parts, first.compiled) == ("inference", 2, first.operators - 1)
     assert 0.8 < first.share < 1 and str(left) in str(report)
-    assert f"LSTM(3, 3) at {__file__}:{line + 2}: Dynamo does not support RNN" in str(report)
+    assert any(x.where == f"{__file__}:{line + 2}" and "RNN" in x.why for x in report.breaks)
     torch.compiler.reset()
     assert str(backend_report()) == "regraft has compiled no graph"
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch._decomp import decomposition_table
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import TorchDynamoException
 from torch._functorch import config
@@ -110,6 +111,10 @@ class _Tracer:
         del self._table[aten.lift_fresh.default]  # Tracing needs it to take in a real tensor.
         self._kept_whole: dict[str, str] = {}
         """Why each of some operators is not decomposed."""
+        if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in examples):
+            # Its converter gives no mean and deviation, which the backward graph reads.
+            layer_norm = aten.native_layer_norm.default
+            self._table[layer_norm] = decomposition_table[layer_norm]
         code = TracingContext.get().traced_code[0]
         self._name = f"{code.co_name} ({code.co_filename}:{code.co_firstlineno})"
         self.mutated: set[int] = set()
@@ -186,15 +191,21 @@ class _Tracer:
         return changed
 
     def _require_good_pieces(self, module: GraphModule) -> None:
-        """Keeps whole each operator with a piece that regraft cannot run: PyTorch is faster so."""
+        """Keeps whole each operator with a piece that regraft cannot run: PyTorch is faster so.
+
+        Likewise one whose backward operator PyTorch runs. That needs the true values of what was
+        saved, where a decomposition may return anything: attention's gives no log-sum-exp.
+        """
         _restore_casts(module.graph)
         # A node holds a copy of its original operator, which is equal to it only in name.
         known, count = {str(each): each for each in self._table}, len(self._table)
         for node in module.graph.nodes:
+            if not (reason := obstacle(node)):
+                continue
             origin, piece = str(node.meta.get("original_aten")), name_of(node.target)
-            if origin in known and origin != piece and (reason := obstacle(node)):
-                self._kept_whole.setdefault(origin, f"it needs {piece}, and {reason}")
-                self._table.pop(known[origin], None)
+            for whole in {origin, piece.replace("_backward", "")} & known.keys() - {piece}:
+                self._kept_whole.setdefault(whole, f"it needs {piece}, and {reason}")
+                self._table.pop(known[whole], None)
         if len(self._table) < count:
             raise _KeepWhole
 

@@ -246,9 +246,53 @@ def test_a_dropout_that_drops_nothing_returns_its_operand():
             y += 1
             results.append(h * y)
         F.dropout(x, 0.5, False).mul_(2)
-        return results
+        return [*results, F.dropout(x.log() * 0, 1.0).isnan()]
 
     assert_as_eager(aliased, compiled(aliased), lambda: (torch.arange(8.0).view(2, 2, 2),))
+
+
+def through_a_broadcast(x):
+    y = x + 1
+    y.expand(3, 4)[1] += 5
+    return y
+
+
+def through_an_unsafe_chunk(x):
+    y = x + 1
+    y.unsafe_chunk(2)[1].mul_(3)
+    return y
+
+
+@pytest.mark.parametrize("function", [through_a_broadcast, through_an_unsafe_chunk])
+def test_a_write_that_tracing_gets_wrong_runs_in_pytorch(function):
+    assert_as_eager(function, compiled(function), lambda: (torch.arange(4.0),))
+
+
+def unused_rows(table, at, marks):
+    table.index_select(0, at)
+    marks[0] = 2
+    return table + 1
+
+
+def fails_in_pytorch(table, at, marks):
+    factor = torch.linalg.cholesky(table - at)
+    marks[0] = 2
+    return factor
+
+
+def entropy(table, at, marks):
+    return torch.nn.functional.binary_cross_entropy(table * at / 2, table.detach())
+
+
+@pytest.mark.parametrize("trains", [False, True])
+@pytest.mark.parametrize("function", [unused_rows, fails_in_pytorch, entropy])
+def test_where_eager_raises_so_do_we_and_no_later_write_is_made(function, trains):
+    fast, table = compiled(function), torch.eye(2, requires_grad=trains)
+    with torch.enable_grad():
+        assert_as_eager(function, fast, lambda: (table, torch.tensor([0]), torch.zeros(3)))
+        with pytest.raises((IndexError, RuntimeError), match=r"out of bounds|definite|between 0"):
+            fast(table, torch.tensor([5]), marks := torch.zeros(3))
+    assert not marks.any()
 
 
 def test_the_report_gives_each_share_and_each_reason():

@@ -5,6 +5,7 @@ to no stage, and is computed again by whoever uses it. So PyTorch's views alias 
 eager mode, and regraft is given whole tensors.
 """
 
+import itertools
 import logging
 import operator
 from collections.abc import Collection, Iterator, Mapping
@@ -16,6 +17,7 @@ from torch.utils._pytree import tree_leaves
 
 from regraft.frontends.torch import translate  # noqa: F401  (converters)
 from regraft.frontends.torch.registry import converter_of
+from regraft.runtime.dynamo.corrections import discard
 from regraft.runtime.dynamo.layouts import fills_its_storage
 
 log = logging.getLogger("regraft.dynamo")
@@ -39,6 +41,8 @@ def obstacle(node: Node) -> str | None:
     """Why regraft cannot run a node, as far as that shows without trying."""
     if node.op != "call_function" or node.target is aten.copy_.default:
         return None
+    if node.target is discard:
+        return "nothing uses a result, which is computed only since that may raise"
     if not converter_of(node.target):
         return "regraft does not import this operator"
     if getattr(node.target, "overloadpacket", None) in _ON_LAYOUT and not _is_own(node.args[0]):
@@ -155,8 +159,16 @@ class Partition:
         old, new = write.args[:2]
         stage = self.stage[new]
         readers = (self.stage[each] for each in self.readers(old) if each is not write)
-        if stage % 2 and not write.users and all(at % 2 and at <= stage for at in readers):
+        if stage % 2 == 0 or write.users or self._overtakes(new):
+            return
+        if all(at % 2 and at <= stage for at in readers):
             self.stage[write] = stage
+
+    def _overtakes(self, node: Node) -> bool:
+        """Whether `node` runs ahead of an operator that the program has first, which may raise."""
+        earlier = itertools.takewhile(lambda each: each is not node, self.stage)
+        operators = (x for x in earlier if x not in self.repeated and x.target is not discard)
+        return any(self.stage[each] > self.stage[node] for each in operators)
 
     def readers(self, node: Node, but_through: Collection[Node] = ()) -> Iterator[Node]:
         """The nodes that use `node`, directly or through views and sizes."""

@@ -1,12 +1,10 @@
 """From Dynamo's graph to functional ones, or back to PyTorch if the whole call belongs there."""
 
 import contextlib
-import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._decomp import decomposition_table
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import TorchDynamoException
 from torch._functorch import config
@@ -14,16 +12,16 @@ from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._guards import TracingContext
 from torch.fx import GraphModule
 
-from regraft.frontends.torch.decompose import decompositions
+from regraft.frontends.torch.decompose import _keeping_what_may_raise
 from regraft.frontends.torch.registry import name_of
 from regraft.kernels.cpu.threads import thread_count
 from regraft.kernels.targets import resolve_target
 from regraft.rewrites.options import Keywords, Options
-from regraft.runtime.dynamo import saving
+from regraft.runtime.dynamo import corrections, saving
 from regraft.runtime.dynamo.assembly import Assembler
 from regraft.runtime.dynamo.freezing import Specializer
 from regraft.runtime.dynamo.overlap import OverlapCheck
-from regraft.runtime.dynamo.partition import addresses_storage, aten, log, mutations, obstacle
+from regraft.runtime.dynamo.partition import addresses_storage, log, mutations, obstacle
 from regraft.runtime.dynamo.report import Fallback, GraphReport
 from regraft.runtime.dynamo.second_order import twice_differentiable
 from regraft.runtime.dynamo.session import session
@@ -31,6 +29,8 @@ from regraft.runtime.dynamo.session import session
 Function = Callable[..., Any]
 
 _OPTIONS = {"freezing", "target", "threads", *Keywords.__annotations__} - {"donate"}
+# A backward graph that may overwrite what was saved could not run twice.
+_SETTINGS = {"donated_buffer": False}
 _OVERLAPS = "it mutates an input that overlaps another"
 _HAS_OFFSET = "it addresses an input's storage, and an input starts in the middle of its own"
 
@@ -107,14 +107,11 @@ def _checked(options: Mapping[str, Any]) -> dict[str, Any]:
 class _Tracer:
     def __init__(self, examples: Sequence[Any], freezing: bool, **options: Any) -> None:
         self._examples, self._freezing, self._options = examples, freezing, options
-        self._table = dict(decompositions())
-        del self._table[aten.lift_fresh.default]  # Tracing needs it to take in a real tensor.
+        needs_gradients = any(getattr(each, "requires_grad", False) for each in examples)
+        self._table = corrections.decompositions_for(needs_gradients and torch.is_grad_enabled())
+        self._while_tracing = contextlib.ExitStack()
         self._kept_whole: dict[str, str] = {}
         """Why each of some operators is not decomposed."""
-        if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in examples):
-            # Its converter gives no mean and deviation, which the backward graph reads.
-            layer_norm = aten.native_layer_norm.default
-            self._table[layer_norm] = decomposition_table[layer_norm]
         code = TracingContext.get().traced_code[0]
         self._name = f"{code.co_name} ({code.co_filename}:{code.co_firstlineno})"
         self.mutated: set[int] = set()
@@ -122,21 +119,24 @@ class _Tracer:
         self.is_training = self.is_random = self.addresses_storage = False
 
     def compiled(self, module: GraphModule) -> Function:
+        if reason := corrections.untraceable_write(module.graph):
+            raise _LeaveToPyTorch(reason)
         while True:
             trace = aot_autograd(
                 inference_compiler=self._inference,
                 partition_fn=self._split,
                 fw_compiler=self._forward,
-                bw_compiler=lambda backward, _: self._function(backward, "backward"),
+                bw_compiler=self._backward,
                 decompositions=dict(self._table),
                 keep_inference_input_mutations=True,
             )
-            # A backward graph that may overwrite what was saved could not run twice.
             with (
+                self._while_tracing as changes,
                 contextlib.suppress(_KeepWhole),
-                _eager_dropout(),
-                config.patch(donated_buffer=False),
+                config.patch(_SETTINGS),
             ):
+                changes.enter_context(corrections.eager_dropout())
+                changes.enter_context(_keeping_what_may_raise())
                 return trace(module, self._examples)  # type: ignore[no-any-return]
 
     def uncompiled(self, module: GraphModule, reason: str) -> Function:
@@ -147,7 +147,7 @@ class _Tracer:
         return module.forward  # type: ignore[no-any-return]
 
     def _inference(self, module: GraphModule, _: Sequence[Any]) -> Function:
-        self._require_good_pieces(module)
+        self._finish_tracing(module)
         changed = self._inspect(module)
         inputs = enumerate(module.graph.find_nodes(op="placeholder")) if self._freezing else ()
         given = ((at, x.meta["desc"]) for at, x in inputs if at not in changed)
@@ -159,7 +159,7 @@ class _Tracer:
         return is_given and isinstance(self._examples[source.idx], torch.nn.Parameter)
 
     def _split(self, joint: GraphModule, *inputs: Any, **options: Any) -> Any:
-        self._require_good_pieces(joint)
+        self._finish_tracing(joint)
         return saving.split(joint, *inputs, **options)
 
     def _forward(self, module: GraphModule, _: Sequence[Any]) -> Function:
@@ -167,8 +167,12 @@ class _Tracer:
         self.is_training, self.is_random = True, any(map(_is_random, module.graph.nodes))
         return self._function(module, "forward")
 
+    def _backward(self, module: GraphModule, _: Sequence[Any]) -> Function:
+        corrections.drop_discards(module.graph)
+        return self._function(module, "backward")
+
     def _function(self, module: GraphModule, kind: str, weights: Sequence[int] = ()) -> Function:
-        _restore_casts(module.graph)
+        corrections.restore_casts(module.graph)
         assembler = Assembler(module, self._options, self._kept_whole, self._name, kind)
         return Specializer(assembler.assembled, weights)
 
@@ -190,13 +194,18 @@ class _Tracer:
         self.mutated = {sources[at].idx for at in changed if isinstance(sources[at], PlainAOTInput)}
         return changed
 
+    def _finish_tracing(self, module: GraphModule) -> None:
+        self._while_tracing.close()
+        corrections.restore_casts(module.graph)
+        self._require_good_pieces(module)
+        corrections.keep_unused_checks(module.graph)
+
     def _require_good_pieces(self, module: GraphModule) -> None:
         """Keeps whole each operator with a piece that regraft cannot run: PyTorch is faster so.
 
         Likewise one whose backward operator PyTorch runs. That needs the true values of what was
         saved, where a decomposition may return anything: attention's gives no log-sum-exp.
         """
-        _restore_casts(module.graph)
         # A node holds a copy of its original operator, which is equal to it only in name.
         known, count = {str(each): each for each in self._table}, len(self._table)
         for node in module.graph.nodes:
@@ -208,32 +217,6 @@ class _Tracer:
                 self._table.pop(known[whole], None)
         if len(self._table) < count:
             raise _KeepWhole
-
-
-@contextlib.contextmanager
-def _eager_dropout() -> Iterator[None]:
-    """A dropout that drops nothing returns its operand. While tracing, PyTorch would copy it."""
-    operator = aten.dropout.default
-    originals = dict(operator.py_kernels)
-
-    def aliasing(original: Function, x: torch.Tensor, p: float, train: bool) -> Any:
-        return original(x, p, train) if train and p != 0 else x
-
-    operator.py_kernels |= {key: functools.partial(aliasing, f) for key, f in originals.items()}
-    operator._dispatch_cache.clear()
-    try:
-        yield
-    finally:
-        operator.py_kernels |= originals
-        operator._dispatch_cache.clear()
-
-
-def _restore_casts(graph: torch.fx.Graph) -> None:
-    """After decomposing, PyTorch turns float arguments into tensors, with primitive casts."""
-    cast = torch.ops.prims.convert_element_type.default
-    for node in graph.find_nodes(op="call_function", target=cast):
-        tensor, dtype = node.args
-        node.target, node.args, node.kwargs = aten._to_copy.default, (tensor,), {"dtype": dtype}
 
 
 def _is_mutation(node: torch.fx.Node) -> bool:

@@ -47,10 +47,13 @@ def _showing(names: list[str], start: float) -> Iterator[None]:
         from rich.console import Console
         from rich.live import Live
 
-        settings = {"redirect_stdout": False, "redirect_stderr": False, "auto_refresh": False}
         with Live(
-            console=Console(file=terminal, highlight=False), transient=True, **settings
-        ) as line:  # type: ignore[arg-type]
+            console=Console(file=terminal, highlight=False),
+            transient=True,
+            auto_refresh=False,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        ) as line:
             while not is_done.is_set():
                 text = f"regraft: {', '.join(names)} ({time.perf_counter() - start:.0f} s)"
                 line.update(text, refresh=True)

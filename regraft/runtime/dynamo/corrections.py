@@ -86,9 +86,11 @@ def _storages(node: Node) -> set[int]:
     return {each.untyped_storage()._cdata for each in tensors}
 
 
-@torch.fx.node.has_side_effect
 def discard(_: torch.Tensor) -> None:
     """Uses a tensor that nothing else does, since computing it may raise an error."""
+
+
+torch.fx.node.has_side_effect(discard)
 
 
 def keep_unused_checks(graph: Graph) -> None:

@@ -18,6 +18,7 @@ from regraft.frontends.errors import ModelError, blaming
 from regraft.frontends.nesting import onnx_nesting, with_nesting
 from regraft.frontends.onnx import (  # noqa: F401  (converters)
     arithmetic,
+    contrib,
     detection,
     indexing,
     layers,
@@ -30,6 +31,7 @@ from regraft.frontends.onnx import (  # noqa: F401  (converters)
 from regraft.frontends.onnx.control_flow import CONTROL_FLOW
 from regraft.frontends.onnx.defaults import overridable, suspects, worth_feeding
 from regraft.frontends.onnx.folding import fold
+from regraft.frontends.onnx.preconditions import check_inputs
 from regraft.frontends.onnx.values import (
     CONVERTERS,
     Node,
@@ -195,6 +197,8 @@ class _Importer:
             return folded
         if converter := CONVERTERS.get(_full_name(node.proto)):
             return emitted(self.b, converter(self.b, node))
+        if not domain:
+            check_inputs(self.b, node)
         try:
             if not stock.knows(domain, node.op):
                 raise ModelError("the operator is not supported")

@@ -17,14 +17,11 @@ from regraft.frontends.errors import ModelError
 from regraft.frontends.onnx.values import Node, Value, converts
 
 # TVM looks converters up by name alone, but these were written for ONNX Runtime's own operators.
-_MICROSOFT = {
-    *("Attention", "BiasGelu", "EmbedLayerNormalization", "FastGelu", "MatMulInteger16"),
-    "SkipLayerNormalization",
-}
+_MICROSOFT = {"Attention", "BiasGelu", "EmbedLayerNormalization", "FastGelu", "MatMulInteger16"}
 # ONNX's own definition of these gets the corner cases right.
 _BETTER_DEFINED = {"DynamicQuantizeLinear", "MeanVarianceNormalization", "RMSNormalization"}
-# The first is no operator of ONNX's, and Relax has no optional values.
-_UNUSABLE = {"AllClassNMS", "Optional"}
+# The first two are no operators of ONNX's, and Relax has no optional values.
+_UNUSABLE = {"AllClassNMS", "SkipLayerNormalization", "Optional"}
 _LEFT_ALONE = _MICROSOFT | _BETTER_DEFINED | _UNUSABLE
 _RETURN_A_SEQUENCE = {
     *("SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SplitToSequence"),
@@ -45,7 +42,6 @@ def _counts_dilated_padding(node: Node) -> bool:
 _FAULTS: dict[str, tuple[Callable[[Node], Any], str]] = {
     "Attention": (_has_more_outputs, "its present state"),
     "AveragePool": (_counts_dilated_padding, "dilations, ceil_mode and count_include_pad"),
-    "SkipLayerNormalization": (_has_more_outputs, "its further outputs"),
 }
 
 

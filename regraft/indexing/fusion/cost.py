@@ -88,6 +88,8 @@ def best_product(operation: Operation, weights: Weights = ()) -> Plan | None:
     products = list(products_in(operation))
     packed = [each for each in products if each.multiplies_by(weights)]
     ways = [(each, Form.DIRECT) for each in packed[:1]]
+    # Weights that take several steps to widen can be widened once for all rows, a panel at a time.
+    ways += [(each, Form.PACKED) for each in packed[:1] if each.right.size > 2]
     ways = ways or [(each, form) for each in products for form in _forms(each)]
     plans = (Plan(*way, _work_of_product(*way, weights)) for way in ways)
     best = min(plans, key=lambda plan: plan.work, default=None)

@@ -8,15 +8,17 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
+from tvm import tirx
 from tvm.target import Target
 
-from regraft.indexing.access import Tensor
+from regraft.indexing.access import Tensor, extents
 from regraft.indexing.dependence import colliding_loops
 from regraft.indexing.fusion.cost import best_product, cost
-from regraft.indexing.integers.algebra import loops_in
+from regraft.indexing.integers.algebra import Loop, Symbol, loops_in, product, substitute
+from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Gather, Operation, Scatter, as_scatter
 from regraft.indexing.reference import Array
-from regraft.kernels.addressing import Signature
+from regraft.kernels.addressing import Signature, all_of
 from regraft.kernels.backend import Backend, NewConstant
 from regraft.kernels.bodies import computing_indices
 from regraft.kernels.code import Code
@@ -37,6 +39,7 @@ from regraft.kernels.settings import Kernel, Settings
 
 # What a core copies in a cycle, from its cache.
 _BYTES_PER_CYCLE = 16
+_FEW_ROWS = 16
 
 
 class CpuBackend(Backend):
@@ -83,15 +86,38 @@ def build(
 def _compute(gather: Gather, start: Vectors) -> str:
     is_large = cost(gather) * _BYTES_PER_CYCLE >= start.machine.worth_threads
     is_threaded = is_large or bool(gather.symbols)  # Two versions would double the compile time.
-    plan = best_product(gather)
-    strategy = (
-        Tiled(plan.product, plan.form, start, is_threaded)
-        if plan
-        else RowByRow(gather, start, is_threaded)
-    )
-    for _ in start.code.provided(start.scope.value(gather.iterations) > 0):
-        strategy.emit()
-    return str(strategy)
+    code, scope, described = start.code, start.scope, []
+    few = _with_fewest_rows(gather)
+    pairs = zip(gather.loops, few.loops, strict=True)
+    is_met = [
+        tirx.EQ(scope.value(old.extent), scope.value(new.extent))
+        for old, new in pairs
+        if old != new
+    ]
+    for are_few in code.either(all_of(is_met) if is_met else tirx.const(False)):
+        strategy = _way_to_compute(few if are_few else gather, start.at(scope), is_threaded)
+        for _ in code.provided(scope.value(gather.iterations) > 0):
+            strategy.emit()
+        described.append(str(strategy))
+    return "; if each symbolic size of its rows is 1: ".join(reversed(described))
+
+
+def _way_to_compute(gather: Gather, start: Vectors, is_threaded: bool) -> Tiled | RowByRow:
+    if plan := best_product(gather):
+        return Tiled(plan.product, plan.form, start, is_threaded)
+    return RowByRow(gather, start, is_threaded)
+
+
+def _with_fewest_rows(gather: Gather) -> Gather:
+    """A product as it is when a decoder takes one token. Tiles for many rows would be wasted."""
+    new: dict[Loop, Loop] = {}
+    for loop in plan.product.rows if (plan := best_product(gather)) else ():
+        extent = substitute(loop.extent, lambda atom: 1 if isinstance(atom, Symbol) else None)
+        if isinstance(extent, int) and extent > 0:
+            new[loop] = Loop(loop.position, extent)
+    if not new or estimate(product(extents(new.values()))) > _FEW_ROWS:
+        return gather
+    return gather.reindexed([new.get(loop, loop) for loop in gather.loops], new)
 
 
 def _move(code: Code, job: Job, watch: Watch | None) -> str:

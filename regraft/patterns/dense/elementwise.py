@@ -5,9 +5,11 @@ import math
 from collections.abc import Callable, Sequence
 
 from regraft.graph.value import Value
-from regraft.indexing.integers.algebra import Loop
+from regraft.indexing.access import Access, Load
+from regraft.indexing.integers.algebra import Loop, atoms
 from regraft.indexing.reference import ELEMENTARY
-from regraft.indexing.scalars import Scalar, apply, cast, number
+from regraft.indexing.scalars import Scalar, apply, cast, integer, number
+from regraft.indexing.tables import formula_for
 from regraft.patterns.dense.elements import (
     FLOATS,
     INTEGERS,
@@ -89,8 +91,6 @@ for _name in ("divide", "sqrt", "floor", "ceil", "trunc", "isnan", *ELEMENTARY):
 for _name in ("and", "or", "xor"):
     _define(f"bitwise_{_name}", ("bool", *INTEGERS), _step(f"bitwise_{_name}"))
     _define(f"logical_{_name}", ("bool",), _step(f"bitwise_{_name}"))
-for _name in ("left_shift", "right_shift"):
-    _define(_name, INTEGERS, _step(_name))
 for _less, _greater in (("less", "greater"), ("less_equal", "greater_equal")):
     _define(_less, _SIGNED, _ordered(_less))
     _define(_greater, _SIGNED, _ordered(_less, is_swapped=True))
@@ -131,4 +131,23 @@ def _clip(call: Value, loops: Sequence[Loop]) -> Scalar:
     return apply("minimum", apply("maximum", broadcast(x, loops), low), high)
 
 
+def _shift(call: Value, loops: Sequence[Loop]) -> Scalar:
+    """Counts that rise in even steps, as those of packed fields do, become arithmetic on a loop.
+
+    The compiler can then see that they are in range, and unroll the loop into constant shifts.
+    """
+    x, count = (broadcast(each, loops) for each in call.operands)
+    expect(x.dtype == count.dtype in INTEGERS)
+    if (
+        isinstance(count, Access)
+        and (array := call.operands[1].array) is not None
+        and array.size > 1
+    ):
+        formula = formula_for(Load(count.tensor, count.offset), array)
+        if formula is not None and not any(isinstance(atom, Load) for atom in atoms(formula)):
+            count = cast(integer(formula), x.dtype)
+    return apply(call.op, x, count)
+
+
+DESCRIBERS |= {"left_shift": _shift, "right_shift": _shift}
 DESCRIBERS |= {"where": _where, "astype": _astype, "clip": _clip}

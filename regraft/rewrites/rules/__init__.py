@@ -7,6 +7,7 @@ from regraft.graph.operators import unknown_name
 from regraft.matcher import Rule
 from regraft.rewrites.rules import (
     concats,
+    convolutions,
     dense,
     empties,
     exporters,
@@ -53,7 +54,7 @@ FUSION = Stage(
 )
 PADDING = Stage(
     "Preparing dense work. This and what follows is for a CPU, unless `dense=False`",
-    (dense.pad_apart,),
+    (convolutions.pad_apart, convolutions.scatter_transposed),
 )
 VIEWS = Stage("Reading through views", (dense.fold_constants, fusion.fuse_view))
 DENSE = Stage("Fusing dense work", (dense.compute_once, fusion.fuse_dense))

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from regraft.graph.attributes import normalised
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, extents, flatten
 from regraft.indexing.composition import is_in_order
@@ -22,7 +21,6 @@ from regraft.indexing.scalars import reductions_in
 from regraft.ir.expressions import CONSTANT
 from regraft.matcher import build, capture, is_op, op, rule, wildcard
 from regraft.patterns.dense import computation_of
-from regraft.patterns.dense.products import CONVOLUTIONS
 from regraft.patterns.indexed import Indexed, as_value, gather, is_indexed, weights_of
 from regraft.patterns.uniform import only_number
 from regraft.patterns.views import is_view
@@ -51,23 +49,6 @@ def drop_extreme_repair(extreme: Value, far: Value, nan: Value) -> Value | None:
     if computation is None or not is_repair or not math.isnan(only_number(nan) or 0):
         return None
     return Indexed(computation)
-
-
-@rule(is_op(*CONVOLUTIONS).ignoring())
-def pad_apart(root: Value) -> Value | None:
-    """conv(x, w, padding) -> conv(pad(x), w)
-
-    A product then tests no bounds in its inner loop. Fusion puts the padding back where it is
-    cheap, as in a depthwise convolution.
-    """
-    padding, (x, weights) = normalised(root, "padding"), root.operands
-    if not any(padding) or computation_of(root) is None:
-        return None
-    pairs = zip(padding, padding[len(padding) // 2 :], strict=False)
-    padded = build.nn.pad(x, [0, 0, 0, 0, *(side for pair in pairs for side in pair)])
-    attrs = {name: value for name, value in root.attrs.items() if name != "padding"}
-    convolution: Value = getattr(build.nn, root.op.removeprefix("nn."))(padded, weights, **attrs)
-    return convolution
 
 
 @rule(COMPUTED)

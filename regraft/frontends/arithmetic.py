@@ -73,6 +73,12 @@ def _may_be_nan(x: Expr) -> bool:
     return is_float(dtype_of(x))
 
 
+def sign(x: Expr) -> Expr:
+    """Relax's `sign` does not compile for an unsigned type."""
+    dtype = dtype_of(x)
+    return relax.op.minimum(x, constant(1, dtype)) if dtype.startswith("u") else relax.op.sign(x)
+
+
 def saturated(b: Builder, x: Expr, dtype: str) -> Expr:
     """`x` as float32, clamped to the finite range of the 8-bit float `dtype`."""
     x, largest = arrays.cast(b, x, "float32"), float(ml_dtypes.finfo(dtype).max)

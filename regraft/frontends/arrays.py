@@ -114,7 +114,8 @@ def call_behind(b: Builder, x: Expr, name: str) -> relax.Call | None:
 
 def ramp(b: Builder, start: Any, length: Size, step: Any = 1, dtype: str = "int64") -> Expr:
     """`start + step * arange(length)`, where `start` and `step` may also be tensors."""
-    if isinstance(start, int) and isinstance(step, int) and isinstance(length, int):
+    # TVM gives a falling `arange` the wrong length.
+    if all(isinstance(n, int) for n in (start, step, length)) and step > 0:
         return cast(b, b.emit(relax.op.arange(start, start + length * step, step, "int64")), dtype)
     counted = b.emit(relax.op.arange(prim(0), prim(length), prim(1), "int64"))
     result = cast(b, b.conform(counted, [length]), dtype)

@@ -225,6 +225,8 @@ class Builder:
 
     def follows_inputs(self, size: Size) -> bool:
         """Whether the shapes of the parameters settle a size, whatever their elements are."""
+        if isinstance(size, int):  # Only saves time.
+            return True
         stated = {each for param in self.params for each in dims(param)}
         return stated.issuperset(_symbols_in(size))
 

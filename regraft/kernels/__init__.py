@@ -37,5 +37,14 @@ def backend_for(target: Target) -> Backend:
 
 
 def build_kernel(operation: Operation, target: Target, settings: Settings) -> Kernel:
-    """The kernel for an abstract, canonical `operation`."""
-    return backend_for(target).kernel(operation, settings)
+    """The kernel for an abstract, canonical `operation`, from the first back end that has one."""
+    for backend in (each(target) for each in _BACKENDS if each.accepts(target)):
+        kernel = backend.kernel(operation, settings)
+        if isinstance(kernel, Kernel):
+            return kernel
+        if kernel is not None:
+            raise TypeError(
+                f"{type(backend).__name__}.kernel gave a {type(kernel).__name__}; "
+                'return Kernel(function, "how it works"), or None to decline'
+            )
+    raise ValueError(f"every back end for {target.kind.name!r} targets declined an operation")

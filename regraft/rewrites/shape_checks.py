@@ -30,7 +30,9 @@ def with_checks_first(function: relax.Function) -> relax.Function:
     if not views and settled is viewed:
         return function
     conditions += [] if settled is viewed else required
-    checks = relax.BindingBlock([binding for each in conditions for binding in _check(each)])
+    checks = relax.BindingBlock(
+        [binding for each in conditions for binding in check_bindings(each)]
+    )
     body = relax.SeqExpr([checks, *settled.body.blocks], settled.body.body)
     relax.expr._update_type(body, settled.body.ty)
     return relax.Function(settled.params, body, settled.ret_ty, settled.is_pure, settled.attrs)
@@ -74,7 +76,7 @@ def _only_checks(old: relax.Type, new: relax.Type, known: set[tirx.Var]) -> bool
     return known.issuperset(relax.analysis.tir_vars_in_type(relax.TupleType([old, new])))
 
 
-def _check(condition: tirx.Expr) -> list[relax.Binding]:
+def check_bindings(condition: tirx.Expr) -> list[relax.Binding]:
     """As the importers write one: `1 if condition else 0` has to match 1."""
     one, zero = (tirx.IntImm("int64", number) for number in (1, 0))
     shape, wanted = relax.ShapeExpr([tirx.Select(condition, one, zero)]), relax.ShapeType([one])
@@ -86,7 +88,7 @@ def _check(condition: tirx.Expr) -> list[relax.Binding]:
 
 
 def _required(function: relax.Function, known: set[tirx.Var]) -> Iterator[tirx.Expr]:
-    """The conditions of the checks that have the form of `_check`."""
+    """The conditions of the checks that have the form of `check_bindings`."""
     for cast in _top_level_casts(function).values():
         found, wanted = (list(dimensions(each.ty) or ()) for each in (cast.value, cast))
         if isinstance(cast.ty, relax.ShapeType) and len(found) == 1 == len(wanted):
@@ -116,10 +118,15 @@ def _with_sizes_settled(function: relax.Function, facts: list[tirx.Expr]) -> rel
         settled.append(quotient)
         return tirx.IntImm(quotient.ty, bounds.min_value)
 
+    def decide(choice: tirx.Expr) -> tirx.Expr:
+        """TVM's machine does not compute a size that has no symbol left."""
+        return choice if parts_of(choice, tirx.Var) else prover.simplify(choice)
+
     with ExitStack() as scopes:
         for fact in facts:
             scopes.enter_context(prover.constraint_scope(fact))
         changes = [(tirx.Min, settle), (tirx.Max, settle), (tirx.FloorDiv, fold)]
+        changes += [(tirx.Select, decide)]
         body = tvm_ffi.structural_map(function.body, changes) if facts else function.body
     if not settled:
         return function

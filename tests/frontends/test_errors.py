@@ -5,7 +5,7 @@ import pytest
 import torch
 import tvm
 from torch.nn import functional
-from tvm import relax
+from tvm import relax, tirx
 
 import regraft
 from tests.frontends import samples
@@ -274,3 +274,55 @@ def test_a_product_that_overflows_is_not_simplified_in_tvms_kernels():
     mod = module(lambda x, y: relax.op.floor_mod(x * y, y), x=x, y=y)
     main = relax.VirtualMachine(regraft.compile(mod, dense=False), tvm.cpu())["main"]
     np.testing.assert_array_equal(main(*map(tvm.runtime.tensor, (x, y))).numpy(), x * y % y)
+
+
+def test_a_write_into_a_broadcast_is_refused():
+    def function(x):
+        x = x.clone()
+        x[:1].expand(5, 3).fill_(1)
+        return x
+
+    with pytest.raises(regraft.ModelError, match="writes into a tensor that is broadcast"):
+        regraft.from_torch(exported(function, X))
+
+
+def test_chunks_of_a_symbolic_axis():
+    check(lambda x: x.chunk(5, 1), (floats(5, 5),), (floats(3, 5),), dynamic=True)
+
+
+def test_a_size_is_not_divided_by_zero_before_its_check():
+    ours = compiled(check(lambda x: x.view(25, 5), (floats(5, 5, 5),), dynamic=True))
+    with pytest.raises(RuntimeError, match="size mismatch"):
+        ours(floats(0, 0, 5))
+
+
+def test_a_convolution_needs_room_for_its_kernel():
+    def function(x):
+        return functional.conv1d(x, torch.ones(1, 2, 2))
+
+    raises_like_eager(function, (floats(3, 2, 5),), (floats(3, 2, 1),), "= 1", dynamic=True)
+
+
+def test_a_long_falling_range():
+    samples.check(
+        """(int64 x) => (int64[300] y) <int64 a = {600}, int64 b = {0}, int64 step = {-2}> {
+            falling = Range(a, b, step)
+            y = Add(falling, x)
+        }""",
+        (np.array(1),),
+    )
+
+
+@pytest.mark.parametrize("dtype", ["int32", "float32"])
+def test_bounds_that_cross_give_the_upper_one(dtype):
+    x = np.zeros(2, dtype)
+    mod = module(lambda x: relax.op.clip(x, 3, 1), x=x)
+    main = relax.VirtualMachine(regraft.compile(mod, dense=False), tvm.cpu())["main"]
+    np.testing.assert_array_equal(main(tvm.runtime.tensor(x)).numpy(), np.clip(x, 3, 1))
+
+
+def test_a_take_from_an_empty_axis_that_gives_nan():
+    mod = module(
+        lambda x, i: relax.op.take(x, i, 0, mode="nan"), x=(tirx.Var("k", "int64"),), i=ints(0)
+    )
+    np.testing.assert_array_equal(compiled(mod)(floats(0), ints(0)), [[NAN]])

@@ -1,5 +1,6 @@
 """The cases that the onnx package generates for its operators."""
 
+import functools
 import importlib
 import re
 import warnings
@@ -12,7 +13,7 @@ from onnx.backend.test.case import node as generated
 from onnx.reference import ReferenceEvaluator
 
 import regraft
-from tests.frontends.samples import assert_close, compiled
+from tests.frontends.samples import assert_close, compiled, in_onnxruntime
 
 INDEXED = "gather gatherelements gathernd scatter scatterelements scatternd tensorscatter"
 MANUAL = Path(__file__).parents[2] / "docs" / "formats.md"
@@ -115,3 +116,40 @@ def assert_is_clear_and_documented(refusal, model):
     section = MANUAL.read_text().partition("### What ONNX's own tests")[2].partition("\n## ")[0]
     listed = re.findall(r"`([^`]+)`", section)
     assert any(re.search(rf"\b{re.escape(each)}\b", str(refusal)) for each in listed), refusal
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("share", range(SHARES))
+def test_where_onnx_runtime_refuses_an_integer_so_does_regraft(every_case, share):
+    """ONNX defines an empty image and a reflection of any width, which ONNX Runtime lacks."""
+    defined = re.compile("expanded|resize|affine_grid|reflect")
+    cases = [case for case in every_case if not defined.search(case.name)][share::SHARES]
+    assert not [fault for case in cases for fault in values_for_errors(case)]
+
+
+def values_for_errors(case):
+    """Spoils one element of each tensor of integers, and lists the errors that are missed."""
+    inputs = case.data_sets[0][0]
+    places = [at for at, x in enumerate(inputs) if getattr(x, "dtype", None) in ("int32", "int64")]
+    try:
+        places and in_onnxruntime(case.model, *inputs)
+        ours = places and compiled(regraft.from_onnx(case.model))
+    except Exception:  # One of the two does not support the case.
+        return
+    for at, value in (
+        (at, value) for at in places for value in (-1, 0, -50, 50) if inputs[at].size
+    ):
+        spoilt = list(map(np.array, inputs))
+        spoilt[at].flat[-1] = value
+        if raises(functools.partial(in_onnxruntime, case.model), spoilt) and not raises(
+            ours, spoilt
+        ):
+            yield f"{case.name}: {value} in input {at}"
+
+
+def raises(function, inputs):
+    try:
+        function(*inputs)
+    except Exception:
+        return True
+    return False

@@ -152,6 +152,8 @@ def reshape(b: Builder, node: Node) -> Expr:
             if isinstance(wanted, int) or not b.proves(wanted >= 0):
                 new[axis] = b.choose(equal(wanted, 0), old[axis], wanted)
     if not all(isinstance(n, int) or b.proves(n >= 0) for n in new):
+        for size in new:
+            b.require(size >= -1)
         rest = math.prod(old) // b.most(-math.prod(new), 1)
         new = [b.named(b.choose(n < 0, rest, n)) for n in new]
     return arrays.reshape(b, x, new)

@@ -1,11 +1,26 @@
 """Replacements for the operators that PyTorch traces into something else than eager does."""
 
+import operator
+import re
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from regraft.frontends.errors import ModelError
+
 aten = torch.ops.aten
+
+_SPATIAL = re.compile(
+    r"aten\.(conv(\dd|_transpose)|\w*(avg|max)_pool\dd|upsample_|im2col|grid_sampler)"
+)
+_BROADCASTS = (
+    aten.expand,
+    aten.expand_as,
+    aten.broadcast_to,
+    aten.broadcast_tensors,
+    aten.meshgrid,
+)
 
 
 def correct(module: torch.fx.GraphModule) -> None:
@@ -13,9 +28,23 @@ def correct(module: torch.fx.GraphModule) -> None:
     for each in module.modules():
         if isinstance(each, torch.fx.GraphModule):
             for node in each.graph.nodes:
-                if replacement := _REPLACEMENTS.get(node.target):
+                _refuse_write_into_broadcast(node)
+                if _SPATIAL.match(str(node.target)):
+                    node.target = _on_images(node.target)
+                elif replacement := _REPLACEMENTS.get(node.target):
                     node.target = replacement
             each.recompile()
+
+
+def _refuse_write_into_broadcast(node: torch.fx.Node) -> None:
+    """Tracing undoes a broadcast by a sum, as if the write were a gradient."""
+    is_write = isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+    view = node.args[0] if is_write and node.args else None
+    while isinstance(view, torch.fx.Node) and view.op == "call_function":
+        if getattr(view.target, "overloadpacket", None) in _BROADCASTS:
+            raise ModelError(f"{node.target} writes into a tensor that is broadcast")
+        is_view = view.target is operator.getitem or getattr(view.target, "is_view", False)
+        view = view.args[0] if is_view else None
 
 
 def _strided(x: torch.Tensor, size: Any, stride: Any, storage_offset: Any = None) -> torch.Tensor:
@@ -37,24 +66,39 @@ def _fill_diagonal(x: torch.Tensor, fill_value: Any, wrap: bool = False) -> torc
     return x
 
 
-def _dropout(operator: Any) -> Callable[..., torch.Tensor]:
+def _dropout(original: Any) -> Callable[..., torch.Tensor]:
     """A dropout that drops nothing returns its operand, where its decomposition makes a copy."""
 
     def dropout(x: torch.Tensor, p: float, train: bool) -> torch.Tensor:
         if not train or p == 0:
             return x
-        return x * 0 if p == 1 else operator(x, p, train)
+        return x * 0 if p == 1 else original(x, p, train)
 
     return dropout
 
 
-def _on_probabilities(operator: Any, position: int) -> Callable[..., torch.Tensor]:
+def on_probabilities(original: Any, position: int) -> Callable[..., torch.Tensor]:
     """Adds the check that one argument lies in [0, 1], which the decomposition lacks."""
 
     def checked(*args: Any, **kwargs: Any) -> torch.Tensor:
         x = args[position]
         torch._assert_async(((x >= 0) & (x <= 1)).all(), "of probabilities between 0 and 1")
-        return operator(*args, **kwargs)
+        return original(*args, **kwargs)
+
+    return checked
+
+
+def _on_images(original: Any) -> Callable[..., Any]:
+    """Adds the check that an image and its result have pixels. Tracing takes that for granted."""
+    first = 2 if "conv" in str(original) else 1
+
+    def checked(x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        result = original(x, *args, **kwargs)
+        for image in (x, result if isinstance(result, torch.Tensor) else result[0]):
+            for size in image.shape[min(first, image.ndim - 1) :]:
+                if isinstance(size, torch.SymInt):
+                    aten.sym_constrain_range(size, min=1)
+        return result
 
     return checked
 
@@ -62,10 +106,13 @@ def _on_probabilities(operator: Any, position: int) -> Callable[..., torch.Tenso
 _DROPOUTS = (aten.dropout, aten.feature_dropout, aten.alpha_dropout, aten.feature_alpha_dropout)
 _REPLACEMENTS: dict[Any, Callable[..., torch.Tensor]] = {
     aten.as_strided.default: _strided,
+    aten.unsafe_split.Tensor: aten.split.Tensor,
+    aten.unsafe_split_with_sizes.default: aten.split_with_sizes.default,
+    aten.unsafe_chunk.default: aten.chunk.default,
     aten.fill_diagonal_.default: _fill_diagonal,
-    aten.binary_cross_entropy.default: _on_probabilities(
-        _on_probabilities(aten.binary_cross_entropy.default, 0), 1
+    aten.binary_cross_entropy.default: on_probabilities(
+        on_probabilities(aten.binary_cross_entropy.default, 0), 1
     ),
     **{x.default: _dropout(x.default) for x in _DROPOUTS},
-    **{x.default: _on_probabilities(x.default, 1) for x in (aten.quantile, aten.nanquantile)},
+    **{x.default: on_probabilities(x.default, 1) for x in (aten.quantile, aten.nanquantile)},
 }

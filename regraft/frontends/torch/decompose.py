@@ -35,7 +35,7 @@ def decomposed(module: torch.fx.GraphModule, examples: Sequence[Any]) -> Functio
         warnings.catch_warnings(action="ignore"),
         _ignore_backend_decomps(),
         torch.no_grad(),
-        _keeping_what_may_raise(),
+        keeping_what_may_raise(),
         mode,
     ):
         traced, signature = aot_export_module(
@@ -54,7 +54,7 @@ def decomposed(module: torch.fx.GraphModule, examples: Sequence[Any]) -> Functio
 
 
 @contextlib.contextmanager
-def _keeping_what_may_raise() -> Iterator[None]:
+def keeping_what_may_raise() -> Iterator[None]:
     """Stops PyTorch from removing an unused operator whose indices may be out of range."""
     packets = (getattr(torch.ops.aten, name) for name in MAY_RAISE)
     added = {getattr(each, name) for each in packets for name in each.overloads()}

@@ -11,6 +11,7 @@ from regraft.graph.value import Value
 from regraft.indexing import describe, keys
 from regraft.indexing.access import Access, checked, loops_over
 from regraft.indexing.integers.algebra import Index, product
+from regraft.indexing.integers.proofs import at_most
 from regraft.indexing.integers.slices import window
 from regraft.indexing.operations import Reduction, Scatter
 from regraft.ir.expressions import TUPLE
@@ -133,9 +134,18 @@ def take_with_nan(root: Value, data: Value, indices: Value, axis: int | None) ->
     later_axes = 0 if axis is None else len(data.shape) - axis - 1
     return build.where(
         reshaped(is_inside, [*picks.shape, *[1] * later_axes]),
-        build.take(data, picks, axis, mode="clip"),
+        build.take(_never_empty(data, axis, size), picks, axis, mode="clip"),
         build.const(np.nan, data.dtype),
     )
+
+
+def _never_empty(data: Value, axis: int | None, size: Index) -> Value:
+    """`data`, with a spare slice if it may have none for a clipped index to read."""
+    if at_most(1, size):
+        return data
+    data, axis = (reshaped(data, [size]), 0) if axis is None else (data, axis)
+    spare = build.zeros((*data.shape[:axis], 1, *data.shape[axis + 1 :]), data.dtype)
+    return build.concat([data, spare], axis)
 
 
 @rule(

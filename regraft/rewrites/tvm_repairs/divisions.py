@@ -6,7 +6,8 @@ The importers add the error that their frameworks raise for a zero.
 
 import numpy as np
 import tvm
-from tvm import relax
+import tvm_ffi
+from tvm import relax, tirx
 
 from regraft.graph.build import build
 from regraft.graph.graph import Graph
@@ -16,6 +17,7 @@ from regraft.ir.modules import map_functions, module_pass
 from regraft.rewrites.driver import replacing
 
 _DIVISIONS = ("divide", "floor_divide", "mod", "floor_mod")
+_ON_SIZES = ("shape_func", "regraft_check_sizes")
 
 
 def GuardDivisions() -> tvm.transform.Pass:
@@ -48,3 +50,23 @@ def _guarded(division: str, x: Value, y: Value) -> Value:
         traps = build.logical_or(is_zero, overflows)
     quotient = getattr(build, division)(x, build.where(traps, one, y))
     return build.where(is_zero, zero, quotient)
+
+
+def GuardSizeDivisions() -> tvm.transform.Pass:
+    """TVM computes a size as soon as it can, and so before the check that its divisor is not 0."""
+
+    def guarded(division: tirx.Expr) -> tirx.Expr:
+        if isinstance(divisor := division.b, tirx.IntImm):
+            return division
+        one = tirx.IntImm(divisor.ty, 1)
+        return type(division)(division.a, tirx.Select(tirx.EQ(divisor, one - one), one, divisor))
+
+    def repair(mod: tvm.IRModule) -> tvm.IRModule:
+        changes = [(kind, guarded) for kind in (tirx.FloorDiv, tirx.FloorMod, tirx.Div, tirx.Mod)]
+        mod = mod.clone()
+        for name, function in mod.functions_items():
+            if isinstance(function, tirx.PrimFunc) and name.name_hint.startswith(_ON_SIZES):
+                mod[name] = tvm_ffi.structural_map(function, changes)
+        return mod
+
+    return module_pass("regraft.GuardSizeDivisions", repair)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 import tvm
-from tvm import relax
+from tvm import relax, tirx
 
 from regraft.graph.build import apply, build
 from regraft.graph.graph import Graph
@@ -25,7 +25,8 @@ def KeepNans() -> tvm.transform.Pass:
 def _repair(graph: Graph) -> None:
     for value in graph.values:
         repair = _REPAIRS.get(value.op) if value.is_live else None
-        if repair and "float" in (x := value.operands[0]).dtype and (new := repair(value, x)):
+        is_affected = repair and (value.op == "clip" or "float" in value.operands[0].dtype)
+        if repair and is_affected and (new := repair(value, value.operands[0])):
             replacing.apply(graph, {value: new}, replacing.fresh_values({value: new}))
 
 
@@ -44,6 +45,16 @@ def _elementwise(call: Value, x: Value) -> Value:
     return build.where(_is_nan(x), x, _on(call, x))
 
 
+def _clipped(clip: Value, x: Value) -> Value | None:
+    """Where the bounds cross, NumPy gives the upper one, and TVM the lower."""
+    low, high = (each.leaf for each in clip.operands[1:])
+    if not tvm.sym.Analyzer().can_prove(low <= high):
+        least = tirx.min(low, high.astype(low.ty))
+        clipped = apply(lambda leaf: relax.op.clip(leaf, least, high), x)
+        return build.where(_is_nan(x), x, clipped) if "float" in x.dtype else clipped
+    return _elementwise(clip, x) if "float" in x.dtype else None
+
+
 def _truth(cast: Value, x: Value) -> Value | None:
     return build.logical_or(_is_nan(x), _on(cast, x)) if cast.dtype == "bool" else None
 
@@ -60,7 +71,7 @@ def _pooled(pool: Value, x: Value) -> Value:
 
 _REPAIRS: dict[str, Callable[[Value, Value], Value | None]] = {
     "nn.relu": _elementwise,
-    "clip": _elementwise,
+    "clip": _clipped,
     "astype": _truth,
     **{f"nn.max_pool{rank}d": _pooled for rank in (1, 2, 3)},
 }

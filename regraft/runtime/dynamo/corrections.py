@@ -10,7 +10,7 @@ from torch._decomp import decomposition_table
 from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves
 
-from regraft.frontends.torch.corrections import _on_probabilities
+from regraft.frontends.torch.corrections import on_probabilities
 from regraft.frontends.torch.decompose import decompositions
 from regraft.frontends.torch.registry import MAY_RAISE, name_of
 
@@ -28,7 +28,7 @@ _WRITING_OPERATORS = {
 def decompositions_for(is_training: bool) -> dict[Any, Function]:
     table, entropy = dict(decompositions()), aten.binary_cross_entropy.default
     del table[aten.lift_fresh.default]  # Tracing needs it to take in a real tensor.
-    table[entropy] = _on_probabilities(_on_probabilities(table[entropy], 0), 1)
+    table[entropy] = on_probabilities(on_probabilities(table[entropy], 0), 1)
     if is_training:  # Its converter gives no mean and deviation, which the backward graph reads.
         table[aten.native_layer_norm.default] = decomposition_table[aten.native_layer_norm.default]
     return table

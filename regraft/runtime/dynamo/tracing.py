@@ -12,7 +12,7 @@ from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._guards import TracingContext
 from torch.fx import GraphModule
 
-from regraft.frontends.torch.decompose import _keeping_what_may_raise
+from regraft.frontends.torch.decompose import keeping_what_may_raise
 from regraft.frontends.torch.registry import name_of
 from regraft.kernels.cpu.threads import thread_count
 from regraft.kernels.targets import resolve_target
@@ -136,7 +136,7 @@ class _Tracer:
                 config.patch(_SETTINGS),
             ):
                 changes.enter_context(corrections.eager_dropout())
-                changes.enter_context(_keeping_what_may_raise())
+                changes.enter_context(keeping_what_may_raise())
                 return trace(module, self._examples)  # type: ignore[no-any-return]
 
     def uncompiled(self, module: GraphModule, reason: str) -> Function:

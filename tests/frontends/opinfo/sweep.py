@@ -10,6 +10,7 @@ import warnings
 from collections import Counter
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
@@ -101,9 +102,16 @@ def _spoilt(tensors):
             yield f"{value} in tensor {at}", [*tensors[:at], spoilt, *tensors[at + 1 :]]
 
 
+def _as_tensor(x):
+    """A model without inputs returns NumPy's arrays."""
+    if isinstance(x, np.ndarray) and x.dtype.name == "bfloat16":
+        return torch.tensor(x.astype("float32")).bfloat16()
+    return torch.as_tensor(x)
+
+
 def _outcome(function, tensors):
     try:
-        return [torch.as_tensor(x) for x in function(*map(torch.clone, tensors)) if x is not None]
+        return [_as_tensor(x) for x in function(*map(torch.clone, tensors)) if x is not None]
     except Exception as error:
         return error
 

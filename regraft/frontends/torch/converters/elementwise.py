@@ -36,7 +36,7 @@ _PROMOTING: dict[str, Operator] = {
     "reciprocal": lambda x: relax.op.divide(constant(1, dtype_of(x)), x),
     "relu": relax.op.nn.relu,
     "remainder": arithmetic.remainder,
-    "sign": relax.op.sign,
+    "sign": arithmetic.sign,
     "silu": relax.op.nn.silu,
 }
 _ON_BOOLS: dict[str, Operator] = {
@@ -78,9 +78,13 @@ def _rounded(b: Builder, x: Any, dtype: str) -> Any:
     return arrays.cast(b, x, dtype)
 
 
+def _is_single(x: Any) -> bool:
+    return not arrays.is_tensor(x) or all(map(arrays.is_one, dims(x)))
+
+
 def _with_factor(b: Builder, node: Node, x: Any, y: Any) -> list[Expr]:
     """The operands of a product or quotient. Unlike the others, a single `y` is not rounded."""
-    if arrays.is_tensor(y) and not all(map(arrays.is_one, dims(y))):
+    if not _is_single(y):
         return _promoted(b, node, x, y)
     return [*_promoted(b, node, x), arrays.cast(b, y, accumulator(result_dtype(node)))]
 
@@ -155,7 +159,9 @@ def divide(b: Builder, node: Node, x: Any, y: Any, rounding: str | None = "floor
     if rounding == "floor":
         return arithmetic.floor_divide(x, y)
     quotient = apply(b, relax.op.divide, x, y)
-    return relax.op.trunc(quotient) if rounding and is_float(dtype_of(x)) else quotient
+    if not rounding or not is_float(dtype_of(x)):
+        return quotient
+    return relax.op.trunc(quotient if _is_single(given) else _promoted(b, node, quotient)[0])
 
 
 @converts("pow")

@@ -139,6 +139,7 @@ def roll(b: Builder, node: Node, x: Expr, shifts: list[Size], axes: list[int]) -
 @converts("constant_pad_nd")
 def pad(b: Builder, node: Node, x: Expr, widths: list[Size], value: Any) -> Expr:
     for back, (before, after) in enumerate(zip(widths[::2], widths[1::2], strict=True), start=1):
+        b.require(dims(x)[-back] + b.least(before, 0) + b.least(after, 0) >= 0)
         x = arrays.pad(b, x, x.ty.ndim - back, before, after, value)
     return x
 
@@ -175,6 +176,8 @@ def diagonal(b: Builder, node: Node, x: Expr, offset: int, first: int, second: i
 @converts("diagonal_scatter")
 def set_diagonal(b: Builder, node: Node, x: Expr, source: Expr, *where: int) -> Expr:
     order, key = _diagonal_key(b, x, *where)
-    source = arrays.cast(b, source, result_dtype(node))
+    source = b.conform(
+        arrays.cast(b, source, result_dtype(node)), dims(b.emit(diagonal(b, node, x, *where)))
+    )
     written = b.emit(ops.setitem(arrays.permute(b, x, order), key, source))
     return arrays.unpermute(b, written, order)

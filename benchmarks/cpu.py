@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from benchmarks import (
     contenders,
+    decoders,
     footprint,
     pages,
     pretrained,
@@ -40,7 +41,12 @@ GROUPS = {
         "workload", workloads.MAIN | workloads.VARIANTS, workloads.MAIN, ["regraft-backend"]
     ),
 }
-SECTIONS = {"scaling": scaling, "pretrained": pretrained, "footprint": footprint}
+SECTIONS = {
+    "scaling": scaling,
+    "pretrained": pretrained,
+    "decoders": decoders,
+    "footprint": footprint,
+}
 
 
 def main() -> None:

@@ -35,6 +35,9 @@ def _sections(manifest: Manifest) -> Iterator[tuple[str, Sequence[str]]]:
         yield "Optional", _table(general.inputs[len(manifest.inputs) :])
     yield "State", _table(manifest.state)
     yield "Outputs", [_NOT_RECORDED] if manifest.outputs is None else _table(manifest.outputs)
+    if appending := manifest.appending:
+        grown = (f"{manifest.inputs[x.input].name} along axis {x.axis}" for x in appending.caches)
+        yield "Appends", [f"through {appending.function}, to", *grown]
     if build := manifest.build:
         yield "Target", [_target(build)]
         yield "Needs", textwrap.wrap(" ".join(build.cpu_features), _TEXT_WIDTH)

@@ -8,10 +8,11 @@ from tvm import relax
 from tvm.ir.transform import Sequential
 from tvm.target import Target
 
+from regraft.cache.code import runnable
 from regraft.rewrites import Rewrite, Simplify
 from regraft.rewrites.journal import Journal, recording
 from regraft.rewrites.options import Options
-from regraft.rewrites.pipeline import compiling_stages, executable_of, repairs, rewriting_stages
+from regraft.rewrites.pipeline import compiling_stages, repairs, rewriting_stages
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Rewriting:
     options: Options
     before: tvm.IRModule
     lowered: tvm.IRModule
-    """The module before the last stage. The journal's variables are bound here."""
+    """The module before `UseInPlace`. The journal's variables are bound here."""
     after: tvm.IRModule
     journal: Journal
     own_rules: Sequence[str] = ()
@@ -38,16 +39,16 @@ class Rewriting:
             return Sequential(compiling_stages(self.target, self.options))(self.after)
 
     def compiled(self) -> relax.VMExecutable:
-        return executable_of(self.finished(), self.target)
+        return runnable(self.finished(), self.target)
 
 
 def rewrite(mod: tvm.IRModule, target: Target | None, options: Options) -> Rewriting:
     """Runs the rewriting stages, and keeps their journal. No target means plain Relax."""
     if target is None:
         simplify = Simplify(assume_finite=options.assume_finite, skip=options.skip)
-        stages = [Rewrite(options.rules), simplify, Sequential([])]
+        stages = [Rewrite(options.rules), simplify, Sequential([]), Sequential([])]
     else:
         stages = rewriting_stages(target, options)
     with recording() as journal:
-        lowered = Sequential(stages[:-1])(mod)
-        return Rewriting(target, options, mod, lowered, stages[-1](lowered), journal)
+        lowered = Sequential(stages[:-2])(mod)
+        return Rewriting(target, options, mod, lowered, Sequential(stages[-2:])(lowered), journal)

@@ -7,7 +7,8 @@ from typing import TypeAlias
 import tvm
 from tvm import relax
 
-from regraft.ir.names import parameter_named
+from regraft.ir.caches import APPEND
+from regraft.ir.names import parameters_matching
 
 Donation: TypeAlias = str | int | Iterable[str | int]
 
@@ -38,7 +39,7 @@ def entry_points(mod: tvm.IRModule) -> dict[str, relax.Function]:
         if isinstance(function, relax.Function)
     }
     referred = (relax.analysis.all_global_vars(each) for each in functions.values())
-    called = {str(name.name_hint) for names in referred for name in names}
+    called = {str(name.name_hint) for names in referred for name in names} - {APPEND}
     return {name: function for name, function in functions.items() if name not in called}
 
 
@@ -56,7 +57,8 @@ def requested(
 ) -> dict[str, set[relax.Var]]:
     """The parameters that `donate` names, for each entry point.
 
-    A name counts in every entry point that has it; a position in `main`, if there is one.
+    A name counts in every entry point that has it; a position in `main`, if there is one. In a
+    name, `*` stands for anything.
     """
     found: dict[str, set[relax.Var]] = {name: set() for name in entries}
     for wanted in donate:
@@ -75,8 +77,8 @@ def requested(
 
 def _meant_by(wanted: str | int, function: relax.Function) -> list[relax.Var]:
     names = [str(parameter.name) for parameter in function.params]
-    key = parameter_named(wanted, names) if isinstance(wanted, str) else wanted
-    return [parameter for at, parameter in enumerate(function.params) if key in (at, names[at])]
+    keys = {*parameters_matching(wanted, names)} if isinstance(wanted, str) else {wanted}
+    return [parameter for at, parameter in enumerate(function.params) if keys & {at, names[at]}]
 
 
 def declared(function: relax.Function) -> set[relax.Var]:

@@ -5,6 +5,8 @@ import re
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, TypeAlias
 
+from regraft.ir.caches import Cache
+
 FUNCTION = "regraft_manifest"
 """A function of the virtual machine, which returns the manifest as JSON."""
 
@@ -113,6 +115,15 @@ class Build:
 
 
 @dataclass(frozen=True)
+class Appending:
+    """The names of the two functions that `regraft.ir.caches` describes, and their caches."""
+
+    function: str
+    room: str
+    caches: tuple[Cache, ...]
+
+
+@dataclass(frozen=True)
 class Manifest:
     function: str
     inputs: tuple[Input, ...]
@@ -128,6 +139,7 @@ class Manifest:
     """The defaults of the last inputs, in the manifest of that function."""
     fixed_inputs: tuple[str, ...] = ()
     """Inputs of the source model that always have their defaults."""
+    appending: Appending | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return {FUNCTION: FORMAT, **asdict(self)}
@@ -153,4 +165,7 @@ def _manifest_from(fields: dict[str, Any]) -> Manifest:
     parts["build"] = fields["build"] and Build(**fields["build"])
     parts["overriding"] = fields.get("overriding") and _manifest_from(fields["overriding"])
     parts["fixed_inputs"] = tuple(fields.get("fixed_inputs", ()))
+    if appending := fields.get("appending"):
+        caches = tuple(Cache(**each) for each in appending["caches"])
+        parts["appending"] = Appending(**appending | {"caches": caches})
     return Manifest(**fields | parts)

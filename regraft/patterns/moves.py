@@ -4,10 +4,12 @@ import functools
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from regraft.graph.attributes import Axis
-from regraft.indexing.integers.algebra import Shape, product
+from regraft.graph.attributes import Axis, normalised
+from regraft.graph.value import INPUT, MATCH_CAST
+from regraft.indexing.integers.algebra import Index, Loop, Shape, product
 from regraft.matcher import Match, Pattern, Value, build, capture, is_op, require
 from regraft.matcher.engine.attributes import Reading
+from regraft.ops.reading import index_tensor
 from regraft.ops.shaping import reshaped
 from regraft.patterns.keys import Indexing, indexing
 
@@ -24,11 +26,15 @@ def cache_write(
     """`cache[:, :, positions] = values`: whole rows, assigned along one `axis`.
 
     Positions on neighbouring axes, such as a page and a slot, become one on the merged axis.
+    An append, `concat([past, values], axis)` onto an input of symbolic length, is a write too.
+    Its `cache` is `past` with room for the values.
     """
 
     def parts(match: Match) -> dict[str, Any]:
         write = _assignment(match)
-        require(axes := write.indexed_axes, "writes a slice, and not at positions")
+        if not write.indexed_axes:
+            return _appended_to_buffer(write)
+        axes = write.indexed_axes
         first, end = axes[0], axes[-1] + 1
         require(end - first == len(axes), "has positions on axes that are not neighbours")
         _require_whole_rows(write)
@@ -41,9 +47,47 @@ def cache_write(
             "axis": Reading(first, Axis(len(merged))),
         }
 
-    return is_op("scatter").deriving(
-        parts, cache=cache, positions=positions, values=values, axis=axis
-    )
+    wanted = {"cache": cache, "positions": positions, "values": values, "axis": axis}
+    appends = is_op("concat").ignoring("axis").deriving(_appended, **wanted)
+    return is_op("scatter").deriving(parts, **wanted) | appends
+
+
+def _appended(match: Match) -> dict[str, Any]:
+    joined, axis = match.root, normalised(match.root, "axis")
+    parts = joined.operands[0].operands
+    require(len(parts) == 2 and axis is not None, "does not join two tensors along an axis")
+    past, values = parts
+    require(values.op != "zeros", "only makes room")
+    source = past
+    while source.op in (MATCH_CAST, "reshape"):
+        source = source.operands[0]
+    require(source.op == INPUT, "does not start with an input")
+    require(not isinstance(past.shape[axis], int), "starts with an input of a fixed length")
+    return {
+        "cache": build.concat([past, build.zeros(values.shape, values.dtype)], axis),
+        "positions": _counted(past.shape[axis], values.shape[axis]),
+        "values": values,
+        "axis": Reading(axis, Axis(len(joined.shape))),
+    }
+
+
+def _appended_to_buffer(write: Indexing) -> dict[str, Any]:
+    """What an append has become once its input is donated: a slice at a symbolic position."""
+    cut = [axis for axis in range(len(write.key)) if not write.is_whole(axis)]
+    part = write.key[cut[0]] if len(cut) == 1 else slice(0, 0)
+    assert isinstance(part, slice) and write.values is not None
+    is_append = not isinstance(part.start, int) and part.step in (1, None)
+    require(is_append, "writes a slice, and not at positions")
+    return {
+        "cache": write.data,
+        "positions": _counted(part.start, write.values.shape[cut[0]]),
+        "values": write.values,
+        "axis": Reading(cut[0], Axis(len(write.key))),
+    }
+
+
+def _counted(first: Index, count: Index) -> Value:
+    return index_tensor(first + (loop := Loop(0, count)), [loop])
 
 
 def _flat_positions(coordinates: Sequence[Any], sizes: Shape) -> Value:

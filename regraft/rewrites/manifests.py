@@ -13,9 +13,10 @@ from tvm.target import Target
 
 from regraft._versions import VERSION
 from regraft.ir import donation, manifest
+from regraft.ir.caches import APPEND, ROOM, caches_of
 from regraft.ir.defaults import OVERRIDING, defaults_of, fixed_inputs
 from regraft.ir.expressions import bindings_of, parts_of
-from regraft.ir.manifest import Buffer, Build, Input, Manifest, Nesting, Output, Tree
+from regraft.ir.manifest import Appending, Buffer, Build, Input, Manifest, Nesting, Output, Tree
 from regraft.ir.modules import map_functions, module_pass
 from regraft.kernels.cpu.features import architecture_of, features_of, llvm_host
 from regraft.rewrites.tvm_repairs.alignment import alignment_of
@@ -78,12 +79,30 @@ def _getters(buffers: Sequence[Buffer], values: Mapping[str, relax.Expr]) -> dic
 def manifest_of(mod: tvm.IRModule) -> Manifest:
     """The manifest of a module at any stage, without what only a build can say."""
     found = _described(mod, name := donation.entry_name(mod))
+    if APPEND in mod and name == "main":
+        found = _with_appending(found, mod)
     fixed = fixed_inputs(mod[name])
     if OVERRIDING not in mod or name != "main":
         return replace(found, fixed_inputs=fixed)
     general = _described(mod, OVERRIDING)
     overriding = replace(general, defaults=_defaults(mod[OVERRIDING]), fixed_inputs=fixed)
     return replace(found, overriding=overriding, fixed_inputs=fixed)
+
+
+def _with_appending(found: Manifest, mod: tvm.IRModule) -> Manifest:
+    """`main` only calls the function that appends, and so that one says what is overwritten."""
+    caches, inner = caches_of(mod[APPEND]), _outputs(mod[APPEND], {})
+    grown = {each.output: found.inputs[each.input].name for each in caches}
+    outputs = tuple(
+        replace(own, replaces=grown.get(at, x.replaces), in_place=x.in_place and at not in grown)
+        for at, (own, x) in enumerate(zip(found.outputs or (), inner, strict=False))
+    )
+    return replace(
+        found,
+        outputs=outputs,
+        sizes_depend_on_data=_reads_sizes(mod, APPEND),
+        appending=Appending(APPEND, ROOM, caches),
+    )
 
 
 def _defaults(function: relax.Function) -> tuple[Buffer, ...]:

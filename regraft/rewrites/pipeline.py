@@ -11,9 +11,11 @@ from tvm import relax
 from tvm.ir.transform import Pass, Sequential
 from tvm.target import Target
 
+from regraft.ir.donation import as_list
 from regraft.ir.modules import BUILDING, module_pass
 from regraft.kernels import backend_for
 from regraft.kernels.targets import TargetLike, resolve_target
+from regraft.rewrites.appends import AddCallers, UseBuffers
 from regraft.rewrites.in_place.arguments import CheckArguments
 from regraft.rewrites.in_place.state import StoreState
 from regraft.rewrites.manifests import AttachManifest, NoteKnownSizes
@@ -24,7 +26,7 @@ from regraft.rewrites.tvm_repairs.alignment import AllowAnyAlignment
 from regraft.rewrites.tvm_repairs.arithmetic import ShieldArithmetic
 from regraft.rewrites.tvm_repairs.branch_storage import sparing_branches
 from regraft.rewrites.tvm_repairs.casts import ProtectCasts
-from regraft.rewrites.tvm_repairs.divisions import GuardDivisions
+from regraft.rewrites.tvm_repairs.divisions import GuardDivisions, GuardSizeDivisions
 from regraft.rewrites.tvm_repairs.empty_library import AddPlaceholderKernel
 from regraft.rewrites.tvm_repairs.fusion import ReshapeToViews, forgiving_fusion
 from regraft.rewrites.tvm_repairs.nans import KeepNans
@@ -32,12 +34,19 @@ from regraft.rewrites.tvm_repairs.no_alias import DeclareNoAlias
 from regraft.rewrites.tvm_repairs.size_checks import ExplainSizeChecks
 
 
+def appends_in_place(target: Target, options: Options) -> bool:
+    """Only regraft's own kernels read a part of a buffer where it lies. TVM's would copy it."""
+    return options.dense and backend_for(target).has_dense_kernels
+
+
 def rewriting_stages(target: Target, options: Options) -> list[Pass]:
     return [
         Rewrite(on_plain_relax(options.rules)),
+        UseBuffers(as_list(options.donate) if appends_in_place(target, options) else []),
         lowering_pass(target, options),
         StoreState(target),
         UseInPlace(options.donate),
+        AddCallers(),
     ]
 
 
@@ -60,6 +69,7 @@ def compiling_stages(target: Target, options: Options) -> list[Pass]:
         NoteKnownSizes(),
         ExplainSizeChecks(),
         *map(sparing_branches, backend.finalize_passes()),
+        GuardSizeDivisions(),
         AddPlaceholderKernel(),
         AllowAnyAlignment(target),
         DeclareNoAlias(),

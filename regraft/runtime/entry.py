@@ -12,6 +12,7 @@ from regraft.kernels.cpu.threads import pool
 from regraft.kernels.gpu.passes.fault_record import check_indices, records_faults
 from regraft.runtime import memory, turns
 from regraft.runtime.arguments import Arguments, require_fitting
+from regraft.runtime.caches import Caches
 from regraft.runtime.compiled import Compiled
 from regraft.runtime.nesting import flattened
 from regraft.runtime.overlap import require_apart
@@ -29,6 +30,7 @@ class Entry:
         self._compiled, self._manifest = compiled, manifest
         self._threads, self._lock = threads, lock
         self._function = compiled.machine[manifest.function]
+        self._caches = manifest.appending and Caches(manifest, compiled.machine)
         self._checks_indices = records_faults(compiled.machine)
         self._state = State(compiled, lock)
         self._slots, self._owners = self._state.slots, self._state.owners
@@ -51,19 +53,24 @@ class Entry:
             if self._overriding and self._overriding.is_needed(args, kwargs):
                 return self._overriding(*args, **kwargs)
             values = flattened(self._parameters, self._manifest, args, kwargs)
-        views = self._arguments.views(values)
-        inputs = views or self._converted(values)
+        function = self._function
+        arguments: Sequence[Any] = values
+        if self._caches:
+            function = self._caches.placed(values)
+            arguments = function.arguments
+        views = self._arguments.views(arguments)
+        inputs = views or self._converted(arguments)
         if pool.size != self._threads:
             pool.resize(self._threads)
         if turns.held_for_fork:
             turns.let_fork_pass()
         with self._lock:
             if self._trimmer:
-                self._trimmer.before_call(inputs)
+                self._trimmer.before_call(inputs, function.sizes if self._caches else None)
             if self._slots:
                 inputs += [slot.tensor for slot in self._slots.values()]
             try:
-                results = self._function(*inputs)
+                results = function(*inputs)
                 if self._checks_indices:
                     check_indices(self._compiled.machine)
             except Exception:

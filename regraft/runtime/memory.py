@@ -39,8 +39,9 @@ class Trimmer:
         self._varying, self._is_predictable = varying, is_predictable
         self._seen: set[object] = set()
 
-    def before_call(self, arguments: Sequence[Any]) -> None:
-        varying = [_sizes(arguments[at]) for at in self._varying]
+    def before_call(self, arguments: Sequence[Any], sizes: Sequence[int] | None = None) -> None:
+        """`sizes` are those that its memory depends on, if the arguments do not show them."""
+        varying: Sequence[object] = sizes or [_sizes(arguments[at]) for at in self._varying]
         key = tuple(varying) if self._is_predictable else object()
         if key not in self._seen and len(self._seen) == _MOST_SHAPES:
             self._seen.clear()

@@ -16,15 +16,18 @@ from regraft.inspection.report.facts import Bytes, IndexedOperation, NearMiss, R
 from regraft.inspection.report.notation import notation
 from regraft.inspection.report.traffic import bytes_moved
 from regraft.inspection.rewriting import Rewriting, rewrite
+from regraft.ir.caches import caches_of
 from regraft.kernels import backend_for
 from regraft.kernels.targets import TargetLike, resolve_target
 from regraft.matcher.search import graphs_of
 from regraft.patterns.views import is_reshape, origin, viewed
 from regraft.rewrites import masked_keys
+from regraft.rewrites.appends import growing_inputs
 from regraft.rewrites.journal import Journal, Placement, Site
 from regraft.rewrites.kernel_registry import KernelRegistry
 from regraft.rewrites.options import Keywords, Options, rule_list
 from regraft.rewrites.own_rules import why_not
+from regraft.rewrites.pipeline import appends_in_place
 from regraft.rewrites.rules import NEED_FINITE_VALUES, RULES, SKIP_MASKED_KEYS
 from regraft.rewrites.rules.views import hoist_view
 
@@ -49,6 +52,7 @@ def report_of(rewriting: Rewriting) -> Report:
     }
     before = bytes_moved(rewriting.before, written_before)
     after = bytes_moved(rewriting.lowered, written_after)
+    copied = (name for each in placements for name in each.would_donate)
     return Report(
         operations=[each for _, each in operations],
         near_misses=list(_near_misses(rewriting)),
@@ -56,10 +60,20 @@ def report_of(rewriting: Rewriting) -> Report:
         bytes_before=_as_bytes(before),
         bytes_after=_as_bytes(after),
         bytes_saved=_as_bytes(before - after),
-        suggested_donations=list(
-            dict.fromkeys(name for each in placements for name in each.would_donate)
-        ),
+        suggested_donations=list(dict.fromkeys([*copied, *_undonated_caches(rewriting)])),
     )
+
+
+def _undonated_caches(rewriting: Rewriting) -> list[str]:
+    """The inputs that are still concatenated onto, and that could be appended to in place."""
+    target, options = rewriting.target, rewriting.options
+    if not target or not appends_in_place(target, options):
+        return []
+    if not (growing := growing_inputs(rewriting.before)):
+        return []
+    main = rewriting.lowered["main"]
+    grown = {str(main.params[each.input].name) for each in caches_of(main)}
+    return [name for name in growing if name not in grown]
 
 
 def operations_of(

@@ -5,7 +5,7 @@ from tvm import relax
 from tvm.relax import op as R
 
 import regraft
-from examples.own_backend import NUMPY
+from examples.own_backend import NUMPY, NumpyBackend
 from regraft.kernels import Backend, register_backend
 from regraft.testing import module
 
@@ -36,3 +36,10 @@ def test_it_serves_only_its_own_target():
 def test_an_unfinished_back_end_is_refused():
     with pytest.raises(TypeError, match="with `accepts` and `kernel`"):
         register_backend(type("Idle", (Backend,), {}))
+
+
+def test_an_operation_that_a_back_end_declines_goes_to_the_next(monkeypatch):
+    monkeypatch.setattr(NumpyBackend, "kernel", lambda self, operation, settings: None)
+    lookup = module(lambda x, i: relax.op.take(x, i, 0), x=(3, 2), i=((1,), "int64"))
+    table = np.arange(6, dtype="float32").reshape(3, 2)
+    np.testing.assert_array_equal(regraft.Model(lookup, NUMPY)(table, np.array([-1])), table[[-1]])

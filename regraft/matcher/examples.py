@@ -52,7 +52,7 @@ def by_example(before: Example, after: Example, /, **params: Any) -> Rule:
 
     def replace(**captures: Any) -> Any:
         known = {symbol: to_expr(captures[name]) for name, symbol in sizes.items()}
-        function = new["main"].bind_symbolic_vars(known) if known else new["main"]
+        function = _with_sizes_bound(new["main"], known) if known else new["main"]
         result = _instantiated(function, [captures[name] for name in names], new)
         return result.operands if result.op == TUPLE else result
 
@@ -167,9 +167,16 @@ def _with_sizes(item: Any) -> Any:
     return as_size(str(item)) if isinstance(item, Expression) else item
 
 
+def _with_sizes_bound(function: relax.Function, sizes: Mapping[Any, Any]) -> relax.Function:
+    """Adds a parameter that defines the symbols, which a size such as `n + m` does not."""
+    symbols = relax.analysis.tir_vars_in_type(relax.ShapeType(list(sizes.values())))
+    params = [*function.params, relax.Var("sizes", relax.ShapeType(symbols))]
+    return relax.Function(params, function.body, function.ret_ty).bind_symbolic_vars(sizes)
+
+
 def _instantiated(function: relax.Function, arguments: list[Value], mod: tvm.IRModule) -> Value:
     """The result of `function`, built on `arguments`."""
-    given = dict(zip(function.params, arguments, strict=True))
+    given = dict(zip(function.params, arguments, strict=False))
     made: dict[Value, Any] = {}
     graph = Graph(function.body, SizeContext())
     for value in graph.values:

@@ -6,7 +6,7 @@ from tvm import relax
 from tvm.relax import op as R
 
 import regraft
-from regraft.matcher import RuleError, build, capture, is_const, op, require, rule
+from regraft.matcher import RuleError, build, by_example, capture, is_const, op, require, rule
 from regraft.testing import assert_keeps_values, assert_matches, assert_no_match, module, onnx_model
 from tests.support import floats
 
@@ -127,3 +127,9 @@ def test_each_size_gets_a_length_of_its_own():
 def test_zero_is_a_size_in_the_reshape_of_an_empty_tensor():
     reshape = rule(op.permute_dims(x))(lambda root, x: build.reshape(x, root.shape))
     assert regraft.why_not(reshape, module(R.permute_dims, a=(3, 0))) is None
+
+
+@pytest.mark.parametrize("rows", ["k*k", "k + 1", "k"])
+def test_an_example_takes_a_size_that_is_an_expression(rows):
+    as_square = by_example(lambda x: x * x, R.square, x=("rows", 3))
+    assert_keeps_values(as_square, module(lambda a, b: (a * a, b), a=(rows, 3), b=("k",)))

@@ -46,6 +46,7 @@ _READ_ONLY_FOR_ITS_SHAPE = {
     "collapse_sum_like": 1,
     "grad.take_backward": 1,
 }
+_SAMPLES = 64
 
 
 class Buffer(NamedTuple):
@@ -53,6 +54,23 @@ class Buffer(NamedTuple):
 
     maker: Value
     field: int | None = None
+
+
+class _Constant:
+    """A constant as a key. Its hash takes a sample, where TVM's would read all of a weight."""
+
+    def __init__(self, value: Value) -> None:
+        self._value = value
+
+    def __hash__(self) -> int:
+        array = self._value.array
+        assert array is not None
+        return hash((array.shape, array.reshape(-1)[:: array.size // _SAMPLES + 1].tobytes()))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _Constant):
+            return False
+        return bool(tvm_ffi.structural_equal(self._value.expr, other._value.expr))
 
 
 class Aliases:
@@ -89,7 +107,9 @@ class Aliases:
         return self._first_of_kind.setdefault(self._kind(value), value)
 
     def _kind(self, value: Value) -> Hashable:
-        if value.op in (CONSTANT, LITERAL):
+        if value.op == CONSTANT:
+            return _Constant(value)
+        if value.op == LITERAL:
             return value.op, tvm_ffi.StructuralKey(value.expr)
         call = value.expr
         details = [call.attrs, call.ty_args] if isinstance(call, relax.Call) else []

@@ -157,6 +157,7 @@ def float_operators(x, y):
     R = relax.op
     unary = (R.abs, R.sqrt, R.rsqrt, R.exp, R.log, R.sin, R.cos, R.tan, R.tanh, R.sigmoid, R.ceil)
     binary = (R.power, R.add, R.subtract, R.multiply, R.divide, R.maximum, R.less, R.not_equal)
+    binary += (R.mod,)
     binary = binary[x.ty.dtype == "bfloat16" :]  # TVM has no power of those.
     casts = [R.astype(x, dtype) for dtype in ("bool", "float64")]
     reduced = [R.sum(x, 1), R.max(x, 1), R.matmul(x, y), R.cumsum(x, 1), R.nn.softmax(x, 1)]
@@ -191,7 +192,7 @@ def test_fast_math_changes_no_arithmetic(is_fused, dtype):
             regraft.compile(module(float_operators, x=square, y=square), target)
         )
     library = {name for name, each in kernels.items() if "cvt.rn.f32.f64" in each}
-    assert 7 <= len(library) <= 10 and len(kernels) > 20
+    assert 7 <= len(library) <= 11 and len(kernels) > 20
     for name, kernel in kernels.items():
         # A library function flushes, and float64 then takes over. It uses no rough shortcut.
         rough = r"(lg2|sin|cos|tanh)\.approx" if name in library else r"\.ftz|\.approx|\.full"

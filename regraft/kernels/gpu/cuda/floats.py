@@ -46,7 +46,8 @@ _UP_TO_FLOAT32 = ("float16", *_COMPUTED_IN_FLOAT32)
 
 def with_ieee_floats(launch: tirx.Stmt) -> tirx.Stmt:
     steps = [(tuple(_ARITHMETIC), _arithmetic), (tuple(_COMPARISONS), _comparison)]
-    return tvm_ffi.structural_map(launch, [*steps, (tirx.Cast, _cast), (ir.Call, _call)])
+    steps += [(tirx.Mod, _remainder), (tirx.Cast, _cast), (ir.Call, _call)]
+    return tvm_ffi.structural_map(launch, steps)
 
 
 def _arithmetic(step: Expr) -> Expr:
@@ -55,6 +56,12 @@ def _arithmetic(step: Expr) -> Expr:
         return step
     result = instruction(_ARITHMETIC[type(step)], "float32", _widened([step.a, step.b]))
     return result.astype(dtype)
+
+
+def _remainder(step: tirx.Mod) -> Expr:
+    if (dtype := dtype_of(step)) not in _UP_TO_FLOAT32:
+        return step
+    return _function("fmod", _widened([step.a, step.b])).astype(dtype)
 
 
 def _comparison(test: Expr) -> Expr:

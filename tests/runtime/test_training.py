@@ -1,8 +1,10 @@
 """Gradients through `torch.compile(..., backend="regraft")`, against eager mode."""
 
 import copy
+import gc
 import re
 import runpy
+import weakref
 from pathlib import Path
 
 import pytest
@@ -178,6 +180,23 @@ def test_a_weight_that_changes_before_backward_is_an_error():
         layer.weight.add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         result.sum().backward()
+
+
+def test_a_penalty_reaches_the_layers_before_and_an_unused_graph_is_freed():
+    fast, weight = torch.compile(lambda h: h.tanh() * h, backend=backend), torch.randn(3)
+    found = []
+    for function in (fast, lambda h: h.tanh() * h):
+        own = weight.clone().requires_grad_()
+        [slope] = torch.autograd.grad(function(own.exp()).sum(), own, create_graph=True)
+        found.append(torch.autograd.grad(slope.sum(), own))
+    assert_close(*found)
+
+    h = own * 2
+    h += torch.compile(lambda h: h + 1, backend=backend)(h)
+    storage = weakref.ref(h.untyped_storage())
+    del h
+    gc.collect()
+    assert storage() is None
 
 
 def test_the_example_learns_as_eager_does(capsys):

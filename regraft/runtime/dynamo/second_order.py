@@ -25,7 +25,7 @@ def twice_differentiable(
     def run(*args: Any) -> Any:
         repeat = _Repeat(eager, args, mutated, is_random)
         results = compiled(*args)
-        repeat.attach(results)
+        repeat.attach(args, results)
         return results
 
     return run
@@ -37,21 +37,23 @@ class _Repeat:
     def __init__(
         self, eager: Function, args: Sequence[Any], mutated: Collection[int], is_random: bool
     ) -> None:
-        self._eager, self._args, self._mutated = eager, list(args), mutated
+        self._eager, self._args, self._mutated = eager, list(map(_held, args)), mutated
         self._obstacle = ""
         for at in mutated:
             if args[at].requires_grad or args[at].numel() > _MOST_COPIED:
                 self._obstacle = "it mutates a large input, or one that needs a gradient"
             else:
                 self._args[at] = args[at].clone()
-        self._versions = _versions(self._args)
+        tensors = ((at, x) for at, x in enumerate(args) if isinstance(x, torch.Tensor))
+        self._watched = [self._args[at] if at in mutated else _watch(x) for at, x in tensors]
+        self._versions = _versions(self._watched)
         self._random = torch.get_rng_state() if is_random else None
         self._autocast = torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu")
         self._slots: dict[int, int] = {}
         """The position of each of the node's outputs among the call's results."""
 
-    def attach(self, results: Sequence[Any]) -> None:
-        given = {id(x.grad_fn) for x in self._args if isinstance(x, torch.Tensor)}
+    def attach(self, args: Sequence[Any], results: Sequence[Any]) -> None:
+        given = {id(x.grad_fn) for x in args if isinstance(x, torch.Tensor)}
         node: Node | None = None
         for at, result in enumerate(results):
             whole = result if getattr(result, "_base", None) is None else result._base
@@ -66,7 +68,7 @@ class _Repeat:
     def _replace(self, ours: Sequence[Any], incoming: Sequence[Any]) -> tuple[Any, ...] | None:
         gradients = self._gradients(ours, incoming) if torch.is_grad_enabled() else None
         if not torch._C._autograd._get_current_graph_task_keep_graph():
-            self._args = []
+            self._args, self._watched = [], []
         return gradients
 
     def _gradients(self, ours: Sequence[Any], incoming: Sequence[Any]) -> tuple[Any, ...]:
@@ -90,7 +92,7 @@ class _Repeat:
         return tuple(None if own is None else next(remaining) for own in ours)
 
     def _why_not(self, ours: Sequence[Any], flowing: Collection[int]) -> str:
-        if _versions(self._args) != self._versions:
+        if _versions(self._watched) != self._versions:
             return "one of its inputs has been changed in place since"
         if len(ours) != len(self._versions) or not self._slots.keys() >= set(flowing):
             return "its results are views of each other"
@@ -105,5 +107,17 @@ class _Repeat:
             return self._eager(*args)
 
 
-def _versions(args: Sequence[Any]) -> list[int]:
-    return [0 if x.is_inference() else x._version for x in args if isinstance(x, torch.Tensor)]
+def _held(x: Any) -> Any:
+    """`x` with its history so far. After `x += result`, holding `x` itself would close a cycle."""
+    if not isinstance(x, torch.Tensor) or x.is_leaf:
+        return _watch(x) if isinstance(x, torch.Tensor) else x
+    return torch.ops.aten._unsafe_view(x, x.shape)
+
+
+def _watch(x: torch.Tensor) -> torch.Tensor:
+    """A tensor with the version counter of `x`, which gains no history. A weight never does."""
+    return x if x.is_leaf and x.requires_grad else x.detach()
+
+
+def _versions(tensors: Sequence[torch.Tensor]) -> list[int]:
+    return [0 if each.is_inference() else each._version for each in tensors]

@@ -55,7 +55,7 @@ def backend(
         raise ValueError(f"regraft has no modes such as {mode!r}; use options=")
     tracer = _Tracer(examples, **_checked(options or {}))
     try:
-        compiled = tracer.compiled(module)
+        compiled = tracer.compiled(module, examples)
     except _LeaveToPyTorch as reason:
         log.debug("A whole graph runs in PyTorch: %s", reason)
         return tracer.uncompiled(module, str(reason))
@@ -106,7 +106,11 @@ def _checked(options: Mapping[str, Any]) -> dict[str, Any]:
 
 class _Tracer:
     def __init__(self, examples: Sequence[Any], freezing: bool, **options: Any) -> None:
-        self._examples, self._freezing, self._options = examples, freezing, options
+        self._freezing, self._options = freezing, options
+        # The backward graph keeps this object, which must not keep the first call's tensors.
+        self._input_count, self._has_offset = len(examples), _has_offset(examples)
+        kinds = enumerate(isinstance(each, torch.nn.Parameter) for each in examples)
+        self._parameters = {at for at, is_parameter in kinds if is_parameter}
         needs_gradients = any(getattr(each, "requires_grad", False) for each in examples)
         self._table = corrections.decompositions_for(needs_gradients and torch.is_grad_enabled())
         self._while_tracing = contextlib.ExitStack()
@@ -118,7 +122,7 @@ class _Tracer:
         """Positions among the inputs of Dynamo's graph."""
         self.is_training = self.is_random = self.addresses_storage = False
 
-    def compiled(self, module: GraphModule) -> Function:
+    def compiled(self, module: GraphModule, examples: Sequence[Any]) -> Function:
         if reason := corrections.untraceable_write(module.graph):
             raise _LeaveToPyTorch(reason)
         while True:
@@ -137,7 +141,7 @@ class _Tracer:
             ):
                 changes.enter_context(corrections.eager_dropout())
                 changes.enter_context(keeping_what_may_raise())
-                return trace(module, self._examples)  # type: ignore[no-any-return]
+                return trace(module, examples)  # type: ignore[no-any-return]
 
     def uncompiled(self, module: GraphModule, reason: str) -> Function:
         count = sum(node.op.startswith("call") for node in module.graph.nodes)
@@ -155,8 +159,7 @@ class _Tracer:
         return self._function(module, "inference", weights)
 
     def _is_parameter(self, source: Any) -> bool:
-        is_given = isinstance(source, PlainAOTInput)
-        return is_given and isinstance(self._examples[source.idx], torch.nn.Parameter)
+        return isinstance(source, PlainAOTInput) and source.idx in self._parameters
 
     def _split(self, joint: GraphModule, *inputs: Any, **options: Any) -> Any:
         self._finish_tracing(joint)
@@ -181,13 +184,13 @@ class _Tracer:
         inputs, facts = module.graph.find_nodes(op="placeholder"), TracingContext.get().fw_metadata
         sources = [each.meta["desc"] for each in inputs]
         given = [each.idx for each in sources if isinstance(each, PlainAOTInput)]
-        if given != list(range(len(self._examples))):
+        if given != list(range(self._input_count)):
             raise _LeaveToPyTorch(f"{_OVERLAPS}, or takes a subclass")
         writes = mutations(module.graph)
         if odd := [x for x in module.graph.nodes if _is_mutation(x) and x not in writes]:
             raise _LeaveToPyTorch(f"it changes a tensor with {odd[0].target}")
         self.addresses_storage = any(map(addresses_storage, module.graph.nodes))
-        if self.addresses_storage and _has_offset(self._examples):
+        if self.addresses_storage and self._has_offset:
             raise _LeaveToPyTorch(_HAS_OFFSET)
         changed = {at for at, each in enumerate(facts.input_info) if each.mutates_data}
         changed |= {inputs.index(each.args[0]) for each in writes}

@@ -7,6 +7,7 @@ from tvm import relax, te
 from tvm.relax import op as R
 
 import regraft
+from regraft import patterns
 from regraft.matcher import (
     build,
     by_example,
@@ -128,6 +129,17 @@ def of_copies(root, x):
 def test_an_assumption_excludes_its_inputs(rule, others, needed):
     assert verify(rule, assume=others).counterexample
     assert verify(rule, assume=[*others, needed], effort=2 * LITTLE).passed
+
+
+def test_a_write_through_a_mask_has_to_skip_a_position_out_of_range():
+    @regraft.rule(patterns.cache_write(cache=x.has_rank(1)))
+    def by_scatter(root, x, positions, values):
+        require(root.rank == 1, "it is no vector")
+        return build.scatter_nd(x, build.expand_dims(positions, 1), values)
+
+    found = verify(by_scatter).counterexample
+    assert "came from a mask" in found.reason
+    assert_sound_on(by_scatter, found.graph, found.inputs, assume="in_range")
 
 
 def test_alternatives_that_never_took_part_are_named():

@@ -3,16 +3,18 @@
 import pytest
 
 from regraft.testing import verify
-from tests.soundness.rules import on_onnx, on_relax
+from tests.soundness.rules import held_out, on_onnx, on_relax
 from tests.soundness.rules.pairs import pairs_in
 
 PAIRS = {
     f"{module.__name__.rpartition('.')[-1]}.{name}": pair
-    for module in (on_relax, on_onnx)
+    for module in (on_relax, on_onnx, held_out)
     for name, pair in pairs_in(module).items()
 }
-# Every other one is left to the slow tests.
-SOME = [pytest.param(name, marks=[pytest.mark.slow] * (at % 2)) for at, name in enumerate(PAIRS)]
+# Two in three are left to the slow tests.
+SOME = [
+    pytest.param(name, marks=[pytest.mark.slow] * bool(at % 3)) for at, name in enumerate(PAIRS)
+]
 
 
 @pytest.mark.parametrize("name", SOME)

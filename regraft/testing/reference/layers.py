@@ -1,6 +1,5 @@
 """Softmax, norms, attention and losses."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -109,8 +108,9 @@ def attention(
     """The axes of each operand are the batch, the position, the head and the feature."""
     if window_size is not None:
         raise NotImplementedError("the reference has no nn.attention with a window_size")
-    key, value = (each.repeat(query.shape[2] // each.shape[2], 2) for each in (key, value))
-    scale = 1 / math.sqrt(query.shape[-1]) if scale is None else scale
+    groups = query.shape[2] // max(key.shape[2], 1)
+    key, value = key.repeat(groups, 2), value.repeat(groups, 2)
+    scale = 1 / np.sqrt(query.shape[-1]) if scale is None else scale
     scores = np.einsum("bqhd,bkhd->bhqk", query, key) * scale + bias
     if causal_mask:
         queries, keys = scores.shape[-2:]

@@ -1,7 +1,7 @@
 """Reductions, scans, sorts and products."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -22,18 +22,24 @@ OPERATORS = Table(
 )
 
 
-def _count(x: Array, axis: Axes | int) -> int:
-    return x.size if axis is None else math.prod(x.shape[at] for at in np.ravel(axis))
+def _count(x: Array, axis: Axes) -> int:
+    return x.size if axis is None else math.prod(x.shape[at] for at in axis)
 
 
-def _extreme(function: Callable[..., Array], x: Array, axis: Axes | int, keepdims: bool) -> Array:
-    if not _count(x, axis):
-        raise Undefined("there is no greatest or least of no elements")
-    return function(x, axis, keepdims=keepdims)
+def _extreme(is_greatest: bool, x: Array, axis: Axes, keepdims: bool) -> Array:
+    """Of no elements, it is the far end of the type."""
+    if x.dtype == bool:
+        return np.asarray((np.any if is_greatest else np.all)(x, axis, keepdims=keepdims))
+    limits = (-np.inf, np.inf) if is_float(x) else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+    function = np.max if is_greatest else np.min
+    return np.asarray(function(x, axis, keepdims=keepdims, initial=limits[not is_greatest]))
 
 
 OPERATORS |= {
-    name: partial(_extreme, getattr(np, name)) for name in ("max", "min", "argmax", "argmin")
+    "max": partial(_extreme, True),
+    "min": partial(_extreme, False),
+    "argmax": np.argmax,
+    "argmin": np.argmin,
 }
 
 

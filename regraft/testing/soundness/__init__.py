@@ -102,7 +102,7 @@ def _subject(rule: Rule, name: str | None, assume: Assumptions, exact: bool) -> 
     if not isinstance(rule, Rule):
         raise TypeError(f"expected a rule, not {type(rule).__name__}; see regraft.rule")
     return Subject(
-        rule, name or _variable_of(rule), _operators_of(rule), Standard.of(assume, exact)
+        rule, name or _variable_of(rule), _operators_of(rule), Standard.of(assume, exact, rule)
     )
 
 

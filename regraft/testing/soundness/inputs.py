@@ -128,7 +128,9 @@ class Domain:
 
     def options(self, reach: int) -> dict[str, list[range]]:
         """For each element that is no float, all values. An unchecked one stays within `reach`."""
-        options = {}
+        options, filled = {}, self._filled(0)
+        if not all(x.size for x in filled.values()) and self._outcome(filled) is IndexError:
+            reach = 1  # No index is in range of an empty axis.
         for name, (shape, dtype) in self._types.items():
             if "float" not in dtype:
                 ends = (0, 2) if dtype == "bool" else (-reach * dtype.startswith("i"), reach)

@@ -21,7 +21,7 @@ from regraft.testing.soundness.subject import MOST_REWRITES, Attempt, Subject
 from regraft.testing.soundness.verdict import Counterexample, Proof, Verdict
 
 # Work is counted in rough microseconds, and not timed, so that a seed fixes the whole search.
-_SEARCH, _PROOF = 7_000_000, 3_500_000
+_SEARCH, _PROOF = 6_500_000, 5_000_000
 _PER_CHOICE = 25
 
 _INPUTS, _INPUTS_OF_AN_EXAMPLE = 6, 36
@@ -180,5 +180,8 @@ def _standing(attempt: Attempt, program: Program) -> tuple[int, Hashable]:
         matched = frozenset(call.op for match in attempt.matches for call in match.calls)
         made = frozenset(attempt.after.operators) - frozenset(attempt.before.operators)
         types = frozenset(each.dtype for each in program.inputs)
-        return _progress(attempt), (matched, made, types, bool(program.sizes))
+        captures = attempt.matches[0].captures.values()
+        attrs = tuple(str(each) for each in captures if isinstance(each, int | str | tuple))
+        ranks = frozenset(each.rank for each in program.inputs)
+        return _progress(attempt), (matched, made, types, ranks, attrs, bool(program.sizes))
     return _progress(attempt), re.sub(r"[^a-z]", "", attempt.refusal)[:40]

@@ -81,7 +81,7 @@ def counterexample(
         for key in [slice(None), *range(size if size <= _MOST_ELEMENTS else 0)]:
             attempt = _with_simpler(subject, attempt, name, key)
     given = (f"{literal_source(name)}: {array_source(x)}" for name, x in attempt.inputs.items())
-    assumed = sorted(subject.standard.assumed - subject.implied)
+    assumed = sorted(subject.standard.assumed)
     options = (
         ", exact=True" * subject.standard.exact
         + f", assume={literal_source(assumed)}" * bool(assumed)

@@ -8,7 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from regraft.graph.operators import unknown_name
-from regraft.matcher import Match, Value
+from regraft.indexing.access import Outside
+from regraft.matcher import Match, Rule, Value
+from regraft.patterns.indexed import Indexed
 from regraft.testing.reference.indexed import NumpyOperators
 from regraft.testing.reference.table import Array
 from regraft.testing.soundness.operator_set import Run
@@ -21,6 +23,12 @@ _SMALL = 2**15
 
 def _integers(tensors: Iterable[Any]) -> list[Array]:
     return [each for each in tensors if isinstance(each, np.ndarray) and each.dtype.kind in "iu"]
+
+
+def skips_positions(match: Match) -> bool:
+    """Whether it holds a write through a mask, which is defined for positions out of range."""
+    guards = (x for call in match.calls if isinstance(call, Indexed) for x in call.operation.guards)
+    return any(each.outside in (Outside.SKIP, Outside.PADDING) for each in guards)
 
 
 def _are_small(run: Run, _: Captures) -> bool:
@@ -56,15 +64,20 @@ class Standard:
     conditions: tuple[Callable[..., Any], ...] = ()
     """Each takes some captures by name, with arrays for the tensors."""
 
+    is_for_descriptions: bool = False
+    """A rule on a gather or a scatter is told that a bad position reads zero and writes nothing."""
+
     @staticmethod
-    def of(assume: Assumption | Iterable[Assumption], exact: bool) -> "Standard":
+    def of(assume: Assumption | Iterable[Assumption], exact: bool, rule: Rule) -> "Standard":
         listed = [assume] if isinstance(assume, str) or callable(assume) else list(assume)
         names = [each for each in listed if not callable(each)]
         for name in names:
             if name not in ASSUMPTIONS:
                 problem = unknown_name("assumption", str(name), ASSUMPTIONS)
                 raise ValueError(f"{problem} (there are {', '.join(ASSUMPTIONS)})")
-        return Standard(exact, frozenset(names), tuple(filter(callable, listed)))
+        return Standard(
+            exact, frozenset(names), tuple(filter(callable, listed)), rule.needs_descriptions
+        )
 
     @property
     def names(self) -> set[str]:
@@ -74,11 +87,13 @@ class Standard:
     @property
     def takes_indices_on_trust(self) -> bool:
         """Conditions cannot be tested on a run that fails, so they may have excluded it."""
-        return "in_range" in self.assumed or bool(self.conditions)
+        return "in_range" in self.assumed or bool(self.conditions) or self.is_for_descriptions
 
     def admits(self, run: Run, match: Match) -> bool:
         if not self.assumed and not self.conditions:  # Only saves time.
             return True
+        if "in_range" in self.assumed and skips_positions(match):
+            return False
         captures = {
             name: run.array_of(each) if isinstance(each, Value) else each
             for name, each in match.captures.items()

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
@@ -21,10 +21,12 @@ from regraft.testing.soundness.graphs.draws import Hints
 from regraft.testing.soundness.inputs import Domain
 from regraft.testing.soundness.judging import Agreement, judge
 from regraft.testing.soundness.operator_set import Inputs, OperatorSet, Runnable, Unrunnable
-from regraft.testing.soundness.standard import Standard
+from regraft.testing.soundness.standard import Standard, skips_positions
 
 MOST_REWRITES = 25
 """Of one graph. It is odd, so that a rule that undoes itself is seen at work."""
+
+_MASKED = "; this write came from a mask, so a position outside its axis has to write nothing"
 
 
 @dataclass
@@ -76,10 +78,8 @@ class _Watched(Rule):
 class Subject:
     def __init__(self, rule: Rule, name: str, operators: OperatorSet, standard: Standard) -> None:
         self.rule, self.name, self.operators, self.hints = rule, name, operators, _hints(rule)
-        # A rule on a gather or a scatter is told that a bad position reads zero and writes nothing.
-        self.implied = frozenset(["in_range"] if rule.needs_descriptions else [])
-        self.standard = replace(standard, assumed=standard.assumed | self.implied)
-        self.cost_of_a_term = operators.cost_of_a_term * (4 if rule.needs_descriptions else 1)
+        self.standard = standard
+        self.cost_of_a_term = operators.cost_of_a_term * (6 if rule.needs_descriptions else 1)
         self._watched = _Watched(rule.pattern, rule.function)
 
     @np.errstate(all="ignore")
@@ -136,7 +136,8 @@ class Subject:
                 attempt.cost += (before.cost + after.cost) * (1 + elements // 400) + 300
                 judgement = judge(before, after, attempt.matches[0], inputs, domain, self.standard)
                 if isinstance(judgement, str) or (error and judgement is not Agreement.VOID):
-                    attempt.fault, attempt.inputs = error or str(judgement), inputs
+                    hint = _MASKED if not error and skips_positions(attempt.matches[0]) else ""
+                    attempt.fault, attempt.inputs = error or f"{judgement}{hint}", inputs
                     return
                 attempt.judgements[judgement] += 1
         except Unrunnable as obstacle:

@@ -120,7 +120,10 @@ class Draws:
         return tuple(sizes)
 
     def regrouped(self, shape: Shape, label: str = "regrouped") -> Shape:
-        """A shape with as many elements. Often the first or the last axes stay as they are."""
+        """A shape with as many elements. Often most axes stay as they are."""
+        if len(shape) > 1 and self.sometimes(f"{label} merges", 3):
+            at = self.pick(f"{label} merged", range(len(shape) - 1))
+            return (*shape[:at], shape[at] * shape[at + 1], *shape[at + 2 :])
         front = self.vary(f"{label} front", [0, *range(len(shape) + 1)])
         back = len(shape) - self.vary(f"{label} back", [0, *range(len(shape) - front + 1)])
         count, sizes = math.prod(shape[front:back]), []
@@ -151,10 +154,14 @@ class Draws:
         return axis - rank if self.sometimes(f"{label} from the end", 3) else axis
 
     def permutation(self, rank: int) -> tuple[int, ...]:
-        axes = tuple(range(rank))
-        if rank > 1 and self.style("permutation", ["any", "any", "matrices"]) == "matrices":
-            return (*axes[:-2], rank - 1, rank - 2)
-        return tuple(axis % rank for axis in self.axes(rank, "permutation", rank))
+        """Often it transposes matrices, with or without reordering their batch."""
+        style = self.style("permutation", ["any", "any", "any", "matrices", "batch"])
+        if style == "any" or rank < 2:
+            return tuple(axis % rank for axis in self.axes(rank, "permutation", rank))
+        batch = (
+            range(rank - 2) if style == "matrices" else self.within("batch").permutation(rank - 2)
+        )
+        return (*batch, rank - 1, rank - 2)
 
     def step(self, label: str) -> int:
         return self.pick(label, (1, 1, 1, 1, 1, 2, -1, -1, -2))

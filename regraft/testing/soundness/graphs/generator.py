@@ -12,6 +12,7 @@ from regraft.graph.operators import find_operator
 from regraft.graph.value import ABSENT, INPUT
 from regraft.ir.expressions import CONSTANT, LITERAL, TUPLE, TUPLE_ITEM
 from regraft.matcher.engine.association import ASSOCIATIVE, Regrouped
+from regraft.matcher.engine.attributes import Array, AttributePattern
 from regraft.matcher.engine.calls import Call
 from regraft.matcher.engine.captures import Capture
 from regraft.matcher.engine.constants import Constant
@@ -202,12 +203,10 @@ class Generator:
             want = want.having(dtype=fit(lambda: own.dtype(wanted=want.dtype)))
         elif node.subject == "rank":
             rank = fit(lambda: own.rank(*want.ranks) if want.shape is None else len(want.shape))
-            shape = (
-                None if want.shape is None else (own.sizes(rank) + want.shape)[len(want.shape) :]
-            )
-            want = want.having(shape=shape, ranks=(rank, rank))
+            want = want.having(shape=_of_rank(want.shape, rank, own), ranks=(rank, rank))
         elif node.subject == "shape":
-            shape = fit(lambda: own.shape(*want.ranks) if want.shape is None else want.shape)
+            ranks = _stated_rank(node.wanted) or want.ranks
+            shape = fit(lambda: own.shape(*ranks) if want.shape is None else want.shape)
             want = want.having(shape=tuple(shape))
         elif node.subject == "value":
             return Term(LITERAL, value=fit(lambda: self._free(want, draws).value))
@@ -442,15 +441,27 @@ def _as_term(item: Any) -> Term:
     return item
 
 
+def _of_rank(shape: Shape | None, rank: int, draws: Draws) -> Shape | None:
+    """`shape` with leading axes added or dropped."""
+    if shape is None:
+        return None
+    return draws.sizes(rank - len(shape)) + shape[max(len(shape) - rank, 0) :]
+
+
+def _stated_rank(shape: AttributePattern) -> tuple[int, int] | None:
+    if isinstance(shape, Array) and not any(isinstance(each, Rest) for each in shape.items):
+        return len(shape.items), len(shape.items)
+    return None
+
+
 @functools.lru_cache(maxsize=1024)
 def firmness(node: Node | None) -> int:
-    """How much a pattern says about its value. A constant adapts as well as an input does."""
+    """How much a pattern says about its value. A constant adapts best, unless it is an array."""
     nodes = list(walk(node)) if node else []
-    return sum(isinstance(each, Call | Constrained) or _is_array(each) for each in nodes)
-
-
-def _is_array(node: Node) -> bool:
-    return isinstance(node, Constant) and node.wanted is not None and node.wanted.ndim > 0
+    if node and node.root_operators() == frozenset([CONSTANT]):
+        arrays = (each.wanted for each in nodes if isinstance(each, Constant))
+        return 1 if any(each is not None and each.ndim for each in arrays) else -1
+    return sum(isinstance(each, Call | Constrained) for each in nodes)
 
 
 @functools.lru_cache(maxsize=16)

@@ -1,9 +1,11 @@
 """How to draw the operands of the kinds of call that every operator set has."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, TypeVar
+
+import numpy as np
 
 from regraft.testing.soundness.graphs.choices import Invalid
 from regraft.testing.soundness.graphs.draws import (
@@ -46,21 +48,25 @@ def broadcast(site: Site, among: Sequence[Sequence[str]], **more: bool) -> list[
     """Operands that broadcast together. Those with the same kinds in `among` have one dtype."""
     made: dict[int, Term] = {}
     dtypes: dict[Sequence[str], str] = {}
-    shape = site.want.shape
     site.count([len(among)])
     for at in site.in_turn(range(len(among))):
         dtype = dtypes.get(among[at]) or site.dtype(among[at], site.want.dtype)
-        own = shape
-        if shape is not None and made:
-            own = site.partner(
-                shape, str(at), 8 if site.is_constant(at) else 1, not site.want.shape
-            )
-        made[at] = site.tensor(at, own, dtype, ranks=site.want.ranks, limit=site.want.limit, **more)
+        shape = _next_shape(site, at, made.values()) if made else site.want.shape
+        made[at] = site.tensor(
+            at, shape, dtype, ranks=site.want.ranks, limit=site.want.limit, **more
+        )
         if not is_among(made[at].dtype, among[at]):
             raise Invalid(f"{site.op} takes no {made[at].dtype}")
         dtypes[among[at]] = made[at].dtype
-        shape = max((each.shape for each in made.values()), key=lambda s: (math.prod(s), len(s)))
     return [made[at] for at in range(len(among))]
+
+
+def _next_shape(site: Site, at: int, earlier: Iterable[Term]) -> Shape | None:
+    """A shape that broadcasts with the earlier operands. Beside one element, any does."""
+    shape, wanted = np.broadcast_shapes(*(each.shape for each in earlier)), site.want.shape
+    if math.prod(shape) == 1 and shape != wanted and not site.is_constant(at):
+        return wanted
+    return site.partner(shape, str(at), 8 if site.is_constant(at) else 1, may_grow=not wanted)
 
 
 def either_order(site: Site, operands: list[Term]) -> list[Term]:

@@ -91,6 +91,7 @@ class Relax(OperatorSet):
             before = RelaxGraph(function, read, is_original=True)
             if lifter := _lifter(rule):
                 lifter.lift(read)
+                before.lifted = RelaxGraph(function, read, is_original=False)
             has_fired = Driver(read).run(_alone(rule))
             return (before, RelaxGraph(function, read, is_original=False)) if has_fired else None
 

@@ -21,7 +21,7 @@ from regraft.indexing.operations import Operation, Scatter
 from regraft.ir.expressions import ALIAS, CONSTANT, LITERAL
 from regraft.patterns.indexed import Indexed
 from regraft.testing.reference import OPERATORS, indexed
-from regraft.testing.reference.table import Array, is_float
+from regraft.testing.reference.table import Array, Undefined, is_float
 from regraft.testing.running import flattened, leaves, to_tensor
 from regraft.testing.soundness.operator_set import Arithmetic, Inputs, Parameter, Run, Unrunnable
 
@@ -62,6 +62,9 @@ class _Step:
 class RelaxGraph:
     """A graph as it is now. An original has no meaning where TVM inferred another shape for it."""
 
+    lifted: "RelaxGraph | None" = None
+    """The same with gathers and scatters, which know that an index wraps round only once."""
+
     def __init__(self, function: relax.Function, graph: Graph, is_original: bool) -> None:
         self._steps = [_step(each) for each in in_order(graph.result.operands, lambda _: False)]
         self._result = graph.result.operands[0]
@@ -90,6 +93,8 @@ class RelaxGraph:
 
     @np.errstate(all="ignore")
     def run(self, inputs: Inputs, arithmetic: Arithmetic = Arithmetic()) -> Run:  # noqa: B008
+        if self.lifted and self.has_indices and arithmetic == Arithmetic():
+            self.lifted.run(inputs)
         known: dict[Value, Any] = {}
         run, sizes = Run([], known.get), _Sizes()
         for name, shape in self._shapes.items():
@@ -133,10 +138,17 @@ class RelaxGraph:
             raise Unrunnable(f"the reference has no {value.op}")
         count, _ = OPERANDS_READ_AS_ATTRIBUTES.get(value.op, (None, ()))
         attrs = {name: sizes.resolved(each) for name, each in value.attrs.items()}
+        is_empty = any(isinstance(each, np.ndarray) and not each.size for each in operands)
+        if is_empty and self._is_original and value.op in ("max", "min"):
+            raise Undefined("NumPy, TVM and regraft each give another extreme of no elements")
         try:
             return OPERATORS[value.op](*operands[:count], **attrs)
         except NotImplementedError as error:
             raise Unrunnable(str(error)) from None
+        except (ValueError, ZeroDivisionError):
+            if is_empty and "." in value.op and not self._is_original:
+                raise Unrunnable(f"the reference has no {value.op} of an empty tensor") from None
+            raise
 
     def _settled(self, result: Any, value: Value, run: Run, how: Arithmetic, place: int) -> Any:
         """`result` in the type of `value`, with floats rounded to it and then held in float64."""

@@ -47,4 +47,5 @@ def build_kernel(operation: Operation, target: Target, settings: Settings) -> Ke
                 f"{type(backend).__name__}.kernel gave a {type(kernel).__name__}; "
                 'return Kernel(function, "how it works"), or None to decline'
             )
+    backend_for(target)  # Raises if none accepts it.
     raise ValueError(f"every back end for {target.kind.name!r} targets declined an operation")

@@ -56,7 +56,7 @@ def GuardSizeDivisions() -> tvm.transform.Pass:
     """TVM computes a size as soon as it can, and so before the check that its divisor is not 0."""
 
     def guarded(division: tirx.Expr) -> tirx.Expr:
-        if isinstance(divisor := division.b, tirx.IntImm):
+        if isinstance(divisor := division.b, tirx.IntImm) or "int" not in str(divisor.ty.dtype):
             return division
         one = tirx.IntImm(divisor.ty, 1)
         return type(division)(division.a, tirx.Select(tirx.EQ(divisor, one - one), one, divisor))

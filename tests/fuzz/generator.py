@@ -25,7 +25,7 @@ def _begin(draw, paths):
     d = Draft(draw, Settings(path, sizes=draw(st.sampled_from(_SIZES))))
     on_device = path in ("opencl", "npu")
     d.settings.drop = path != "simplify" and d.one_in(4)
-    d.settings.strays = path not in ("simplify", "opencl") and not d.settings.drop and d.one_in(5)
+    d.settings.strays = path != "simplify" and not d.settings.drop and d.one_in(5)
     d.settings.distinct = path != "simplify" and not d.settings.strays and d.one_in(10)
     d.settings.deterministic = path == "opencl" and d.one_in(2)
     d.settings.eager = path != "simplify" and not on_device and d.one_in(5)

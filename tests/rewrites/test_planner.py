@@ -185,7 +185,8 @@ def test_two_writes_that_each_wait_for_the_other():
     def meaning(x, i, v, y):
         return [written(x, i, v) + y, written(y, i, v) + x]
 
-    check(program(body, y=X), meaning, None, "needs both", donate=[0, 3], arrays=(X, AT, V, 2 * X))
+    reasons, arrays = ("needs a later write", None), (X, AT, V, 2 * X)
+    check(program(body, y=X), meaning, *reasons, donate=[0, 3], arrays=arrays)
 
 
 @pytest.mark.parametrize(
@@ -238,7 +239,7 @@ def test_of_two_writes_into_one_base_one_copies():
     check(
         program(lambda x, i, v: relax.Tuple([put(x, i, v), put(x, 1, 5.0)])),
         lambda x, i, v: [written(x, i, v), written(x, 1, 5)],
-        *(None, "needs both"),
+        *("needs a later write", None),
         donate=[0],
     )
 

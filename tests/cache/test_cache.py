@@ -30,6 +30,9 @@ X = torch.randn(3, 128)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.delenv(store.SWITCH)
+    # Collecting the examples registers a back end, with which no graph is cached.
+    built_in = [x for x in regraft.kernels._BACKENDS if x.__module__.startswith("regraft.")]
+    monkeypatch.setattr(regraft.kernels, "_BACKENDS", built_in)
     return tmp_path / "regraft" / "compiled"
 
 

@@ -2,7 +2,7 @@
 
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ import tvm_ffi
 from tvm.runtime import Tensor
 
 from regraft.ir.caches import Cache
+from regraft.ir.expressions import listed
 from regraft.ir.manifest import Manifest
 from regraft.runtime.arguments import require_fitting
 from regraft.runtime.tensors import (
@@ -38,7 +39,16 @@ class _Buffer:
         self._shape, self._strides, self._dtype = array.shape, array.strides, array.dtype
         self.capacity, self._before = array.shape[axis], (slice(None),) * axis
         # As unsigned integers, since this interface does not know every type.
+        self._last: tuple[weakref.ref[Any], int, tuple[int, ...]] | None = None
+        """The latest view that was handed out, its start and its shape."""
         self.__array_interface__ = array.view(f"u{array.itemsize}").__array_interface__
+
+    def start_of_last(self, value: Any) -> int | None:
+        """A short cut for the usual call, which passes back the latest view as it got it."""
+        if self._last is None or self._last[0]() is not value:
+            return None
+        is_same = value.shape == self._last[2] and value.strides == self._strides
+        return self._last[1] if is_same and value.dtype == self._dtype else None
 
     def start_of(self, value: Any, library: Library, address: int) -> int | None:
         """Where `value` begins along the axis, if it is a part of this buffer along that alone."""
@@ -53,6 +63,10 @@ class _Buffer:
         axes = zip(strides, self._strides, shape, strict=True)
         return start if all(found == own or size == 1 for found, own, size in axes) else None
 
+    def has_room(self, start: int, needed: int) -> bool:
+        """A window that slides is moved once its buffer is mostly behind it."""
+        return start + needed <= self.capacity and not (start and self.capacity > 2 * needed)
+
     def _has_type_of(self, value: Any, library: Library) -> bool:
         if library is NUMPY:
             return bool(value.dtype == self._dtype)
@@ -60,7 +74,9 @@ class _Buffer:
 
     def part(self, start: int, length: int, library: Library, like: Any) -> Any:
         bits = np.asarray(self)[(*self._before, slice(start, start + length))]
-        return _viewed(bits, self._dtype, library, like)
+        view = _viewed(bits, self._dtype, library, like)
+        self._last = (weakref.ref(view), start, view.shape) if library is NUMPY else None
+        return view
 
 
 def _viewed(bits: Array, dtype: np.dtype[Any], library: Library, like: Any) -> Any:
@@ -85,6 +101,8 @@ class Caches:
         self.returns_tuple = manifest.returns_tuple
         self.buffers = [weakref.WeakValueDictionary[int, _Buffer]() for _ in self.caches]
         """For each cache, by address. A server has one for each conversation."""
+        self.recent: dict[int, Callable[[], _Buffer | None]] = {}
+        """The buffer that each input had in the latest call."""
 
     def placed(self, values: Sequence[Any]) -> "Placed":
         """Finds the buffer of each cache among `values`, or copies the cache into a new one."""
@@ -100,9 +118,13 @@ class Caches:
             arguments[cache.input] = buffer.tensor
             sizes.append(start)
             homes.append(buffer)
-        return Placed(self, arguments, sizes, homes, values)
+        return Placed(self, arguments, sizes, homes, values, max(rooms) <= 1)
 
     def _home(self, value: Any, cache: Cache, known: Any, room: int) -> tuple[_Buffer, int]:
+        if (recent := self.recent.get(cache.input, _nothing)()) is not None:
+            start = recent.start_of_last(value)
+            if start is not None and recent.has_room(start, value.shape[cache.axis] + room):
+                return recent, start
         port, library = self._ports[cache.input], library_of(value)
         if library is None or len(value.shape) != len(port.shape or ()):
             require_fitting([value], [port])
@@ -111,14 +133,16 @@ class Caches:
         first = known.get(address)
         for buffer in [first] if first else list(known.values()):
             start = buffer.start_of(value, library, address)
-            # A window that slides is moved once its buffer is mostly behind it.
-            is_wasteful = start and buffer.capacity > 2 * needed
-            if start is not None and start + needed <= buffer.capacity and not is_wasteful:
+            if start is not None and buffer.has_room(start, needed):
                 return buffer, start
         require_fitting([value], [port])
         buffer = _copied(value, library, cache.axis, needed + needed // 2)
         known[buffer.address] = buffer
         return buffer, 0
+
+
+def _nothing() -> None:
+    return None
 
 
 def _copied(value: Any, library: Library, axis: int, capacity: int) -> _Buffer:
@@ -139,17 +163,19 @@ class Placed:
     sizes: list[int]
     homes: list[_Buffer]
     values: Sequence[Any]
+    is_one_step: bool
+    """Whether no cache grows by more than one element."""
 
     def __call__(self, *inputs: Any) -> Any:
         """The results of `main`, in which each cache is a view of the kind that was given."""
         owner = self.owner
-        results = list(owner.function(*inputs, tvm_ffi.Shape(self.sizes)))
+        results = listed(owner.function(*inputs, tvm_ffi.Shape(self.sizes)))
         count = len(results) - len(self.homes)
         places = zip(owner.caches, owner.buffers, self.homes, results[count:], strict=True)
         for cache, known, buffer, (start, length) in places:
             if (tensor := results[cache.output]).data_ptr() != buffer.address:  # It was copied.
                 buffer = _Buffer(tensor, cache.axis)
                 known[buffer.address] = buffer
-            like = self.values[cache.input]
+            like, owner.recent[cache.input] = self.values[cache.input], weakref.ref(buffer)
             results[cache.output] = buffer.part(start, length, library_of(like) or NUMPY, like)
         return results[:count] if owner.returns_tuple else results[0]

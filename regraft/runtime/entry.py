@@ -65,8 +65,10 @@ class Entry:
         if turns.held_for_fork:
             turns.let_fork_pass()
         with self._lock:
-            if self._trimmer:
-                self._trimmer.before_call(inputs, function.sizes if self._caches else None)
+            if self._trimmer and self._caches:
+                self._trimmer.before_append(function.sizes, function.is_one_step)
+            elif self._trimmer:
+                self._trimmer.before_call(inputs)
             if self._slots:
                 inputs += [slot.tensor for slot in self._slots.values()]
             try:

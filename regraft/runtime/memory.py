@@ -15,6 +15,7 @@ from regraft.kernels.ascend.runtime import release_caches
 from regraft.kernels.targets import npu_chip
 
 _MOST_SHAPES = 4
+_STEPS_COUNTED_AS_ONE = 16
 
 release_unused = tvm.get_global_func("vm.builtin.memory_manager.clear")
 
@@ -38,11 +39,19 @@ class Trimmer:
     def __init__(self, varying: Sequence[int], is_predictable: bool) -> None:
         self._varying, self._is_predictable = varying, is_predictable
         self._seen: set[object] = set()
+        self._steps = 0
 
-    def before_call(self, arguments: Sequence[Any], sizes: Sequence[int] | None = None) -> None:
-        """`sizes` are those that its memory depends on, if the arguments do not show them."""
-        varying: Sequence[object] = sizes or [_sizes(arguments[at]) for at in self._varying]
-        key = tuple(varying) if self._is_predictable else object()
+    def before_call(self, arguments: Sequence[Any]) -> None:
+        self._count([_sizes(arguments[at]) for at in self._varying])
+
+    def before_append(self, sizes: Sequence[int], is_one_step: bool) -> None:
+        """The pool rounds up to pages, so most steps of a decoder find the last one's blocks."""
+        self._steps += is_one_step
+        if not is_one_step or self._steps % _STEPS_COUNTED_AS_ONE == 0:
+            self._count(sizes)
+
+    def _count(self, sizes: Sequence[object]) -> None:
+        key = tuple(sizes) if self._is_predictable else object()
         if key not in self._seen and len(self._seen) == _MOST_SHAPES:
             self._seen.clear()
             release_unused()

@@ -94,6 +94,8 @@ def _first_tensor(values: Sequence[Any]) -> tuple[Library, Any] | None:
 def _wrapped(result: Any, library: Library, like: Any) -> Any:
     if isinstance(result, Tensor):
         return library.wrap(result, like)
+    if library_of(result):  # A view of a cache.
+        return result
     if isinstance(result, tvm_ffi.Array):
         return tuple(_wrapped(each, library, like) for each in result)
     return tuple(result) if isinstance(result, tvm_ffi.Shape) and library is not TVM else result

@@ -45,10 +45,10 @@ class _Buffer:
 
     def start_of_last(self, value: Any) -> int | None:
         """A short cut for the usual call, which passes back the latest view as it got it."""
-        if self._last is None or self._last[0]() is not value:
+        if self._last is None or value is None or self._last[0]() is not value:
             return None
         is_same = value.shape == self._last[2] and value.strides == self._strides
-        return self._last[1] if is_same and value.dtype == self._dtype else None
+        return self._last[1] if is_same and self._can_hold(value, NUMPY) else None
 
     def start_of(self, value: Any, library: Library, address: int) -> int | None:
         """Where `value` begins along the axis, if it is a part of this buffer along that alone."""
@@ -56,7 +56,7 @@ class _Buffer:
         start, rest = divmod(address - self.address, self._strides[axis] or 1)
         if rest or shape != (*self._shape[:axis], shape[axis], *self._shape[axis + 1 :]):
             return None
-        if not 0 <= start <= self.capacity - shape[axis] or not self._has_type_of(value, library):
+        if not 0 <= start <= self.capacity - shape[axis] or not self._can_hold(value, library):
             return None
         if (strides := library.byte_strides(value)) == self._strides:
             return start
@@ -67,9 +67,10 @@ class _Buffer:
         """A window that slides is moved once its buffer is mostly behind it."""
         return start + needed <= self.capacity and not (start and self.capacity > 2 * needed)
 
-    def _has_type_of(self, value: Any, library: Library) -> bool:
+    def _can_hold(self, value: Any, library: Library) -> bool:
+        """Whether `value` reads this buffer's elements as they are, and may be written."""
         if library is NUMPY:
-            return bool(value.dtype == self._dtype)
+            return bool(value.dtype == self._dtype and value.flags.writeable)
         return dtype_of(value) == self._dtype.name and not (library is TORCH and value.is_neg())
 
     def part(self, start: int, length: int, library: Library, like: Any) -> Any:

@@ -78,6 +78,12 @@ def test_an_array_of_the_callers_own_is_never_written_past_its_end(step):
     np.testing.assert_array_equal(whole, floats(1, 2, 9, 4))
 
 
+def test_a_read_only_cache_is_copied(step):
+    past = advanced(step, floats(1, 2, 9, 4), 1)
+    past.flags.writeable = False
+    assert not np.shares_memory(past, advanced(step, past, 1))
+
+
 def test_conversations_take_turns_and_release_their_buffers(step):
     pasts = [advanced(step, floats(1, 2, 20, 4, seed=seed), 1) for seed in range(3)]
     presents = [advanced(step, past, 1) for past in pasts]

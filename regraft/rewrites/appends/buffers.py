@@ -98,12 +98,10 @@ class _Rewriter:
         old, tail = self._function, Bindings()
         ends = {x.position: self._end_of(x, tail) for x in self._growths}
         results = results_of(old.body, self._bound)
-        branches = map(self._bound.__getitem__, self._branches)
-        for body in [
-            old.body,
-            *(x for each in branches for x in (each.true_branch, each.false_branch)),
-        ]:
-            self._drop_results(body)
+        self._drop_results(old.body)
+        for branch in map(self._bound.__getitem__, self._branches):
+            self._drop_results(branch.true_branch)
+            self._drop_results(branch.false_branch)
         function = with_bindings_replaced(old, self._replaced)
         function = with_bindings_replaced(function, self._new_branches(function))
         results = [ends[at][0] if at in ends else x for at, x in enumerate(results)]
@@ -127,9 +125,9 @@ class _Rewriter:
     def _drop_results(self, body: relax.SeqExpr) -> None:
         """Removes the old tuple of results, which would keep a copy of each cache alive."""
         whole = body.body
-        while isinstance(whole.ty, relax.TupleType) and isinstance(
-            value := self._bound.get(whole), relax.Var | relax.Tuple
-        ):
+        while isinstance(whole.ty, relax.TupleType):
+            if not isinstance(value := self._bound.get(whole), relax.Var | relax.Tuple):
+                return
             self._replaced[whole], whole = [], value
 
     def _start(self) -> Bindings:

@@ -45,10 +45,10 @@ class _Buffer:
 
     def start_of_last(self, value: Any) -> int | None:
         """A short cut for the usual call, which passes back the latest view as it got it."""
-        if self._last is None or value is None or self._last[0]() is not value:
+        if self._last is None or (view := self._last[0]()) is None or view is not value:
             return None
-        is_same = value.shape == self._last[2] and value.strides == self._strides
-        return self._last[1] if is_same and self._can_hold(value, NUMPY) else None
+        is_same = view.shape == self._last[2] and view.strides == self._strides
+        return self._last[1] if is_same and self._can_hold(view, NUMPY) else None
 
     def start_of(self, value: Any, library: Library, address: int) -> int | None:
         """Where `value` begins along the axis, if it is a part of this buffer along that alone."""

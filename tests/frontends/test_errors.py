@@ -326,3 +326,9 @@ def test_a_take_from_an_empty_axis_that_gives_nan():
         lambda x, i: relax.op.take(x, i, 0, mode="nan"), x=(tirx.Var("k", "int64"),), i=ints(0)
     )
     np.testing.assert_array_equal(compiled(mod)(floats(0), ints(0)), [[NAN]])
+
+
+@pytest.mark.slow
+def test_the_labels_of_a_margin_loss_end_at_the_first_minus_one():
+    labels = ints(2, -1, 1, -1, 0, 0, 0, 1, 2, 1, 0, -1).reshape(4, 3)
+    check(lambda x, y: functional.multilabel_margin_loss(x, y, reduction="none"), (X, labels))

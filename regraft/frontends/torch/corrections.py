@@ -103,9 +103,22 @@ def _on_images(original: Any) -> Callable[..., Any]:
     return checked
 
 
+def _multilabel_margin(x: torch.Tensor, target: torch.Tensor, reduction: int = 1) -> torch.Tensor:
+    """The labels end at the first -1. The decomposition goes on, as if the rest were class 0."""
+    x, target = torch.atleast_1d(x), torch.atleast_1d(target)
+    torch._assert_async(((target >= -1) & (target < x.shape[-1])).all(), "of labels in range")
+    is_label = (target < 0).cumsum(-1) == 0
+    named = torch.arange(x.shape[-1]) == target.where(is_label, -1).unsqueeze(-1)
+    margins = 1 - x.gather(-1, target.where(is_label, 0)).unsqueeze(-1) + x.unsqueeze(-2)
+    counts = is_label.unsqueeze(-1) & ~named.any(-2, keepdim=True) & (margins > 0)
+    losses = margins.where(counts, 0).sum((-2, -1)) / x.shape[-1]
+    return losses if reduction == 0 else losses.mean() if reduction == 1 else losses.sum()
+
+
 _DROPOUTS = (aten.dropout, aten.feature_dropout, aten.alpha_dropout, aten.feature_alpha_dropout)
 _REPLACEMENTS: dict[Any, Callable[..., torch.Tensor]] = {
     aten.as_strided.default: _strided,
+    aten.multilabel_margin_loss.default: _multilabel_margin,
     aten.unsafe_split.Tensor: aten.split.Tensor,
     aten.unsafe_split_with_sizes.default: aten.split_with_sizes.default,
     aten.unsafe_chunk.default: aten.chunk.default,

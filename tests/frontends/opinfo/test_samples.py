@@ -14,7 +14,7 @@ _UNSETTLED = {
     r"topk, ": "eager leaves the order of equal elements open",
     r"unique, nan": "a NaN has no place in eager's order of slices",
     r".*conv\w+, (nan|-?inf) in tensor [01]": "eager's back ends differ in multiplying the padding",
-    r".*_margin_loss, nan": "eager's kernel skips a NaN that PyTorch's own decomposition keeps",
+    r".*multi_margin_loss, nan": "eager skips a NaN that PyTorch's own decomposition keeps",
     r".*(interpolate.bi|upsample_bi).*uint8": "eager's fixed point depends on the CPU",
     r".*grid_sample.*bfloat16": "eager rounds each coordinate, and regraft does not",
 }

@@ -21,8 +21,8 @@ import onnxslim
 
 from benchmarks import contenders, markdown, timing, workloads
 from benchmarks.workload import Workload
-from regraft.frontends.onnx.surgery import rewrite_onnx
 from regraft.kernels.targets import resolve_target
+from regraft.onnx_rewriting import rewrite_onnx
 
 PAGE = Path(__file__).parents[1] / "docs" / "onnx.md"
 

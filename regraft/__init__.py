@@ -11,11 +11,11 @@ from regraft._versions import VERSION
 if TYPE_CHECKING:
     from regraft import ops, patterns, testing
     from regraft.formats import ModelError, from_onnx, from_torch, initial_state, load, save
-    from regraft.frontends.onnx.surgery import rewrite_onnx
     from regraft.inspection import Report, explain
     from regraft.kernels.ascend.runtime import npu
     from regraft.kernels.gpu import check_indices
     from regraft.matcher import rule
+    from regraft.onnx_rewriting import rewrite_onnx
     from regraft.rewrites import (
         Lower,
         Offload,
@@ -66,7 +66,7 @@ __all__ = [
 _SUBMODULES = ("ops", "patterns", "testing")
 _HOMES = {
     "formats": "ModelError from_onnx from_torch initial_state load save",
-    "frontends.onnx.surgery": "rewrite_onnx",
+    "onnx_rewriting": "rewrite_onnx",
     "kernels.ascend.runtime": "npu",
     "kernels.gpu": "check_indices",
     "inspection": "Report explain",

@@ -17,11 +17,11 @@ from tvm_ffi.serialization import to_json_graph_str
 
 from regraft.cache.digests import digest_of, has_default_passes, toolchain
 from regraft.cache.store import Store, log
-from regraft.ir.modules import BUILDING
-from regraft.ir.progress import stage
 from regraft.kernels.cpu.threads import thread_count
 from regraft.kernels.recipe import STRATEGY
 from regraft.rewrites.pipeline import executable_of
+from regraft.tvm_helpers.modules import BUILDING
+from regraft.tvm_helpers.progress import stage
 
 Result = TypeVar("Result")
 Functions = dict[relax.GlobalVar, tirx.PrimFunc]

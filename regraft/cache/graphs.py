@@ -23,10 +23,10 @@ from regraft.cache.sources import Source
 from regraft.cache.store import Store, log
 from regraft.cache.weights import Packings, restored, stripped
 from regraft.frontends.sizes import Sizes
-from regraft.ir.progress import stage
 from regraft.kernels.cpu.fused.relayout import observing
 from regraft.rewrites.options import Options
 from regraft.rewrites.pipeline import rewriting_stages
+from regraft.tvm_helpers.progress import stage
 
 # Of constants that were computed while compiling. More may well be the weights in another form.
 _MOST_STORED_BYTES = 2**20

@@ -9,9 +9,9 @@ from regraft.cli.terminal import Outcome, Progress
 from regraft.formats import library
 from regraft.frontends.errors import blaming
 from regraft.inspection.text import printable, rows
-from regraft.ir.manifest import ZEROS, Buffer, Build, Input, Manifest, Output, Port
 from regraft.kernels.cpu import features
 from regraft.rewrites.manifests import manifest_of
+from regraft.tvm_helpers.manifest import ZEROS, Buffer, Build, Input, Manifest, Output, Port
 
 _TEXT_WIDTH = 90
 _NOT_RECORDED = "not recorded: the library has no manifest"

@@ -9,12 +9,12 @@ from regraft.cli.user_code import matches_of, parse_pattern
 from regraft.formats.sniffing import sniff
 from regraft.frontends.errors import ModelError
 from regraft.inspection.text import printable
-from regraft.ir.defaults import feeding
 from regraft.matcher import Match, Pattern, Value
 from regraft.matcher.engine.state import show
 from regraft.matcher.explain import pattern_of
 from regraft.matcher.search import Graphs
 from regraft.rewrites.own_rules import graphs_for, why_not_among
+from regraft.tvm_helpers.defaults import feeding
 
 
 def match(request: Request, progress: Progress, pattern: str, at: str | None = None) -> Outcome:

@@ -11,9 +11,6 @@ from regraft.cli.outcomes import Inputs
 from regraft.cli.preparing import blaming_rules, options_of
 from regraft.cli.terminal import Outcome, Progress
 from regraft.frontends.errors import blaming
-from regraft.frontends.onnx.surgery import Settings, Surgery, operate
-from regraft.frontends.onnx.surgery.driver import lifted_graphs, require_valid
-from regraft.frontends.onnx.surgery.own_rules import fix_sizes, weight_reader
 from regraft.inspection.onnx_route import files, running
 from regraft.inspection.onnx_route.picture import picture
 from regraft.inspection.onnx_route.report import report_of
@@ -21,6 +18,9 @@ from regraft.inspection.text import printable
 from regraft.inspection.verify.check import idle_rules
 from regraft.matcher import Pattern
 from regraft.matcher.search import Graphs, graphs_to_search
+from regraft.onnx_rewriting import Settings, Surgery, operate
+from regraft.onnx_rewriting.driver import lifted_graphs, require_valid
+from regraft.onnx_rewriting.own_rules import fix_sizes, weight_reader
 from regraft.rewrites.own_rules import with_descriptions
 from regraft.testing.onnx_runtime import require_onnx_runtime
 

@@ -15,13 +15,13 @@ from regraft.graph.operators import unknown_name
 from regraft.inspection.rewriting import Rewriting, rewrite
 from regraft.inspection.text import first_line
 from regraft.inspection.verify.npz import feeding_from
-from regraft.ir.donation import entry_points
-from regraft.ir.names import parameters_matching
 from regraft.kernels.targets import resolve_target
 from regraft.matcher import Rule, RuleError
 from regraft.rewrites.journal import journal, recording
 from regraft.rewrites.options import Options, rule_list
 from regraft.rewrites.rules import NAMES, NEED_FINITE_VALUES, SKIP_MASKED_KEYS
+from regraft.tvm_helpers.donation import entry_points
+from regraft.tvm_helpers.names import parameters_matching
 
 
 def loaded(request: Request, progress: Progress) -> tvm.IRModule:

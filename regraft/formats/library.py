@@ -14,9 +14,9 @@ import tvm
 import tvm_ffi
 
 from regraft.frontends.errors import ModelError
-from regraft.ir.manifest import OPENING, Input, Manifest, size_from_script
-from regraft.ir.modules import BUILDING
 from regraft.rewrites.manifests import READING_SIZES
+from regraft.tvm_helpers.manifest import OPENING, Input, Manifest, size_from_script
+from regraft.tvm_helpers.modules import BUILDING
 
 _ELF = b"\x7fELF"
 _ELF_64 = _ELF + b"\x02\x01"

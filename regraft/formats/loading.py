@@ -12,7 +12,7 @@ from regraft.formats import relax_json, script
 from regraft.formats.sniffing import read_text, sniff
 from regraft.frontends.errors import ModelError, blaming, needs_code
 from regraft.frontends.sizes import Sizes, fix_sizes
-from regraft.ir.modules import BUILDING
+from regraft.tvm_helpers.modules import BUILDING
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -14,10 +14,10 @@ from tvm.target import Target
 from regraft.formats import json_writing, script
 from regraft.formats.linking import link
 from regraft.frontends.errors import ModelError, blaming
-from regraft.ir.progress import stage
 from regraft.kernels.targets import TargetLike, resolve_target
 from regraft.rewrites.options import Keywords
 from regraft.rewrites.pipeline import pipeline
+from regraft.tvm_helpers.progress import stage
 
 _PRINTERS: dict[str, Callable[[IRModule], Iterable[str] | str]] = {
     ".json": json_writing.pieces_of,

@@ -12,7 +12,7 @@ from tvm import IRModule, relax, tirx
 
 from regraft.frontends.errors import ModelError
 from regraft.graph.sizes import SizeContext
-from regraft.ir.expressions import parts_of, take_apart
+from regraft.tvm_helpers.expressions import parts_of, take_apart
 
 Expr: TypeAlias = relax.Expr
 PrimExpr: TypeAlias = tvm.ir.Expr

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from tvm import IRModule
 
-from regraft.ir.manifest import NESTING, Nesting, Tree
+from regraft.tvm_helpers.manifest import NESTING, Nesting, Tree
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -6,8 +6,8 @@ import tvm
 from tvm import IRModule, relax
 from tvm.runtime import Tensor
 
-from regraft.ir.donation import DONATED, UPDATES
-from regraft.ir.manifest import INITIAL_STATE
+from regraft.tvm_helpers.donation import DONATED, UPDATES
+from regraft.tvm_helpers.manifest import INITIAL_STATE
 
 
 def with_state(

@@ -17,7 +17,14 @@ from regraft.graph.sizes import SizeContext, to_expr
 from regraft.graph.value import INPUT, Value, in_dtype, matched_root
 from regraft.indexing.integers.algebra import Expression, Index
 from regraft.indexing.integers.arithmetic import BEYOND_ANY_SIZE
-from regraft.ir.expressions import CONSTANT, LITERAL, TUPLE, identity, put_together, take_apart
+from regraft.tvm_helpers.expressions import (
+    CONSTANT,
+    LITERAL,
+    TUPLE,
+    identity,
+    put_together,
+    take_apart,
+)
 
 _TAKE_NUMBERS = {
     **dict.fromkeys(COMMUTATIVE, 0),

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from regraft.graph.attributes import normalised
 from regraft.graph.graph import in_order
 from regraft.graph.value import Value, plain
-from regraft.ir.expressions import ALIAS, CONSTANT, LITERAL, TUPLE
+from regraft.tvm_helpers.expressions import ALIAS, CONSTANT, LITERAL, TUPLE
 
 MOST_STEPS = 64
 

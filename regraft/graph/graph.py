@@ -10,7 +10,7 @@ from tvm import relax
 
 from regraft.graph.sizes import SizeContext
 from regraft.graph.value import FENCE, INPUT, MATCH_CAST, RETURN, Value
-from regraft.ir.expressions import (
+from regraft.tvm_helpers.expressions import (
     ALIAS,
     CALL,
     CONSTANT,

@@ -12,7 +12,7 @@ import tvm_ffi
 from tvm import relax
 
 from regraft.graph.value import MATCH_CAST, OPERANDS_READ_AS_ATTRIBUTES, Value
-from regraft.ir.expressions import CALL, TUPLE, TUPLE_ITEM
+from regraft.tvm_helpers.expressions import CALL, TUPLE, TUPLE_ITEM
 
 COMMUTATIVE = frozenset(
     [

@@ -8,7 +8,7 @@ from tvm import relax
 from regraft.graph.graph import in_order
 from regraft.graph.sizes import dimensions
 from regraft.graph.value import Value
-from regraft.ir.expressions import ALIAS, CONSTANT, LITERAL, TUPLE, put_together
+from regraft.tvm_helpers.expressions import ALIAS, CONSTANT, LITERAL, TUPLE, put_together
 
 
 def outline(

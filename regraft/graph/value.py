@@ -18,7 +18,7 @@ from tvm import relax, tirx
 from regraft.graph.conditions import Inexpressible, Size, for_user
 from regraft.graph.sizes import SizeContext, is_integer
 from regraft.indexing.integers.algebra import Shape
-from regraft.ir.expressions import ALIAS, CONSTANT, TUPLE, TUPLE_ITEM
+from regraft.tvm_helpers.expressions import ALIAS, CONSTANT, TUPLE, TUPLE_ITEM
 
 # What `Value.op` holds besides an operator's name and the kinds in `ir.expressions`.
 INPUT = "input"

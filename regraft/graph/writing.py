@@ -10,8 +10,8 @@ from regraft.graph.graph import Graph, ValueGraph, in_order
 from regraft.graph.sizes import SizeContext
 from regraft.graph.value import FENCE, MATCH_CAST, Value, is_bound
 from regraft.indexing.caching import sharing_results
-from regraft.ir.expressions import NESTED, identity, put_together
-from regraft.ir.modules import is_external
+from regraft.tvm_helpers.expressions import NESTED, identity, put_together
+from regraft.tvm_helpers.modules import is_external
 
 OUTSIDE_DATAFLOW = -1
 """The `block` of a value that must be bound outside any dataflow block."""

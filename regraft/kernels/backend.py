@@ -13,8 +13,8 @@ from tvm.target import Target
 from regraft.indexing.access import Tensor
 from regraft.indexing.operations import Operation
 from regraft.indexing.reference import Array
-from regraft.ir.donation import Donation
 from regraft.kernels.settings import Kernel, Settings
+from regraft.tvm_helpers.donation import Donation
 
 NewConstant = Callable[[Array, str], Tensor]
 """Makes a tensor of an array and its dtype."""

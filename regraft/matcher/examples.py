@@ -20,13 +20,13 @@ from regraft.graph.value import (
     plain,
 )
 from regraft.indexing.integers.algebra import Expression
-from regraft.ir.expressions import ALIAS, CONSTANT, LITERAL, NESTED, TUPLE, put_together
 from regraft.matcher.engine.captures import Wildcard
 from regraft.matcher.operands import as_size, callee_node, having
 from regraft.matcher.pattern import Pattern
 from regraft.matcher.rules import Rule, rule
 from regraft.matcher.search import as_module, is_onnx_model
 from regraft.matcher.vocabulary import capture, is_const, is_op, is_shape, is_tuple, together
+from regraft.tvm_helpers.expressions import ALIAS, CONSTANT, LITERAL, NESTED, TUPLE, put_together
 
 Example: TypeAlias = relax.Function | Callable[..., Any]
 

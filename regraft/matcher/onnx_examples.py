@@ -12,11 +12,11 @@ from regraft.graph.onnx.model import graphs_of_model
 from regraft.graph.onnx.operands import constant
 from regraft.graph.onnx.value import NodeValue
 from regraft.graph.value import ABSENT, INPUT, Value
-from regraft.ir.expressions import CONSTANT, TUPLE_ITEM
 from regraft.matcher.engine.calls import Call
 from regraft.matcher.pattern import Pattern
 from regraft.matcher.rules import Rule, rule
 from regraft.matcher.vocabulary import capture, is_const, together
+from regraft.tvm_helpers.expressions import CONSTANT, TUPLE_ITEM
 
 
 def by_onnx_example(before: onnx.ModelProto, after: onnx.ModelProto) -> Rule:

@@ -20,7 +20,6 @@ from regraft.graph.operators import (
     find_operator,
 )
 from regraft.graph.value import Value
-from regraft.ir.expressions import TUPLE
 from regraft.matcher.engine.attributes import AttributePattern, Reading, is_pattern, pattern_for
 from regraft.matcher.engine.calls import Call
 from regraft.matcher.engine.captures import Capture, Wildcard
@@ -29,6 +28,7 @@ from regraft.matcher.engine.node import Constrained, Handle, Node
 from regraft.matcher.engine.omissions import Omissible
 from regraft.matcher.engine.sequences import Rest
 from regraft.matcher.engine.sizes import Size
+from regraft.tvm_helpers.expressions import TUPLE
 
 
 def node_of(item: object) -> Node:

@@ -9,7 +9,6 @@ from regraft.graph.conditions import proved, unwrapped
 from regraft.graph.operators import find_operator
 from regraft.graph.sizes import as_type
 from regraft.graph.value import FENCE, Value
-from regraft.ir.expressions import TUPLE_ITEM
 from regraft.matcher.advice import Advising
 from regraft.matcher.engine.attributes import as_attribute_pattern
 from regraft.matcher.engine.calls import Call, operator_sets
@@ -20,6 +19,7 @@ from regraft.matcher.engine.omissions import Omissible
 from regraft.matcher.engine.state import Declined, State, States
 from regraft.matcher.match import Match
 from regraft.matcher.operands import as_sizes, called, having, node_of
+from regraft.tvm_helpers.expressions import TUPLE_ITEM
 
 _Operator = Callable[["Pattern", Any], "Pattern"]
 

@@ -11,14 +11,14 @@ from regraft.graph.graph import Graph, ValueGraph
 from regraft.graph.operators import DESCRIBED
 from regraft.graph.value import Value, is_computed
 from regraft.graph.writing import edit_function, everywhere
-from regraft.ir.expressions import within
-from regraft.ir.modules import collector_paused
 from regraft.matcher.engine.calls import operator_sets
 from regraft.matcher.engine.sizes import settled
 from regraft.matcher.engine.state import POSTPONED, Recorder, State
 from regraft.matcher.engine.structure import ROOTS
 from regraft.matcher.match import Match
 from regraft.matcher.pattern import Pattern, require_pattern
+from regraft.tvm_helpers.expressions import within
+from regraft.tvm_helpers.modules import collector_paused
 
 if TYPE_CHECKING:
     import onnx

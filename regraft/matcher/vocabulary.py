@@ -7,7 +7,6 @@ import numpy as np
 import tvm
 
 from regraft.graph.operators import TAKE_A_TUPLE, TAKE_OPERANDS, find_operator, operator_names
-from regraft.ir.expressions import TUPLE, TUPLE_ITEM
 from regraft.matcher.engine.association import Regrouped
 from regraft.matcher.engine.attributes import as_attribute_pattern
 from regraft.matcher.engine.calls import Call
@@ -17,6 +16,7 @@ from regraft.matcher.engine.logic import Either
 from regraft.matcher.engine.structure import UNBOUNDED, Chain, Together
 from regraft.matcher.operands import as_node, callee_node, node_of, shape_node
 from regraft.matcher.pattern import Pattern
+from regraft.tvm_helpers.expressions import TUPLE, TUPLE_ITEM
 
 Wrap = Callable[[Pattern], Pattern]
 

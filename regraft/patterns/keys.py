@@ -6,6 +6,8 @@ This is the only public view of a description, and all that it needs of one is i
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from regraft.describing.indexed import Indexed, tensor_of
+from regraft.describing.views import trace
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, extents, flatten, unflatten
 from regraft.indexing.axes import Axis, axes_of
@@ -16,8 +18,6 @@ from regraft.matcher import require
 from regraft.ops.emit import starting_value
 from regraft.ops.reading import index_tensor, read
 from regraft.ops.shaping import broadcast, reshaped
-from regraft.patterns.indexed import Indexed, tensor_of
-from regraft.patterns.views import trace
 
 
 @dataclass(frozen=True)

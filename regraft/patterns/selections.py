@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 
+from regraft.describing.indexed import tensor_of
+from regraft.describing.indices import expanded, operand_element
+from regraft.describing.uniform import only_number
+from regraft.describing.views import traced
 from regraft.graph.attributes import normalised
 from regraft.graph.value import Value, plain
 from regraft.indexing.access import (
@@ -14,10 +18,6 @@ from regraft.indexing.access import (
 )
 from regraft.indexing.composition import broadcasts_to, operand_access
 from regraft.indexing.integers.algebra import Index, Loop, Shape, loops_in, stride_of
-from regraft.patterns.indexed import tensor_of
-from regraft.patterns.indices import expanded, operand_element
-from regraft.patterns.uniform import only_number
-from regraft.patterns.views import traced
 
 
 @dataclass(frozen=True)

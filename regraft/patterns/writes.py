@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import tvm_ffi
 
+from regraft.describing.indexed import as_value, described
+from regraft.describing.views import is_reshape, trace, traced, viewed
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, Coordinate, Load
 from regraft.indexing.integers.algebra import Atom, Index, substitute
 from regraft.indexing.operations import Scatter
-from regraft.ir.expressions import CONSTANT
-from regraft.patterns.indexed import as_value, described
-from regraft.patterns.views import is_reshape, trace, traced, viewed
+from regraft.tvm_helpers.expressions import CONSTANT
 
 Write = tuple[Value, Scatter]
 

@@ -13,9 +13,10 @@ import tvm
 import tvm_ffi
 from tvm import relax
 
+from regraft.describing.views import RESHAPES, is_reshape
 from regraft.graph.graph import Graph
 from regraft.graph.value import FENCE, INPUT, MATCH_CAST, RETURN, Value
-from regraft.ir.expressions import (
+from regraft.tvm_helpers.expressions import (
     ALIAS,
     CALL,
     CONSTANT,
@@ -25,7 +26,6 @@ from regraft.ir.expressions import (
     TUPLE,
     TUPLE_ITEM,
 )
-from regraft.patterns.views import RESHAPES, is_reshape
 
 COPY = "runtime.TVMTensorCopyFromTo"
 """TVM's own copy between tensors. No pass folds a call of it, or makes a view of one."""

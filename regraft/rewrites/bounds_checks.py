@@ -10,6 +10,8 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from regraft.describing.indexed import Indexed, as_value, described
+from regraft.describing.views import RESHAPES, origin
 from regraft.graph.graph import Graph
 from regraft.graph.value import INPUT, Value
 from regraft.indexing.access import Coordinate, Load, Outside, Tensor, extents
@@ -18,11 +20,9 @@ from regraft.indexing.operations import Scatter
 from regraft.indexing.reference import Nest
 from regraft.indexing.scalars import is_inside
 from regraft.indexing.tables import is_countable
-from regraft.ir.expressions import NESTED
 from regraft.matcher import require
-from regraft.patterns.indexed import Indexed, as_value, described
-from regraft.patterns.views import RESHAPES, origin
 from regraft.rewrites.driver.replacing import Changes, fresh_values
+from regraft.tvm_helpers.expressions import NESTED
 
 
 class _Check(NamedTuple):

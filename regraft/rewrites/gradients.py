@@ -4,14 +4,14 @@ import functools
 
 import tvm
 
+from regraft.describing.indexed import SCATTER, Indexed
 from regraft.graph.graph import Graph, unattached
 from regraft.graph.value import INPUT, MATCH_CAST, Value
 from regraft.indexing.operations import Gather
-from regraft.ir.expressions import ALIAS, CONSTANT, LITERAL, TUPLE, TUPLE_ITEM
 from regraft.matcher import require
 from regraft.ops.emit import emit_take
-from regraft.patterns.indexed import SCATTER, Indexed
 from regraft.rewrites.driver.replacing import Changes
+from regraft.tvm_helpers.expressions import ALIAS, CONSTANT, LITERAL, TUPLE, TUPLE_ITEM
 
 _PASS_GRADIENTS = (INPUT, CONSTANT, LITERAL, ALIAS, TUPLE, TUPLE_ITEM, MATCH_CAST)
 

@@ -6,6 +6,7 @@ from functools import partial
 from tvm import relax
 from tvm.target import Target
 
+from regraft.describing.indexed import Indexed, as_value, is_indexed
 from regraft.graph.build import Builder
 from regraft.graph.graph import Graph
 from regraft.graph.value import Value
@@ -16,7 +17,6 @@ from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Gather, Operation, Scatter
 from regraft.indexing.reference import Array, Bounds, evaluate
 from regraft.kernels import Settings, backend_for
-from regraft.patterns.indexed import Indexed, as_value, is_indexed
 from regraft.rewrites import rules
 from regraft.rewrites.driver.built_in import Absorber, descriptions_in, finish, in_plain_relax
 from regraft.rewrites.driver.worklist import Driver, RuleSet, rewrite_function

@@ -12,14 +12,23 @@ from tvm import relax
 from tvm.target import Target
 
 from regraft._versions import VERSION
-from regraft.ir import donation, manifest
-from regraft.ir.caches import APPEND, ROOM, caches_of
-from regraft.ir.defaults import OVERRIDING, defaults_of, fixed_inputs
-from regraft.ir.expressions import bindings_of, parts_of
-from regraft.ir.manifest import Appending, Buffer, Build, Input, Manifest, Nesting, Output, Tree
-from regraft.ir.modules import map_functions, module_pass
 from regraft.kernels.cpu.features import architecture_of, features_of, llvm_host
 from regraft.rewrites.tvm_repairs.alignment import alignment_of
+from regraft.tvm_helpers import donation, manifest
+from regraft.tvm_helpers.caches import APPEND, ROOM, caches_of
+from regraft.tvm_helpers.defaults import OVERRIDING, defaults_of, fixed_inputs
+from regraft.tvm_helpers.expressions import bindings_of, parts_of
+from regraft.tvm_helpers.manifest import (
+    Appending,
+    Buffer,
+    Build,
+    Input,
+    Manifest,
+    Nesting,
+    Output,
+    Tree,
+)
+from regraft.tvm_helpers.modules import map_functions, module_pass
 
 READING_SIZES = ("vm.builtin.tensor_to_shape", "relax.run.")
 """The names of the functions that make a size out of a tensor's elements begin with these."""

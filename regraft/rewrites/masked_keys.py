@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from tvm import relax, tirx
 
+from regraft.describing.uniform import only_number
 from regraft.graph.attributes import normalised
 from regraft.graph.build import apply, build
 from regraft.graph.graph import Graph
@@ -20,7 +21,6 @@ from regraft.indexing.nests import estimate
 from regraft.matcher import capture, op
 from regraft.matcher.search import matches_at
 from regraft.ops.reading import index_tensor
-from regraft.patterns.uniform import only_number
 from regraft.rewrites.driver import replacing
 
 # No finite score that a model can work with shows beside this.

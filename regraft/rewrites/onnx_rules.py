@@ -11,11 +11,11 @@ from regraft.graph.onnx.types import WeightReader
 from regraft.graph.onnx.value import NodeValue
 from regraft.graph.onnx.writing import write_back
 from regraft.graph.value import Value
-from regraft.ir.modules import collector_paused
 from regraft.matcher import Rule
 from regraft.rewrites.driver.worklist import Driver, Firing, RuleSet
 from regraft.rewrites.journal import Refusal
 from regraft.rewrites.options import rule_list
+from regraft.tvm_helpers.modules import collector_paused
 
 
 @dataclass(frozen=True)

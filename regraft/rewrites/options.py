@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import TypedDict, get_args
 
 from regraft.indexing.reference import Bounds
-from regraft.ir.donation import Donation, as_list
 from regraft.matcher import Rule
 from regraft.rewrites.rules import checked_names
+from regraft.tvm_helpers.donation import Donation, as_list
 
 
 class Keywords(TypedDict, total=False):

@@ -10,7 +10,6 @@ from tvm import relax
 from regraft.graph.graph import Graph
 from regraft.graph.operators import DESCRIBED
 from regraft.graph.value import Value
-from regraft.ir.modules import map_functions
 from regraft.matcher import Declined, Match, Pattern, Rule
 from regraft.matcher.engine.calls import operators_in
 from regraft.matcher.explain import first_match, pattern_of, roots_to_try, why_not_in
@@ -23,6 +22,7 @@ from regraft.rewrites.options import Options, rule_list
 from regraft.rewrites.tvm_repairs.arithmetic import shielded
 from regraft.rewrites.tvm_repairs.empty_slices import with_empty_slices_repaired
 from regraft.rewrites.tvm_repairs.size_aliases import without_size_aliases
+from regraft.tvm_helpers.modules import map_functions
 
 
 def on_plain_relax(rules: Rule | Iterable[Rule]) -> list[Rule]:

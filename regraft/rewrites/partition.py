@@ -13,6 +13,7 @@ import tvm_ffi
 from tvm import relax
 from tvm.ir.transform import Pass
 
+from regraft.describing.indexed import Indexed
 from regraft.graph.build import apply, build
 from regraft.graph.conditions import Inexpressible, proved
 from regraft.graph.graph import Graph, bound_sources
@@ -20,16 +21,15 @@ from regraft.graph.operators import DESCRIBED
 from regraft.graph.outlining import outline
 from regraft.graph.value import MATCH_CAST, Value, is_computed
 from regraft.graph.writing import edit_function, everywhere, schedule
-from regraft.ir.expressions import TUPLE
-from regraft.ir.modules import map_functions, module_pass
 from regraft.matcher import Declined, Match, Pattern, require
 from regraft.matcher.engine.calls import operators_in
 from regraft.matcher.pattern import require_pattern
 from regraft.matcher.search import is_candidate, matches_at
-from regraft.patterns.indexed import Indexed
 from regraft.rewrites.driver import replacing
 from regraft.rewrites.driver.built_in import in_plain_relax
 from regraft.rewrites.own_rules import edit_descriptions
+from regraft.tvm_helpers.expressions import TUPLE
+from regraft.tvm_helpers.modules import map_functions, module_pass
 
 Check = Callable[[Match], object]
 Entry = tuple[str, Pattern] | tuple[str, Pattern, Check | None]

@@ -14,8 +14,6 @@ from regraft.graph.graph import Graph
 from regraft.graph.kernels import adding_kernels
 from regraft.graph.writing import edit_function
 from regraft.indexing.reference import Bounds
-from regraft.ir import donation
-from regraft.ir.modules import map_functions, module_pass
 from regraft.kernels.recipe import without_unused_kernels
 from regraft.kernels.targets import TargetLike, resolve_target
 from regraft.matcher import Rule
@@ -32,6 +30,8 @@ from regraft.rewrites.own_rules import Rewriter
 from regraft.rewrites.tvm_repairs.arithmetic import shielded
 from regraft.rewrites.tvm_repairs.empty_slices import with_empty_slices_repaired
 from regraft.rewrites.tvm_repairs.size_aliases import without_size_aliases
+from regraft.tvm_helpers import donation
+from regraft.tvm_helpers.modules import map_functions, module_pass
 
 # Emitting plain Relax can put views side by side that only the next round merges.
 _MOST_ROUNDS = 4

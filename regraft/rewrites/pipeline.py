@@ -11,8 +11,6 @@ from tvm import relax
 from tvm.ir.transform import Pass, Sequential
 from tvm.target import Target
 
-from regraft.ir.donation import as_list
-from regraft.ir.modules import BUILDING, module_pass
 from regraft.kernels import backend_for
 from regraft.kernels.targets import TargetLike, resolve_target
 from regraft.rewrites.appends import AddCallers, UseBuffers
@@ -32,6 +30,8 @@ from regraft.rewrites.tvm_repairs.fusion import ReshapeToViews, forgiving_fusion
 from regraft.rewrites.tvm_repairs.nans import KeepNans
 from regraft.rewrites.tvm_repairs.no_alias import DeclareNoAlias
 from regraft.rewrites.tvm_repairs.size_checks import ExplainSizeChecks
+from regraft.tvm_helpers.donation import as_list
+from regraft.tvm_helpers.modules import BUILDING, module_pass
 
 
 def appends_in_place(target: Target, options: Options) -> bool:

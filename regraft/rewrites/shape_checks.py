@@ -13,7 +13,7 @@ import tvm_ffi
 from tvm import relax, tirx
 
 from regraft.graph.sizes import dimensions
-from regraft.ir.expressions import bindings_of, casts_in, parts_of, with_bindings_replaced
+from regraft.tvm_helpers.expressions import bindings_of, casts_in, parts_of, with_bindings_replaced
 
 Replacements = dict[relax.Var, list[relax.Binding]]
 

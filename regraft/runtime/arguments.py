@@ -8,9 +8,9 @@ import tvm
 from tvm.runtime import Device, Tensor
 from tvm_ffi import from_dlpack
 
-from regraft.ir.manifest import Input, Port
 from regraft.runtime import tensors
 from regraft.runtime.tensors import HOST, LIBRARIES, TORCH, TVM, byte_offset, dtype_of, library_of
+from regraft.tvm_helpers.manifest import Input, Port
 
 _NUMBERS = (bool, int, float, np.generic)
 

@@ -13,11 +13,11 @@ from regraft.cache.graphs import rewritten
 from regraft.formats import loading
 from regraft.frontends.errors import blaming
 from regraft.frontends.sizes import Sizes
-from regraft.ir.donation import entry_name
-from regraft.ir.modules import BUILDING, collector_paused
-from regraft.ir.progress import stage
 from regraft.rewrites.options import Options
 from regraft.rewrites.pipeline import compiling_stages
+from regraft.tvm_helpers.donation import entry_name
+from regraft.tvm_helpers.modules import BUILDING, collector_paused
+from regraft.tvm_helpers.progress import stage
 
 
 def finished_module(

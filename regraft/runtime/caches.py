@@ -11,9 +11,6 @@ import tvm
 import tvm_ffi
 from tvm.runtime import Tensor
 
-from regraft.ir.caches import Cache
-from regraft.ir.expressions import listed
-from regraft.ir.manifest import Manifest
 from regraft.runtime.arguments import require_fitting
 from regraft.runtime.tensors import (
     HOST,
@@ -26,6 +23,9 @@ from regraft.runtime.tensors import (
     library_of,
     on_device,
 )
+from regraft.tvm_helpers.caches import Cache
+from regraft.tvm_helpers.expressions import listed
+from regraft.tvm_helpers.manifest import Manifest
 
 Array = np.ndarray[Any, Any]
 

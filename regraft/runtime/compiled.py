@@ -16,14 +16,14 @@ from regraft.formats import library
 from regraft.formats.saving import replacing, save_library
 from regraft.frontends.errors import ModelError, blaming
 from regraft.frontends.sizes import Sizes
-from regraft.ir import manifest
-from regraft.ir.manifest import Manifest
-from regraft.ir.progress import stage
 from regraft.kernels import backend_for
 from regraft.kernels.cpu import features
 from regraft.kernels.targets import TargetLike, resolve_target
 from regraft.rewrites.options import Keywords, Options, rule_list
 from regraft.runtime.building import finished_module
+from regraft.tvm_helpers import manifest
+from regraft.tvm_helpers.manifest import Manifest
+from regraft.tvm_helpers.progress import stage
 
 _TVM_ALIGNMENT = 64
 _ADVICE = "build it again for this CPU, or for one that both machines include"

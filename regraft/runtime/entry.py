@@ -7,7 +7,6 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from regraft.ir.manifest import Manifest, Tree
 from regraft.kernels.cpu.threads import pool
 from regraft.kernels.gpu.passes.fault_record import check_indices, records_faults
 from regraft.runtime import memory, turns
@@ -19,6 +18,7 @@ from regraft.runtime.overlap import require_apart
 from regraft.runtime.results import Results
 from regraft.runtime.state import State, first_value
 from regraft.runtime.tensors import LIBRARIES, NUMPY, TORCH, library_of, note_write
+from regraft.tvm_helpers.manifest import Manifest, Tree
 
 
 class Entry:

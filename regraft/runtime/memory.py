@@ -10,9 +10,9 @@ from typing import Any
 import tvm
 from tvm.target import Target
 
-from regraft.ir.manifest import Manifest
 from regraft.kernels.ascend.runtime import release_caches
 from regraft.kernels.targets import npu_chip
+from regraft.tvm_helpers.manifest import Manifest
 
 _MOST_SHAPES = 4
 _STEPS_COUNTED_AS_ONE = 16

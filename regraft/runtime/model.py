@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from regraft.frontends.sizes import Sizes
-from regraft.ir.manifest import Input, Manifest, Output, positions_in
 from regraft.kernels.cpu.threads import thread_count
 from regraft.kernels.targets import TargetLike
 from regraft.rewrites.options import Keywords
@@ -15,6 +14,7 @@ from regraft.runtime import memory, turns
 from regraft.runtime.compiled import compiled_from
 from regraft.runtime.entry import Entry
 from regraft.runtime.state import State
+from regraft.tvm_helpers.manifest import Input, Manifest, Output, positions_in
 
 
 class Model(Entry):

@@ -5,8 +5,8 @@ from collections import namedtuple
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from regraft.ir.defaults import FIXED_INPUT
-from regraft.ir.manifest import Manifest, Tree
+from regraft.tvm_helpers.defaults import FIXED_INPUT
+from regraft.tvm_helpers.manifest import Manifest, Tree
 
 _MISSING = object()
 _MOST_NAMES = 12

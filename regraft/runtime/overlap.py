@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from regraft.indexing.reference import Array
-from regraft.ir.manifest import Input
 from regraft.runtime.tensors import (
     TVM,
     address_of,
@@ -18,6 +17,7 @@ from regraft.runtime.tensors import (
     is_writable,
     library_of,
 )
+from regraft.tvm_helpers.manifest import Input
 
 
 def require_apart(

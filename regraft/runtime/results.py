@@ -6,10 +6,10 @@ from typing import Any
 import tvm_ffi
 from tvm.runtime import Tensor
 
-from regraft.ir.manifest import Manifest, positions_in
 from regraft.runtime.nesting import nested
 from regraft.runtime.state import Slot
 from regraft.runtime.tensors import NUMPY, TVM, Library, address_of, is_writable, library_of
+from regraft.tvm_helpers.manifest import Manifest, positions_in
 
 
 class Results:

@@ -10,11 +10,11 @@ from typing import Any
 import tvm
 from tvm.runtime import Tensor
 
-from regraft.ir.manifest import ZEROS, Buffer, Input
-from regraft.ir.names import parameter_named
 from regraft.runtime.arguments import converted, require_fitting
 from regraft.runtime.compiled import Compiled
 from regraft.runtime.tensors import HOST, TORCH, address_of, as_array, library_of, note_write
+from regraft.tvm_helpers.manifest import ZEROS, Buffer, Input
+from regraft.tvm_helpers.names import parameter_named
 
 
 @dataclass

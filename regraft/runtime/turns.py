@@ -11,7 +11,7 @@ import threading
 import time
 import weakref
 
-from regraft.ir.modules import BUILDING
+from regraft.tvm_helpers.modules import BUILDING
 
 _locks: weakref.WeakSet[threading.RLock] = weakref.WeakSet()
 _registering = threading.RLock()

@@ -9,6 +9,7 @@ import numpy as np
 import tvm_ffi
 from tvm import relax
 
+from regraft.describing.indexed import as_value
 from regraft.graph.graph import in_order
 from regraft.graph.operators import unknown_name
 from regraft.graph.sizes import SizeContext
@@ -17,7 +18,6 @@ from regraft.indexing.access import Coordinate, Load
 from regraft.indexing.integers.algebra import Index, Symbol, atoms, loops_in
 from regraft.indexing.operations import Operation, Scatter
 from regraft.indexing.reference import Array, Nest
-from regraft.patterns.indexed import as_value
 
 _NO_LIMIT = np.iinfo(np.int64).max
 _MOST_SIZES = 8

@@ -15,7 +15,7 @@ from regraft.graph.onnx.model import graphs_of_model
 from regraft.graph.onnx.types import Scope
 from regraft.graph.onnx.value import Constant, NodeValue, OnnxValue
 from regraft.graph.value import INPUT, Value
-from regraft.ir.expressions import TUPLE_ITEM
+from regraft.tvm_helpers.expressions import TUPLE_ITEM
 
 _MOST_SHOWN = 8
 

@@ -10,7 +10,7 @@ import pytest
 from tvm import relax
 
 import regraft
-from regraft.ir import progress
+from regraft.tvm_helpers import progress
 from tests.support import module
 
 

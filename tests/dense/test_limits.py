@@ -4,8 +4,8 @@ import pytest
 from tvm import relax, tirx
 from tvm.relax import op as R
 
+from regraft.describing.dense import computation_of
 from regraft.matcher.search import graphs_of
-from regraft.patterns.dense import computation_of
 from tests.support import const, emit, module, stated
 
 nn = R.nn

@@ -7,7 +7,7 @@ from tvm import relax, tirx
 from tvm.relax import op as R
 
 import regraft
-from regraft.ir.expressions import parts_of
+from regraft.tvm_helpers.expressions import parts_of
 from tests.dense.support import agrees, kernels_of
 from tests.rewrites.checks import operators
 from tests.support import assert_same, const, emit, floats, ints, module, run

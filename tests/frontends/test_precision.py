@@ -9,7 +9,7 @@ from torch.nn import functional
 
 import regraft
 from regraft.graph.sizes import dimensions
-from regraft.ir.expressions import bindings_of
+from regraft.tvm_helpers.expressions import bindings_of
 from tests.frontends.programs import check, exported
 from tests.frontends.samples import assert_close, compiled, onnx_model, slow
 from tests.support import floats, ints, machine, run

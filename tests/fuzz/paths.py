@@ -16,11 +16,11 @@ from tvm import relax
 from tvm.target import Target
 
 import regraft
-from regraft.ir.donation import UnusedDonationWarning
-from regraft.ir.expressions import parts_of
 from regraft.kernels.cpu.machine import Machine
 from regraft.kernels.targets import resolve_target
 from regraft.rewrites.journal import recording
+from regraft.tvm_helpers.donation import UnusedDonationWarning
+from regraft.tvm_helpers.expressions import parts_of
 from tests.fuzz import oracle
 from tests.fuzz.translation import NOTED, to_relax
 from tests.kernels.ascend import support as ascend

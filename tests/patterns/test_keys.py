@@ -4,12 +4,12 @@ import pytest
 from tvm import tirx
 
 from regraft import patterns
+from regraft.describing.indexed import Indexed
 from regraft.indexing.access import Access, Coordinate, Load, Result, loops_over
 from regraft.indexing.operations import Gather, Scatter
 from regraft.indexing.scalars import apply
 from regraft.matcher import Declined
 from regraft.matcher.search import graphs_of
-from regraft.patterns.indexed import Indexed
 from tests.support import module
 
 [(_, GRAPH)] = graphs_of(

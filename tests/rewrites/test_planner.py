@@ -12,7 +12,9 @@ from regraft.rewrites.journal import recording
 from tests.rewrites.checks import call_twice, is_same_buffer, operators, written
 from tests.support import const, emit, floats, ints, module
 
-pytestmark = pytest.mark.filterwarnings("ignore::regraft.ir.donation.UnusedDonationWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::regraft.tvm_helpers.donation.UnusedDonationWarning"
+)
 
 X, V, AT = floats(4, 3), floats(2, 3), ints(3, -4)
 INPUTS = {"x": X, "i": AT, "v": V}

@@ -5,8 +5,8 @@ import tvm
 from tvm import relax, tirx
 from tvm.relax import op as R
 
-from regraft.ir.expressions import casts_in
 from regraft.rewrites.shape_checks import with_checks_first
+from regraft.tvm_helpers.expressions import casts_in
 from tests.support import emit, module, tensor_type
 
 N, M, FRESH = (tirx.Var(name, "int64") for name in ("n", "m", "fresh"))

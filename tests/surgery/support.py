@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from regraft.frontends.onnx.surgery import rewrite_onnx
 from regraft.frontends.onnx.values import all_nodes, graphs_within
+from regraft.onnx_rewriting import rewrite_onnx
 
 SCATTERS = ["ScatterND", "ScatterElements"]
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from regraft.frontends.errors import ModelError
-from regraft.frontends.onnx.surgery import rewrite_onnx
-from regraft.frontends.onnx.surgery.driver import UnwrittenRuleWarning
 from regraft.matcher import build, capture, op, rule
+from regraft.onnx_rewriting import rewrite_onnx
+from regraft.onnx_rewriting.driver import UnwrittenRuleWarning
 from tests.support import floats, ints
 from tests.surgery.support import SCATTERS, model, operators, rewritten, runner
 

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from regraft.frontends.errors import ModelError
-from regraft.frontends.onnx.surgery import rewrite_onnx
+from regraft.onnx_rewriting import rewrite_onnx
 from tests.support import floats
 from tests.surgery.support import model, runner
 

@@ -8,9 +8,9 @@ import onnx
 import pytest
 from onnxruntime.capi import _pybind_state
 
-from regraft.frontends.onnx.surgery import rewrite_onnx
-from regraft.frontends.onnx.surgery.driver import LostUpdatesWarning
-from regraft.frontends.onnx.surgery.emit import runtimes
+from regraft.onnx_rewriting import rewrite_onnx
+from regraft.onnx_rewriting.driver import LostUpdatesWarning
+from regraft.onnx_rewriting.emit import runtimes
 from tests.surgery.support import SCATTERS, model, operators, rewritten, runner
 
 DTYPES = ["bool", "float16", "double", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64))]
@@ -73,7 +73,7 @@ def test_a_masked_write_runs_in_every_dtype(dtype):
 
 
 def test_the_table_of_kernels_claims_none_that_onnx_runtime_lacks():
-    from regraft.frontends.onnx.surgery.emit.operators import _ELEMENTWISE
+    from regraft.onnx_rewriting.emit.operators import _ELEMENTWISE
 
     written = {*_ELEMENTWISE.values(), *runtimes._LACKING, "Expand", "MatMul", "Mod", "Softmax"}
     kernels = [

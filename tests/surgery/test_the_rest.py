@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 
 from regraft.frontends.errors import ModelError
-from regraft.frontends.onnx.surgery import rewrite_onnx
+from regraft.onnx_rewriting import rewrite_onnx
 from tests.support import floats, ints
 from tests.surgery.support import model, operators, rewritten
 

@@ -10,11 +10,11 @@ from tvm.target import Target
 from regraft.cache.code import exportable
 from regraft.formats.linking.weights import MappedWeights
 from regraft.frontends.errors import ModelError
-from regraft.ir.donation import entry_points
-from regraft.ir.modules import map_functions
 from regraft.kernels import backend_for
 from regraft.kernels.cpu.features import features_of, llvm_host
 from regraft.kernels.cpu.threads import pool_module
+from regraft.tvm_helpers.donation import entry_points
+from regraft.tvm_helpers.modules import map_functions
 
 _SOURCES = Path(__file__).parent
 _CHECK = "regraft_check_cpu"

@@ -10,8 +10,8 @@ import numpy as np
 import tvm
 from tvm import relax, tirx
 
-from regraft.ir.expressions import bindings_of, parts_of, with_bindings_replaced
-from regraft.ir.modules import map_functions
+from regraft.tvm_helpers.expressions import bindings_of, parts_of, with_bindings_replaced
+from regraft.tvm_helpers.modules import map_functions
 
 _GETTER = "regraft_weight"
 _LARGE_BYTES = 2**16

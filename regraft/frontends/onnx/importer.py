@@ -43,8 +43,8 @@ from regraft.frontends.onnx.values import (
     require_whole,
 )
 from regraft.frontends.sizes import Sizes, chosen_sizes
-from regraft.ir.defaults import DEFAULTS, FIXED, with_overriding
-from regraft.ir.manifest import Nesting
+from regraft.tvm_helpers.defaults import DEFAULTS, FIXED, with_overriding
+from regraft.tvm_helpers.manifest import Nesting
 
 Environment = MutableMapping[str, Value]
 

@@ -15,7 +15,7 @@ from regraft.graph.onnx.schemas import plain_attribute, standard
 from regraft.graph.onnx.types import UNKNOWN, Array, Scope, Type
 from regraft.graph.onnx.value import Absent, Constant, NodeValue, OnnxValue, Output
 from regraft.graph.value import INPUT, RETURN, Value
-from regraft.ir.expressions import CONSTANT
+from regraft.tvm_helpers.expressions import CONSTANT
 
 Body = onnx.GraphProto | onnx.FunctionProto
 

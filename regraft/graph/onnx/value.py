@@ -17,7 +17,7 @@ from regraft.graph.onnx.types import UNKNOWN, Array, Scope, Type, element_type
 from regraft.graph.sizes import tensor_type
 from regraft.graph.value import ABSENT, Value, serials
 from regraft.indexing.integers.algebra import Shape
-from regraft.ir.expressions import CONSTANT, TUPLE_ITEM
+from regraft.tvm_helpers.expressions import CONSTANT, TUPLE_ITEM
 
 _STORED_AS_IN_NUMPY = {"float32": "<f4", "int64": "<i8"}
 """The common dtypes, which are quicker to read without onnx's general function."""

@@ -13,8 +13,8 @@ from regraft.formats.onnx_file import read_model
 from regraft.formats.saving import replacing
 from regraft.formats.sniffing import sniff
 from regraft.frontends.errors import ModelError
-from regraft.frontends.onnx.surgery.weights import files_to_copy
 from regraft.graph.onnx.inference import MOST_SHOWN, graphs_in
+from regraft.onnx_rewriting.weights import files_to_copy
 
 _MOST_NEW_BYTES = 2**29
 

@@ -5,9 +5,9 @@ from collections.abc import Set
 import networkx as nx
 import onnx
 
-from regraft.frontends.onnx.surgery import Surgery
 from regraft.frontends.onnx.values import graphs_within
 from regraft.inspection.report.drawing import SMALL_GRAPH, around, caption, wrapped
+from regraft.onnx_rewriting import Surgery
 
 
 def picture(surgery: Surgery, whole: bool) -> nx.DiGraph:

@@ -6,15 +6,15 @@ from dataclasses import astuple, dataclass
 
 import onnx
 
-from regraft.frontends.onnx.surgery import Surgery
-from regraft.frontends.onnx.surgery.driver import AVOIDABLE, Change
-from regraft.frontends.onnx.surgery.opsets import opset_of
+from regraft.describing.indexed import Indexed, as_value
 from regraft.frontends.onnx.values import all_nodes
 from regraft.indexing.access import Tensor
 from regraft.inspection.report.facts import NearMiss
 from regraft.inspection.report.notation import notation
 from regraft.inspection.text import counted, listed, printable, rows, times
-from regraft.patterns.indexed import Indexed, as_value
+from regraft.onnx_rewriting import Surgery
+from regraft.onnx_rewriting.driver import AVOIDABLE, Change
+from regraft.onnx_rewriting.opsets import opset_of
 
 
 @dataclass(frozen=True)

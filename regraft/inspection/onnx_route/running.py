@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 from tvm import relax
 
-from regraft.frontends.onnx.surgery import Surgery
-from regraft.frontends.onnx.surgery.driver import survey_of
-from regraft.frontends.onnx.surgery.writer import Survey
 from regraft.indexing.reference import Array
 from regraft.inspection.text import first_line
 from regraft.inspection.verify.bench import Timing, medians
 from regraft.inspection.verify.check import Comparison, against_original, failure
 from regraft.inspection.verify.npz import names_in, parameters_of, read_inputs
+from regraft.onnx_rewriting import Surgery
+from regraft.onnx_rewriting.driver import survey_of
+from regraft.onnx_rewriting.writer import Survey
 from regraft.testing.comparison import is_all_nan
 from regraft.testing.inputs import generators
 from regraft.testing.onnx_runtime import arrays_in, session_for

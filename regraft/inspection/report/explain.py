@@ -8,6 +8,7 @@ import tvm
 from tvm import relax
 from tvm.relax.analysis import bound_vars, remove_all_unused
 
+from regraft.describing.views import is_reshape, origin, viewed
 from regraft.graph.value import Value
 from regraft.indexing.access import Outside, Tensor
 from regraft.indexing.integers.algebra import Index, Shape
@@ -16,11 +17,9 @@ from regraft.inspection.report.facts import Bytes, IndexedOperation, NearMiss, R
 from regraft.inspection.report.notation import notation
 from regraft.inspection.report.traffic import bytes_moved
 from regraft.inspection.rewriting import Rewriting, rewrite
-from regraft.ir.caches import caches_of
 from regraft.kernels import backend_for
 from regraft.kernels.targets import TargetLike, resolve_target
 from regraft.matcher.search import graphs_of
-from regraft.patterns.views import is_reshape, origin, viewed
 from regraft.rewrites import masked_keys
 from regraft.rewrites.appends import growing_inputs
 from regraft.rewrites.journal import Journal, Placement, Site
@@ -30,6 +29,7 @@ from regraft.rewrites.own_rules import why_not
 from regraft.rewrites.pipeline import appends_in_place
 from regraft.rewrites.rules import NEED_FINITE_VALUES, RULES, SKIP_MASKED_KEYS
 from regraft.rewrites.rules.views import hoist_view
+from regraft.tvm_helpers.caches import caches_of
 
 _LONGEST_LITERAL = 6
 _SKIPS = {

@@ -17,8 +17,8 @@ from regraft.inspection.report.explain import Names, operations_of
 from regraft.inspection.report.facts import IndexedOperation
 from regraft.inspection.rewriting import Rewriting
 from regraft.inspection.text import format_bytes
-from regraft.ir.expressions import ALIAS, CONSTANT, LITERAL, TUPLE
 from regraft.matcher.search import graphs_of
+from regraft.tvm_helpers.expressions import ALIAS, CONSTANT, LITERAL, TUPLE
 
 Role = Literal["input", "kept", "matched", "new", "in_place", "copy", "hidden"]
 

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 import tvm
 from tvm import relax
 
+from regraft.describing.views import is_reshape
 from regraft.graph.value import FENCE, Value
 from regraft.indexing.integers.algebra import Index, product, total
 from regraft.indexing.operations import Operation
 from regraft.kernels.elements import Element
 from regraft.matcher.search import graphs_of
-from regraft.patterns.views import is_reshape
 from regraft.rewrites.aliasing import constants, is_allocated
 
 

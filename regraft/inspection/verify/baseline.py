@@ -16,13 +16,13 @@ from tvm import relax
 from regraft.graph.sizes import SizeContext
 from regraft.graph.value import plain
 from regraft.indexing.reference import Array
-from regraft.ir.donation import entry_name
-from regraft.ir.modules import map_functions
 from regraft.rewrites.kernel_registry import KernelRegistry
 from regraft.rewrites.tvm_repairs.empty_library import with_placeholder_kernel
 from regraft.rewrites.tvm_repairs.empty_slices import with_empty_slices_repaired
 from regraft.testing.reference.indexed import OPERATORS, NumpyOperators
 from regraft.testing.running import Runner, to_tensor
+from regraft.tvm_helpers.donation import entry_name
+from regraft.tvm_helpers.modules import map_functions
 
 _CALLBACK = "regraft.inspection.evaluate"
 _operators: ContextVar[NumpyOperators] = ContextVar("operators")

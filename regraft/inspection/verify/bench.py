@@ -19,9 +19,9 @@ from regraft.inspection.text import first_line
 from regraft.inspection.verify.sources import Source
 from regraft.inspection.verify.stock import stock_executable
 from regraft.inspection.verify.trial import Trial
-from regraft.ir.donation import entry_name
 from regraft.kernels import backend_for
 from regraft.testing.running import Runner
+from regraft.tvm_helpers.donation import entry_name
 
 _ROUNDS = 5
 _PROFILED_SHARE, _MOST_PROFILED = 0.1, 100

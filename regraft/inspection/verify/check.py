@@ -14,12 +14,12 @@ from regraft.inspection.text import first_line
 from regraft.inspection.verify.loop import Loop
 from regraft.inspection.verify.sources import Source
 from regraft.inspection.verify.trial import Trial
-from regraft.ir import donation
-from regraft.ir.donation import entry_name
 from regraft.kernels import backend_for
 from regraft.rewrites.journal import Refusal
 from regraft.testing.comparison import Difference, difference, first_difference, is_all_nan
 from regraft.testing.running import CALL_ERRORS, Runner, flattened
+from regraft.tvm_helpers import donation
+from regraft.tvm_helpers.donation import entry_name
 
 _TAKEN = "another rule took what it matches"
 

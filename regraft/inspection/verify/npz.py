@@ -18,8 +18,8 @@ from regraft.graph.sizes import SizeContext
 from regraft.indexing.describe import format_shape
 from regraft.indexing.integers.algebra import Shape
 from regraft.indexing.reference import Array
-from regraft.ir.defaults import FIXED_INPUT, feeding, fixed_inputs, overridable_in
-from regraft.ir.names import parameter_named
+from regraft.tvm_helpers.defaults import FIXED_INPUT, feeding, fixed_inputs, overridable_in
+from regraft.tvm_helpers.names import parameter_named
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,12 @@ from regraft.formats.onnx_file import read_model
 from regraft.indexing.reference import Array
 from regraft.inspection.onnx_route.files import read
 from regraft.inspection.text import first_line
-from regraft.ir.defaults import feeding, overridable_in
-from regraft.ir.names import parameter_named
 from regraft.rewrites import compile
 from regraft.testing.comparison import first_difference
 from regraft.testing.onnx_runtime import arrays_in, session_for
 from regraft.testing.running import Runner
+from regraft.tvm_helpers.defaults import feeding, overridable_in
+from regraft.tvm_helpers.names import parameter_named
 
 
 def prepare(path: Path, inputs: Mapping[str, Array]) -> Callable[[], Any]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from regraft.formats.sniffing import sniff
 from regraft.indexing.reference import Array
-from regraft.ir.names import parameter_named
+from regraft.tvm_helpers.names import parameter_named
 
 
 class Source(NamedTuple):

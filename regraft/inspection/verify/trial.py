@@ -13,10 +13,10 @@ from regraft.inspection.rewriting import Rewriting
 from regraft.inspection.text import first_line
 from regraft.inspection.verify.baseline import Baseline, IndexFault
 from regraft.inspection.verify.npz import Parameter, parameters_of, read_inputs
-from regraft.ir.donation import entry_name
 from regraft.testing.comparison import is_all_nan, is_float
 from regraft.testing.inputs import generators
 from regraft.testing.running import CALL_ERRORS
+from regraft.tvm_helpers.donation import entry_name
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ from tvm.ir.transform import Pass
 from tvm.target import Target
 
 from regraft.indexing.operations import Operation
-from regraft.ir.donation import Donation
 from regraft.kernels.ascend.offload import LoadRuntime, Offload
 from regraft.kernels.ascend.runtime import npu
 from regraft.kernels.ascend.table import Unsupported, choose
 from regraft.kernels.cpu import CpuBackend
 from regraft.kernels.settings import Kernel, Settings
 from regraft.kernels.targets import npu_chip
+from regraft.tvm_helpers.donation import Donation
 
 
 class AscendBackend(CpuBackend):

@@ -11,15 +11,15 @@ import tvm
 import tvm_ffi
 from tvm import relax
 
-from regraft.ir import donation
-from regraft.ir.expressions import bindings_of, has_effects, take_apart
-from regraft.ir.modules import map_functions, module_pass
 from regraft.kernels.ascend.calls import CallWriter, shim_call
 from regraft.kernels.ascend.runtime import npu
 from regraft.kernels.ascend.table import Plan, Unsupported, can_run, choose
 from regraft.kernels.ascend.transfers import Transfers
 from regraft.kernels.recipe import Recipe, recipes_in, without_unused_kernels
 from regraft.kernels.targets import NPU_CHIPS, TargetLike, npu_chip, resolve_target
+from regraft.tvm_helpers import donation
+from regraft.tvm_helpers.expressions import bindings_of, has_effects, take_apart
+from regraft.tvm_helpers.modules import map_functions, module_pass
 
 OFFLOADED = "regraft.npu"
 """A function attribute, and part of format 1: the chip for which its calls were chosen."""

@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 from tvm import relax, tirx
 
-from regraft.ir.expressions import ALIAS, CONSTANT, TUPLE, take_apart
 from regraft.kernels.ascend.calls import shim_call
+from regraft.tvm_helpers.expressions import ALIAS, CONSTANT, TUPLE, take_apart
 
 
 class Transfers:

@@ -13,8 +13,6 @@ from tvm.ir.transform import Pass
 from tvm.target import Target
 
 from regraft.indexing.operations import Operation
-from regraft.ir.donation import Donation
-from regraft.ir.modules import module_pass
 from regraft.kernels.backend import Backend
 from regraft.kernels.gpu.cuda import Cuda
 from regraft.kernels.gpu.device import Device, Limits, Rocm, WebGpu
@@ -32,6 +30,8 @@ from regraft.kernels.gpu.passes.schedules import with_forgiving_schedules
 from regraft.kernels.gpu.passes.scratch import with_planned_scratch
 from regraft.kernels.gpu.toolkit import prepare_compiler, why_no_device
 from regraft.kernels.settings import Kernel, Settings
+from regraft.tvm_helpers.donation import Donation
+from regraft.tvm_helpers.modules import module_pass
 
 __all__ = ["KINDS", "GpuBackend", "build_for", "check_indices", "device_of"]
 

@@ -10,7 +10,6 @@ from typing import Any
 from regraft.graph.operators import Operator, unknown_name
 from regraft.graph.sizes import SizeContext
 from regraft.graph.value import ABSENT, Value
-from regraft.ir.expressions import CONSTANT, LITERAL, TUPLE_ITEM
 from regraft.matcher.engine.association import ASSOCIATIVE, REGROUPS, match_terms
 from regraft.matcher.engine.attributes import (
     AttributePattern,
@@ -26,6 +25,7 @@ from regraft.matcher.engine.node import Node, walk
 from regraft.matcher.engine.omissions import Omissible
 from regraft.matcher.engine.sequences import Rest, match_in_any_order, match_in_order, may_fit
 from regraft.matcher.engine.state import State, States
+from regraft.tvm_helpers.expressions import CONSTANT, LITERAL, TUPLE_ITEM
 
 _EVERY_ATTRIBUTE = "*"
 _FEW_OPERANDS = 8

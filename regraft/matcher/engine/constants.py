@@ -8,9 +8,9 @@ import numpy as np
 from regraft.graph.conditions import Inexpressible
 from regraft.graph.folding import fill_of, fold, is_foldable
 from regraft.graph.value import Value, plain
-from regraft.ir.expressions import CONSTANT, LITERAL
 from regraft.matcher.engine.node import Node
 from regraft.matcher.engine.state import State, States, show
+from regraft.tvm_helpers.expressions import CONSTANT, LITERAL
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from regraft.graph.value import Value
-from regraft.ir.expressions import CONSTANT, LITERAL
 from regraft.matcher.engine.node import Node
 from regraft.matcher.engine.sizes import settled
 from regraft.matcher.engine.state import State, States
+from regraft.tvm_helpers.expressions import CONSTANT, LITERAL
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from typing import Any
 from tvm import relax
 
 from regraft.graph.value import Value, plain
-from regraft.ir.expressions import CONSTANT, LITERAL, TUPLE
+from regraft.tvm_helpers.expressions import CONSTANT, LITERAL, TUPLE
 
 POSTPONED = object()
 """The key under which a state holds the conditions on sizes whose names are not yet bound."""

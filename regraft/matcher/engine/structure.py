@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from regraft.graph.value import Value, is_computed
-from regraft.ir.expressions import CONSTANT, LITERAL
 from regraft.matcher.engine.logic import Either, Not
 from regraft.matcher.engine.node import Node, walk
 from regraft.matcher.engine.sequences import distinct_states, forgetting
 from regraft.matcher.engine.state import State, States
+from regraft.tvm_helpers.expressions import CONSTANT, LITERAL
 
 UNBOUNDED = 10**9
 

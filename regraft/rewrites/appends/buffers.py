@@ -7,10 +7,6 @@ import tvm
 from tvm import relax, tirx
 
 from regraft.graph.sizes import dimensions
-from regraft.ir import donation
-from regraft.ir.caches import APPEND, Cache, with_caches
-from regraft.ir.expressions import take_apart, with_bindings_replaced
-from regraft.ir.modules import module_pass
 from regraft.rewrites.appends.callers import Plan, with_plan
 from regraft.rewrites.appends.growth import (
     Chain,
@@ -22,6 +18,10 @@ from regraft.rewrites.appends.growth import (
     start_of_slice,
 )
 from regraft.rewrites.shape_checks import check_bindings
+from regraft.tvm_helpers import donation
+from regraft.tvm_helpers.caches import APPEND, Cache, with_caches
+from regraft.tvm_helpers.expressions import take_apart, with_bindings_replaced
+from regraft.tvm_helpers.modules import module_pass
 
 Bindings = list[relax.Binding]
 

@@ -11,8 +11,8 @@ import tvm
 from tvm import relax, tirx
 
 from regraft.graph.sizes import dimensions
-from regraft.ir.caches import APPEND, ROOM, Cache, caches_of
-from regraft.ir.modules import module_pass
+from regraft.tvm_helpers.caches import APPEND, ROOM, Cache, caches_of
+from regraft.tvm_helpers.modules import module_pass
 
 _PLAN = "regraft.plan"
 

@@ -11,11 +11,11 @@ import tvm_ffi
 from tvm import relax, tirx
 
 from regraft.graph.sizes import dimensions
-from regraft.ir import donation
-from regraft.ir.caches import APPEND
-from regraft.ir.expressions import bindings_of, casts_in, parts_of, take_apart
 from regraft.rewrites.shape_checks import with_checks_first
 from regraft.rewrites.tvm_repairs.size_aliases import without_size_aliases
+from regraft.tvm_helpers import donation
+from regraft.tvm_helpers.caches import APPEND
+from regraft.tvm_helpers.expressions import bindings_of, casts_in, parts_of, take_apart
 
 Bound = Mapping[relax.Var, relax.Expr]
 

@@ -4,12 +4,12 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from regraft.describing.indexed import Indexed
 from regraft.graph.graph import Graph
 from regraft.graph.value import Value
 from regraft.graph.writing import schedule
 from regraft.matcher import Rule, build, require
 from regraft.ops.emit import emit_plain, is_plain
-from regraft.patterns.indexed import Indexed
 from regraft.rewrites import rules
 from regraft.rewrites.bounds_checks import BoundsChecks
 from regraft.rewrites.driver import replacing

@@ -11,9 +11,16 @@ from regraft.graph.graph import ValueGraph, in_order
 from regraft.graph.sizes import agree_on_samples, to_expr
 from regraft.graph.value import Value
 from regraft.indexing.integers.algebra import Index
-from regraft.ir.expressions import CONSTANT, IN_PLACE_CALLS, LITERAL, TUPLE, TUPLE_ITEM, has_effects
 from regraft.matcher import Declined, RuleError, build, require
 from regraft.rewrites.aliasing import may_be_overwritten
+from regraft.tvm_helpers.expressions import (
+    CONSTANT,
+    IN_PLACE_CALLS,
+    LITERAL,
+    TUPLE,
+    TUPLE_ITEM,
+    has_effects,
+)
 
 Changes = Mapping[Value, Value]
 

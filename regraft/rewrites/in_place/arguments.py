@@ -3,9 +3,9 @@
 import tvm
 from tvm import relax
 
-from regraft.ir import donation
-from regraft.ir.modules import module_pass
 from regraft.kernels.cpu.overlap import overlap_check
+from regraft.tvm_helpers import donation
+from regraft.tvm_helpers.modules import module_pass
 
 
 def CheckArguments() -> tvm.transform.Pass:

@@ -10,14 +10,14 @@ from collections.abc import Mapping, Sequence
 
 import networkx as nx
 
+from regraft.describing.views import is_reshape
 from regraft.graph.graph import Graph, bound_sources
 from regraft.graph.value import MATCH_CAST, Value, is_bound
 from regraft.graph.writing import schedule
 from regraft.indexing.integers.algebra import Index, product
 from regraft.indexing.nests import estimate
-from regraft.ir.expressions import ALIAS
-from regraft.patterns.views import is_reshape
 from regraft.rewrites.aliasing import has_kernel
+from regraft.tvm_helpers.expressions import ALIAS
 
 # TVM fuses nothing into the first, and nothing after the second. A gap here costs only speed.
 _CONTRACTIONS = ("matmul", "einsum", "nn.conv", "nn.attention", "nn.max_pool", "nn.avg_pool")

@@ -20,13 +20,13 @@ from regraft.indexing.integers.algebra import product
 from regraft.indexing.integers.proofs import at_most
 from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Scatter
-from regraft.ir.expressions import IN_PLACE_CALLS, NESTED
 from regraft.kernels.recipe import Recipe
 from regraft.rewrites.aliasing import ONLY_READING, Aliases, Buffer, constants, is_allocated
 from regraft.rewrites.driver.replacing import can_stand_for
 from regraft.rewrites.in_place.grouping import element_count, group_around, may_fuse
 from regraft.rewrites.journal import Placement, journal
 from regraft.rewrites.kernel_registry import KernelRegistry
+from regraft.tvm_helpers.expressions import IN_PLACE_CALLS, NESTED
 
 # Storing so few elements costs less than a call does.
 _SMALL = 4096

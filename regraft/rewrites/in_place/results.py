@@ -16,10 +16,10 @@ from regraft.graph.graph import Graph
 from regraft.graph.outlining import outline
 from regraft.graph.value import FENCE, INPUT, Value
 from regraft.graph.writing import edit_nested
-from regraft.ir.expressions import ALIAS, CALL, TUPLE
-from regraft.ir.modules import is_external
 from regraft.rewrites.aliasing import COPY, Aliases, Buffer, constants, has_kernel, is_exposed
 from regraft.rewrites.in_place.grouping import element_count
+from regraft.tvm_helpers.expressions import ALIAS, CALL, TUPLE
+from regraft.tvm_helpers.modules import is_external
 
 
 @dataclass

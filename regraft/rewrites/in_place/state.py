@@ -7,21 +7,21 @@ import tvm
 from tvm import relax
 from tvm.target import Target
 
+from regraft.describing.views import is_reshape
 from regraft.graph.build import build
 from regraft.graph.graph import Graph
 from regraft.graph.value import INPUT, Value
 from regraft.graph.writing import edit_function, edit_nested
 from regraft.indexing import keys
 from regraft.indexing.operations import Scatter
-from regraft.ir import donation
-from regraft.ir.expressions import TUPLE_ITEM
-from regraft.ir.modules import map_functions, module_pass
 from regraft.kernels import Settings
-from regraft.patterns.views import is_reshape
 from regraft.rewrites.aliasing import RENAMING
 from regraft.rewrites.driver.replacing import can_stand_for
 from regraft.rewrites.in_place.results import fields_of, is_if, replace_result
 from regraft.rewrites.kernel_registry import KernelRegistry
+from regraft.tvm_helpers import donation
+from regraft.tvm_helpers.expressions import TUPLE_ITEM
+from regraft.tvm_helpers.modules import map_functions, module_pass
 
 
 def StoreState(target: Target) -> tvm.transform.Pass:

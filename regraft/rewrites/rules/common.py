@@ -3,15 +3,15 @@
 import functools
 from collections.abc import Mapping
 
+from regraft.describing.dense.elements import NUMBERS
+from regraft.describing.indexed import Indexed, as_value
+from regraft.describing.indices import is_index_dtype
 from regraft.graph.value import Value
 from regraft.indexing.composition import nests_coordinates
 from regraft.indexing.integers.overflow import overflows_by_design
 from regraft.indexing.nests import canonical, divides_a_loop
 from regraft.indexing.operations import Operation, Scatter
 from regraft.matcher import require
-from regraft.patterns.dense.elements import NUMBERS
-from regraft.patterns.indexed import Indexed, as_value
-from regraft.patterns.indices import is_index_dtype
 
 
 def call(operation: Operation) -> Value:

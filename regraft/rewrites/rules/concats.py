@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from regraft.describing.indexed import as_value, described, gather, tensor_of
+from regraft.describing.views import VIEW, origin, trace, view_of, viewed
 from regraft.graph.attributes import normalised
 from regraft.graph.value import Value
 from regraft.indexing.access import (
@@ -21,12 +23,10 @@ from regraft.indexing.integers.algebra import Index, Loop, is_fixed
 from regraft.indexing.integers.arithmetic import Maximum, Remainder, divisions
 from regraft.indexing.nests import canonical, estimate
 from regraft.indexing.operations import Gather, Scatter
-from regraft.ir.expressions import TUPLE
 from regraft.matcher import capture, op, rest, rule
-from regraft.patterns.indexed import as_value, described, gather, tensor_of
-from regraft.patterns.views import VIEW, origin, trace, view_of, viewed
 from regraft.patterns.writes import is_used_once
 from regraft.rewrites.rules.common import call
+from regraft.tvm_helpers.expressions import TUPLE
 
 CONCAT = op.concat([rest("parts")], axis=capture("axis", lambda axis: axis is not None))
 

@@ -1,5 +1,7 @@
 """Convolutions, in the forms that the CPU's products can run."""
 
+from regraft.describing.dense import computation_of
+from regraft.describing.dense.products import CONVOLUTIONS
 from regraft.graph.attributes import normalised
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, Result, loops_over
@@ -8,8 +10,6 @@ from regraft.indexing.integers.proofs import at_most
 from regraft.indexing.operations import Scatter
 from regraft.matcher import build, is_op, rule
 from regraft.ops.shaping import reshaped
-from regraft.patterns.dense import computation_of
-from regraft.patterns.dense.products import CONVOLUTIONS
 from regraft.rewrites.rules.common import call
 
 

@@ -6,6 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from regraft.describing.dense import computation_of
+from regraft.describing.indexed import Indexed, as_value, gather, is_indexed, weights_of
+from regraft.describing.uniform import only_number
+from regraft.describing.views import is_view
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, extents, flatten
 from regraft.indexing.composition import is_in_order
@@ -18,14 +22,10 @@ from regraft.indexing.nests import canonical, estimate, reordered
 from regraft.indexing.operations import Gather
 from regraft.indexing.reference import evaluate
 from regraft.indexing.scalars import reductions_in
-from regraft.ir.expressions import CONSTANT
 from regraft.matcher import build, capture, is_op, op, rule, wildcard
-from regraft.patterns.dense import computation_of
-from regraft.patterns.indexed import Indexed, as_value, gather, is_indexed, weights_of
-from regraft.patterns.uniform import only_number
-from regraft.patterns.views import is_view
 from regraft.rewrites.rules.common import all_at_once
 from regraft.rewrites.rules.fusion import COMPUTED
+from regraft.tvm_helpers.expressions import CONSTANT
 
 _MOST_FOLDED = 2**18
 _SMALL = 64

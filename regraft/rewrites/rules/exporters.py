@@ -1,10 +1,10 @@
 """Long ways round that exporters, and `regraft.ops`, take for an operator that they lack."""
 
+from regraft.describing.uniform import only_number
 from regraft.graph.value import Value
 from regraft.matcher import Pattern, build, capture, one_of, op, rule
 from regraft.matcher.search import matches_at
 from regraft.patterns.selections import negated_operand
-from regraft.patterns.uniform import only_number
 
 _base, _rows, _values = map(capture, ("base", "rows", "values"))
 

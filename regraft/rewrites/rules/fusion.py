@@ -3,6 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from regraft.describing.dense import DENSE, computation_of
+from regraft.describing.dense.elements import NUMBERS
+from regraft.describing.dense.products import PRODUCTS
+from regraft.describing.indexed import (
+    GATHER,
+    Indexed,
+    as_value,
+    gather,
+    is_indexed,
+    weights_of,
+)
+from regraft.describing.indices import MOST_ATOMS
+from regraft.describing.views import VIEW, is_view
 from regraft.graph.value import Value
 from regraft.indexing.access import extents
 from regraft.indexing.caching import cached_on_first
@@ -14,23 +27,10 @@ from regraft.indexing.integers.algebra import atom_count, product
 from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Gather, Operation
 from regraft.indexing.scalars import reductions_in
-from regraft.ir.expressions import TUPLE
 from regraft.matcher import Declined, is_op, require, rule
-from regraft.patterns.dense import DENSE, computation_of
-from regraft.patterns.dense.elements import NUMBERS
-from regraft.patterns.dense.products import PRODUCTS
-from regraft.patterns.indexed import (
-    GATHER,
-    Indexed,
-    as_value,
-    gather,
-    is_indexed,
-    weights_of,
-)
-from regraft.patterns.indices import MOST_ATOMS
-from regraft.patterns.views import VIEW, is_view
 from regraft.patterns.writes import follows_write_into
 from regraft.rewrites.rules.common import all_at_once
+from regraft.tvm_helpers.expressions import TUPLE
 
 # Beyond this many steps, a kernel takes long to compile and runs out of registers.
 _LARGEST_BODY = 256

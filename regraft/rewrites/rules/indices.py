@@ -4,6 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from regraft.describing import indices
+from regraft.describing.indexed import as_value, indexed, scatter
+from regraft.describing.uniform import FILLED
+from regraft.describing.views import ANY_VIEW
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, Coordinate, Load, Outside, checked
 from regraft.indexing.dependence import colliding_loops, index_loops
@@ -11,13 +15,9 @@ from regraft.indexing.integers.algebra import Atom, Index, atom_count, atoms, st
 from regraft.indexing.integers.arithmetic import Quotient, Remainder
 from regraft.indexing.operations import Operation, Scatter
 from regraft.indexing.tables import is_countable, offsets_touched
-from regraft.ir.expressions import CONSTANT
 from regraft.matcher import Pattern, is_const, is_op, require, rule
-from regraft.patterns import indices
-from regraft.patterns.indexed import as_value, indexed, scatter
-from regraft.patterns.uniform import FILLED
-from regraft.patterns.views import ANY_VIEW
 from regraft.rewrites.rules.common import call
+from regraft.tvm_helpers.expressions import CONSTANT
 
 
 def _indexed_by(producer: Pattern) -> Pattern:

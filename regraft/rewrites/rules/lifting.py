@@ -14,12 +14,12 @@ from regraft.indexing.integers.algebra import Index, product
 from regraft.indexing.integers.proofs import at_most
 from regraft.indexing.integers.slices import window
 from regraft.indexing.operations import Reduction, Scatter
-from regraft.ir.expressions import TUPLE
 from regraft.matcher import Declined, build, capture, one_of, op, require, rule
 from regraft.ops.emit import emit_mean
 from regraft.ops.reading import index_tensor
 from regraft.ops.shaping import cast, reshaped
 from regraft.rewrites.rules.common import call
+from regraft.tvm_helpers.expressions import TUPLE
 
 data, indices, updates, axis = map(capture, ("data", "indices", "updates", "axis"))
 reduction = capture("reduction", one_of(*get_args(Reduction)))

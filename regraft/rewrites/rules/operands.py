@@ -3,15 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from regraft.graph.value import Value
-from regraft.indexing.access import Access, Result, extents, flatten
-from regraft.indexing.composition import Inverse, operand_access, through
-from regraft.indexing.dependence import colliding_loops, is_injective
-from regraft.indexing.integers.algebra import stride_of
-from regraft.indexing.operations import Gather, Operation, Reduction, Scatter
-from regraft.matcher import capture, is_op, require, rule
-from regraft.patterns.dense.products import PRODUCTS
-from regraft.patterns.indexed import (
+from regraft.describing.dense.products import PRODUCTS
+from regraft.describing.indexed import (
     Indexed,
     described,
     gather,
@@ -19,8 +12,15 @@ from regraft.patterns.indexed import (
     scatter,
     tensor_of,
 )
-from regraft.patterns.uniform import FILLED, only_element
-from regraft.patterns.views import ANY_VIEW, VIEW, view_of, viewed
+from regraft.describing.uniform import FILLED, only_element
+from regraft.describing.views import ANY_VIEW, VIEW, view_of, viewed
+from regraft.graph.value import Value
+from regraft.indexing.access import Access, Result, extents, flatten
+from regraft.indexing.composition import Inverse, operand_access, through
+from regraft.indexing.dependence import colliding_loops, is_injective
+from regraft.indexing.integers.algebra import stride_of
+from regraft.indexing.operations import Gather, Operation, Reduction, Scatter
+from regraft.matcher import capture, is_op, require, rule
 from regraft.patterns.writes import holds_old_element, is_used_once, is_written, writes_behind
 from regraft.rewrites.rules.common import call, no_slower
 

@@ -1,5 +1,6 @@
 """Writes that are spelled as a choice between two whole tensors."""
 
+from regraft.describing.uniform import only_number
 from regraft.graph.value import Value
 from regraft.indexing.access import (
     Access,
@@ -14,7 +15,6 @@ from regraft.indexing.integers.algebra import Index
 from regraft.indexing.operations import Scatter
 from regraft.matcher import capture, op, require, rule, wildcard
 from regraft.patterns.selections import Pick, pick_of
-from regraft.patterns.uniform import only_number
 from regraft.rewrites.rules.common import call
 
 _mask, _chosen, _other = map(capture, ("mask", "chosen", "other"))

@@ -6,6 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from regraft.describing.indexed import Indexed, as_value, scatter, tensor_of
+from regraft.describing.views import origin, trace
 from regraft.graph.value import INPUT, Value
 from regraft.indexing.access import Access
 from regraft.indexing.composition import Inverse, whole
@@ -15,8 +17,6 @@ from regraft.indexing.operations import Gather, Scatter
 from regraft.indexing.tables import is_countable, offsets_touched
 from regraft.matcher import require, rule
 from regraft.ops.emit import starting_value
-from regraft.patterns.indexed import Indexed, as_value, scatter, tensor_of
-from regraft.patterns.views import origin, trace
 from regraft.patterns.writes import Write, holds_old_element, is_used_once, writes_behind
 from regraft.rewrites.rules.common import call, no_slower
 

@@ -9,8 +9,8 @@ import tvm_ffi
 from tvm import tirx
 from tvm.target import Target
 
-from regraft.ir.modules import module_pass
 from regraft.kernels import backend_for
+from regraft.tvm_helpers.modules import module_pass
 
 
 def AllowAnyAlignment(target: Target) -> tvm.transform.Pass:

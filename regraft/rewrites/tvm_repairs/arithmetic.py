@@ -10,15 +10,15 @@ from collections.abc import Mapping
 import tvm
 from tvm import relax, tirx
 
+from regraft.describing.views import traced
 from regraft.graph.build import apply, build
 from regraft.graph.graph import Graph
 from regraft.graph.value import RETURN, Value
 from regraft.graph.writing import edit_function, everywhere
 from regraft.indexing.composition import whole
-from regraft.ir.expressions import put_together
-from regraft.ir.modules import map_functions, module_pass
-from regraft.patterns.views import traced
 from regraft.rewrites.driver import replacing
+from regraft.tvm_helpers.expressions import put_together
+from regraft.tvm_helpers.modules import map_functions, module_pass
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _ARITHMETIC = ("add", "subtract", "multiply", "divide", "floor_divide", "floor_mod")

@@ -3,8 +3,8 @@
 import tvm
 from tvm import relax
 
-from regraft.ir.expressions import bindings_of
-from regraft.ir.modules import map_functions, module_pass
+from regraft.tvm_helpers.expressions import bindings_of
+from regraft.tvm_helpers.modules import map_functions, module_pass
 
 _PLANNER = "StaticPlanBlockMemory"
 

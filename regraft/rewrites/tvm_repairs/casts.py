@@ -8,9 +8,9 @@ from regraft.graph.graph import Graph
 from regraft.graph.sizes import dimensions, size_variables
 from regraft.graph.value import FENCE, INPUT, MATCH_CAST, Value
 from regraft.graph.writing import OUTSIDE_DATAFLOW, edit_function, everywhere, is_in_dataflow
-from regraft.ir.expressions import ALIAS, casts_in, with_bindings_replaced
-from regraft.ir.modules import map_functions, module_pass
 from regraft.rewrites.aliasing import constants
+from regraft.tvm_helpers.expressions import ALIAS, casts_in, with_bindings_replaced
+from regraft.tvm_helpers.modules import map_functions, module_pass
 
 
 def pin_definitions_of_sizes(graph: Graph) -> None:

@@ -13,8 +13,8 @@ from regraft.graph.build import build
 from regraft.graph.graph import Graph
 from regraft.graph.value import Value
 from regraft.graph.writing import edit_function, everywhere
-from regraft.ir.modules import map_functions, module_pass
 from regraft.rewrites.driver import replacing
+from regraft.tvm_helpers.modules import map_functions, module_pass
 
 _DIVISIONS = ("divide", "floor_divide", "mod", "floor_mod")
 _ON_SIZES = ("shape_func", "regraft_check_sizes")

@@ -3,7 +3,7 @@
 import tvm
 from tvm import tirx
 
-from regraft.ir.modules import module_pass
+from regraft.tvm_helpers.modules import module_pass
 
 _NAME = "regraft_placeholder"
 

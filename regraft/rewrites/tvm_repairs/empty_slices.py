@@ -6,7 +6,7 @@ import tvm
 from tvm import relax, tirx
 
 from regraft.graph.sizes import dimensions
-from regraft.ir.expressions import parts_of
+from regraft.tvm_helpers.expressions import parts_of
 
 
 def with_empty_slices_repaired(function: relax.Function) -> relax.Function:

@@ -10,9 +10,9 @@ from regraft.graph.build import apply, build
 from regraft.graph.graph import Graph
 from regraft.graph.value import Value
 from regraft.graph.writing import edit_function, everywhere
-from regraft.ir.expressions import put_together
-from regraft.ir.modules import map_functions, module_pass
 from regraft.rewrites.driver import replacing
+from regraft.tvm_helpers.expressions import put_together
+from regraft.tvm_helpers.modules import map_functions, module_pass
 
 
 def KeepNans() -> tvm.transform.Pass:

@@ -7,7 +7,7 @@ its indices after each store.
 import tvm
 from tvm import tirx
 
-from regraft.ir.modules import module_pass
+from regraft.tvm_helpers.modules import module_pass
 
 
 def DeclareNoAlias() -> tvm.transform.Pass:

@@ -9,7 +9,7 @@ import tvm_ffi
 from tvm import tirx
 from tvm.ir import TensorLoad
 
-from regraft.ir.expressions import parts_of
+from regraft.tvm_helpers.expressions import parts_of
 
 PATTERN = "op_pattern"
 """The attribute by which TVM decides what to fuse a kernel with."""

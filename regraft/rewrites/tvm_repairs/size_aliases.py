@@ -7,7 +7,7 @@ import tvm_ffi
 from tvm import relax, tirx
 
 from regraft.graph.sizes import dimensions, size_variables
-from regraft.ir.expressions import bindings_of, casts_in, with_bindings_replaced
+from regraft.tvm_helpers.expressions import bindings_of, casts_in, with_bindings_replaced
 
 Definition = tuple[tirx.Var, tirx.Expr | None]
 """A size variable, and the known size that it stands for, if there is one."""

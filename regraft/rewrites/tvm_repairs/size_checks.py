@@ -11,10 +11,10 @@ import tvm_ffi
 from tvm import relax, tirx
 
 from regraft.graph.sizes import dimensions
-from regraft.ir.expressions import bindings_of, casts_in, parts_of, with_bindings_replaced
-from regraft.ir.modules import map_functions, module_pass
 from regraft.kernels.code import Expr
 from regraft.kernels.cpu.stack import StackCode
+from regraft.tvm_helpers.expressions import bindings_of, casts_in, parts_of, with_bindings_replaced
+from regraft.tvm_helpers.modules import map_functions, module_pass
 
 _LONGEST_TEXT = 300
 _DIGITS = 20

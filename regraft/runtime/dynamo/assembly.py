@@ -13,13 +13,13 @@ from torch.fx.graph import _BoxedCodeGen
 
 from regraft.frontends.errors import ModelError
 from regraft.frontends.torch.registry import name_of
-from regraft.ir.donation import UnusedDonationWarning
 from regraft.runtime.dynamo.layouts import axis_order, laid_out, memory_order
 from regraft.runtime.dynamo.partition import Partition, aten, log, producer
 from regraft.runtime.dynamo.parts import Part
 from regraft.runtime.dynamo.report import Fallback, GraphReport
 from regraft.runtime.dynamo.session import session
 from regraft.runtime.model import Model
+from regraft.tvm_helpers.donation import UnusedDonationWarning
 
 Function = Callable[..., Any]
 

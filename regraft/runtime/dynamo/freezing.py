@@ -14,8 +14,8 @@ from typing import Any
 
 import torch
 
-from regraft.ir.modules import BUILDING
 from regraft.runtime.dynamo.session import session
+from regraft.tvm_helpers.modules import BUILDING
 
 Function = Callable[..., Any]
 

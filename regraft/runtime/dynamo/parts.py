@@ -13,9 +13,9 @@ from regraft.frontends.nesting import with_nesting
 from regraft.frontends.state import with_state
 from regraft.frontends.torch.registry import dtype_named
 from regraft.frontends.torch.translate import constant_from, translate
-from regraft.ir.manifest import Nesting
 from regraft.runtime.dynamo.layouts import inverse, memory_order
 from regraft.runtime.dynamo.partition import Partition
+from regraft.tvm_helpers.manifest import Nesting
 
 
 class Part:

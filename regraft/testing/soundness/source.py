@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from regraft.graph.value import INPUT
-from regraft.ir.expressions import LITERAL, TUPLE
 from regraft.testing.reference.table import Array, is_float
 from regraft.testing.soundness.graphs.terms import Program, Term
+from regraft.tvm_helpers.expressions import LITERAL, TUPLE
 
 _LONGEST_INLINE = 40
 

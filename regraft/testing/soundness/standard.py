@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from regraft.describing.indexed import Indexed
 from regraft.graph.operators import unknown_name
 from regraft.indexing.access import Outside
 from regraft.matcher import Match, Rule, Value
-from regraft.patterns.indexed import Indexed
 from regraft.testing.reference.indexed import NumpyOperators
 from regraft.testing.reference.table import Array
 from regraft.testing.soundness.operator_set import Run

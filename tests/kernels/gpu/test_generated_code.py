@@ -179,7 +179,8 @@ def test_fast_math_changes_no_arithmetic(is_fused, dtype):
     """Stock TVM builds the fused kernels, as it would those of a saved module."""
 
     def fused(x, y, picks):
-        fields = float_operators(x, y).fields[:-5]
+        # A remainder has no body, and so would be stock TVM's own kernel.
+        fields = [f for f in float_operators(x, y).fields[:-5] if f.op.name != "relax.mod"]
         return relax.Tuple([relax.op.take(emit(each), picks, 0) for each in fields])
 
     square, target = ((64, 64), dtype), cuda_target(90)

@@ -15,8 +15,6 @@ from tvm import relax
 from tvm.target import Target
 
 from regraft.indexing.reference import OUT_OF_RANGE
-from regraft.ir.expressions import CALL, bindings_of, has_effects, parts_of, take_apart
-from regraft.ir.modules import map_functions
 from regraft.kernels.addressing import Scope
 from regraft.kernels.gpu.checks import checks_of
 from regraft.kernels.gpu.code import GpuCode, host_function
@@ -25,6 +23,8 @@ from regraft.kernels.gpu.kernel import build_recording
 from regraft.kernels.gpu.passes.calls import Extended, with_extended_kernels
 from regraft.kernels.gpu.record import Message, Record
 from regraft.kernels.recipe import Recipe, recipes_in
+from regraft.tvm_helpers.expressions import CALL, bindings_of, has_effects, parts_of, take_apart
+from regraft.tvm_helpers.modules import map_functions
 
 _STORED_GETTER = "regraft_fault_record"
 _STORED_NO_FAULT = (0, -1, int.from_bytes(b"regraft"), int.from_bytes(b"no fault"))

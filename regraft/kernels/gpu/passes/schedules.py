@@ -10,9 +10,9 @@ from tvm.ir.transform import Pass
 from tvm.s_tir import dlight
 from tvm.target import Target
 
-from regraft.ir.modules import module_pass
 from regraft.kernels.gpu.passes.blocks import with_blocks_safe_to_inline
 from regraft.kernels.gpu.passes.threads import binds_an_axis, with_blocks_lowered
+from regraft.tvm_helpers.modules import module_pass
 
 
 @dataclass(frozen=True)

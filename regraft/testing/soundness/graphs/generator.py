@@ -10,7 +10,6 @@ from typing import Any
 
 from regraft.graph.operators import find_operator
 from regraft.graph.value import ABSENT, INPUT
-from regraft.ir.expressions import CONSTANT, LITERAL, TUPLE, TUPLE_ITEM
 from regraft.matcher.engine.association import ASSOCIATIVE, Regrouped
 from regraft.matcher.engine.attributes import Array, AttributePattern
 from regraft.matcher.engine.calls import Call
@@ -35,6 +34,7 @@ from regraft.testing.soundness.graphs.terms import (
     tuple_of,
 )
 from regraft.testing.soundness.graphs.wants import Want
+from regraft.tvm_helpers.expressions import CONSTANT, LITERAL, TUPLE, TUPLE_ITEM
 
 _MOST_ELEMENTS = 2000
 """In a tensor whose sizes the pattern does not state."""

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from regraft.graph.value import INPUT
-from regraft.ir.expressions import CONSTANT, LITERAL, TUPLE, TUPLE_ITEM
 from regraft.testing.reference.table import Array
+from regraft.tvm_helpers.expressions import CONSTANT, LITERAL, TUPLE, TUPLE_ITEM
 
 Shape = tuple[int, ...]
 

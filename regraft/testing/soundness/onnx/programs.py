@@ -15,12 +15,12 @@ from regraft.graph.onnx.schemas import operator_of
 from regraft.graph.onnx.types import Scope, element_type
 from regraft.graph.onnx.value import Constant, NodeValue, OnnxValue
 from regraft.graph.value import ABSENT, INPUT, Value, matched_root
-from regraft.ir.expressions import CONSTANT, TUPLE_ITEM
 from regraft.testing.soundness.graphs.choices import Invalid
 from regraft.testing.soundness.graphs.terms import SYMBOLS, Program, Shape, Term, constant
 from regraft.testing.soundness.onnx.running import OnnxModel
 from regraft.testing.soundness.operator_set import ERRORS, Unrunnable
 from regraft.testing.soundness.source import Namer, array_source, literal_source
+from regraft.tvm_helpers.expressions import CONSTANT, TUPLE_ITEM
 
 
 def _node(term: Term, operands: Sequence[Any]) -> Any:

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from regraft.graph.operators import COMMUTATIVE
-from regraft.ir.expressions import LITERAL
 from regraft.testing.soundness.graphs import constants, signatures
 from regraft.testing.soundness.graphs.choices import Invalid
 from regraft.testing.soundness.graphs.draws import (
@@ -21,6 +20,7 @@ from regraft.testing.soundness.graphs.draws import (
 from regraft.testing.soundness.graphs.generator import Site
 from regraft.testing.soundness.graphs.terms import Shape, Term
 from regraft.testing.soundness.graphs.wants import Want
+from regraft.tvm_helpers.expressions import LITERAL
 
 BOOLEANS, BITS = ("bool",), (*INTEGERS, "bool")
 

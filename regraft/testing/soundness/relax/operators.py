@@ -11,8 +11,6 @@ from tvm import relax
 from regraft.graph.graph import Graph
 from regraft.graph.kernels import adding_kernels
 from regraft.graph.sizes import SizeContext
-from regraft.ir.donation import entry_name
-from regraft.ir.expressions import LITERAL, within
 from regraft.matcher import Rule
 from regraft.matcher.engine.calls import Call
 from regraft.matcher.engine.node import Node
@@ -30,6 +28,8 @@ from regraft.testing.soundness.operator_set import OperatorSet, Runnable
 from regraft.testing.soundness.relax import layers, programs, spellings  # noqa: F401
 from regraft.testing.soundness.relax.calls import SIGNATURES
 from regraft.testing.soundness.relax.running import RelaxGraph
+from regraft.tvm_helpers.donation import entry_name
+from regraft.tvm_helpers.expressions import LITERAL, within
 
 T = TypeVar("T")
 

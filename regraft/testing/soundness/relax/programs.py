@@ -16,10 +16,10 @@ from regraft.graph.sizes import SizeContext, to_expr
 from regraft.graph.tracing import trace
 from regraft.graph.value import INPUT, OPERANDS_READ_AS_ATTRIBUTES, Value, plain
 from regraft.indexing.integers.algebra import Expression, Symbol, atoms, substitute
-from regraft.ir.expressions import CONSTANT, LITERAL, TUPLE, TUPLE_ITEM
 from regraft.testing.soundness.graphs.choices import Invalid
 from regraft.testing.soundness.graphs.terms import SYMBOLS, Program, Shape, Term, constant, tuple_of
 from regraft.testing.soundness.source import Namer, array_source, literal_source
+from regraft.tvm_helpers.expressions import CONSTANT, LITERAL, TUPLE, TUPLE_ITEM
 
 TVM_ERRORS = (ValueError, TypeError, RuntimeError, IndexError)
 

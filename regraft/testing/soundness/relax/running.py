@@ -10,6 +10,7 @@ import tvm
 import tvm_ffi
 from tvm import relax
 
+from regraft.describing.indexed import Indexed
 from regraft.graph.graph import Graph, in_order
 from regraft.graph.kernels import declared_kernel
 from regraft.graph.operators import callee_name
@@ -18,12 +19,11 @@ from regraft.graph.value import INPUT, MATCH_CAST, OPERANDS_READ_AS_ATTRIBUTES, 
 from regraft.indexing import reference
 from regraft.indexing.integers.algebra import Expression, Index, Symbol
 from regraft.indexing.operations import Operation, Scatter
-from regraft.ir.expressions import ALIAS, CONSTANT, LITERAL
-from regraft.patterns.indexed import Indexed
 from regraft.testing.reference import OPERATORS, indexed
 from regraft.testing.reference.table import Array, Undefined, is_float
 from regraft.testing.running import flattened, leaves, to_tensor
 from regraft.testing.soundness.operator_set import Arithmetic, Inputs, Parameter, Run, Unrunnable
+from regraft.tvm_helpers.expressions import ALIAS, CONSTANT, LITERAL
 
 _MOVES = """
     input constant literal alias tuple tuple_item match_cast broadcast_to concat expand_dims flatten

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from regraft.graph.operators import find_operator
-from regraft.ir.expressions import LITERAL
 from regraft.matcher.engine.calls import Call
 from regraft.matcher.engine.captures import Wildcard
 from regraft.testing.soundness.graphs.draws import resized
 from regraft.testing.soundness.graphs.generator import Site
 from regraft.testing.soundness.graphs.terms import Term, constant, tuple_of
 from regraft.testing.soundness.relax.calls import signature
+from regraft.tvm_helpers.expressions import LITERAL
 
 READS = ("take", "take", "gather_nd", "gather_elements", "index_tensor")
 WRITES = ("scatter_nd", "scatter_nd", "scatter_elements", "index_put", "slice_scatter")

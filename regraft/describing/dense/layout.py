@@ -1,0 +1,90 @@
+"""Operators that fill, count, join or pad."""
+
+import itertools
+from collections.abc import Sequence
+
+from regraft.describing.dense.elements import (
+    Describer,
+    broadcast,
+    element,
+    expect,
+    literal,
+    shape_of,
+)
+from regraft.graph.attributes import normalised
+from regraft.graph.sizes import is_integer
+from regraft.graph.value import Value
+from regraft.indexing.access import Access, Outside, checked, coordinates_among
+from regraft.indexing.integers.algebra import Index, Loop
+from regraft.indexing.scalars import Scalar, apply, cast, integer, is_inside, number
+from regraft.tvm_helpers.expressions import TUPLE
+
+# Each element of a join asks every part whether it lies there.
+_MOST_PARTS = 16
+
+
+def if_inside(x: Value, positions: Sequence[Index], otherwise: Scalar | None = None) -> Scalar:
+    """`x[positions]`, or where they lie outside, `otherwise` or zero."""
+    pairs = zip(positions, shape_of(x), strict=True)
+    at = [checked(position, size, False, Outside.SKIP) for position, size in pairs]
+    read, guards = element(x, at), coordinates_among(at)
+    return apply("where", is_inside(guards), read, otherwise) if guards and otherwise else read
+
+
+def _filled(value: int) -> Describer:
+    return lambda call, loops: number(value, call.dtype)
+
+
+def _full(call: Value, loops: Sequence[Loop]) -> Scalar:
+    return cast(broadcast(call.operands[1], loops), call.dtype)
+
+
+def _arange(call: Value, loops: Sequence[Loop]) -> Scalar:
+    start, _, step = call.operands
+    expect(is_integer(start.leaf) and is_integer(step.leaf) and call.dtype != "bool")
+    index = call.scope.index(start.leaf) + call.scope.index(step.leaf) * loops[0]
+    return cast(integer(index), call.dtype)
+
+
+def _joined(call: Value, loops: Sequence[Loop]) -> Scalar:
+    axis, parts = normalised(call, "axis"), call.operands[0]
+    expect(axis is not None and parts.op == TUPLE and len(parts.inputs) <= _MOST_PARTS)
+    is_stack, positions = call.op == "stack", list[Index](loops)
+    rest = [*call.shape[:axis], *call.shape[axis + 1 :]]
+    lengths = [1 if is_stack else shape_of(x)[axis] for x in parts.operands]
+    starts = itertools.accumulate(lengths, initial=0)
+    value: Scalar | None = None
+    for x, length, start in reversed(list(zip(parts.operands, lengths, starts, strict=False))):
+        shape = (*rest[:axis], length, *rest[axis:])
+        expect(shape_of(x) == (tuple(rest) if is_stack else shape))
+        positions[axis] = checked(loops[axis] - start, length, False, Outside.SKIP)
+        read = Access.at(x, positions, shape)
+        value = apply("where", is_inside(read.guards), read, value) if value else read
+    assert value is not None
+    return value
+
+
+def _padded(call: Value, loops: Sequence[Loop]) -> Scalar:
+    widths, fill = call.attrs["pad_width"], number(call.attrs["pad_value"], call.dtype)
+    expect(call.attrs["pad_mode"] == "constant")
+    positions = [loop - before for loop, before in zip(loops, widths[::2], strict=True)]
+    otherwise = None if fill == number(0, call.dtype) else fill  # Only saves time.
+    return if_inside(call.operands[0], positions, otherwise)
+
+
+def _triangle(call: Value, loops: Sequence[Loop]) -> Scalar:
+    x, diagonal = call.operands
+    above, limit = integer(loops[-1] - loops[-2]), literal(diagonal, "int64")
+    is_kept = apply("less_equal", *((above, limit) if call.op == "tril" else (limit, above)))
+    return apply("where", is_kept, broadcast(x, loops), number(0, call.dtype))
+
+
+DESCRIBERS: dict[str, Describer] = {
+    **dict.fromkeys(("zeros", "zeros_like"), _filled(0)),
+    **dict.fromkeys(("ones", "ones_like"), _filled(1)),
+    **dict.fromkeys(("full", "full_like"), _full),
+    **dict.fromkeys(("concat", "stack"), _joined),
+    **dict.fromkeys(("tril", "triu"), _triangle),
+    "arange": _arange,
+    "nn.pad": _padded,
+}

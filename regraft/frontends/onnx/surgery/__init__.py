@@ -1,9 +1,0 @@
-"""ONNX in, ONNX out: replaces the nodes that the rules improve on, and leaves all else as it is.
-
-`lifting` shows a graph to the rules as Relax, `emit` writes what they found as ONNX, `planning`
-keeps what is cheaper than the nodes that it frees, and `editing` puts that into the model.
-"""
-
-from regraft.frontends.onnx.surgery.driver import Settings, Surgery, operate, rewrite_onnx
-
-__all__ = ["Settings", "Surgery", "operate", "rewrite_onnx"]

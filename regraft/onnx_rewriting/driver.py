@@ -1,0 +1,280 @@
+"""Rewrites each graph of a model, round after round, until a round finds nothing."""
+
+import os
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from regraft.frontends.errors import ModelError
+from regraft.frontends.onnx.values import require_whole
+from regraft.graph.graph import Graph
+from regraft.graph.onnx.inference import why_invalid
+from regraft.graph.operators import unknown_name
+from regraft.matcher import Rule
+from regraft.onnx_rewriting.editing import Editor
+from regraft.onnx_rewriting.emit.terms import CONSTANT, EXISTING, subterms
+from regraft.onnx_rewriting.lifting import (
+    Lifted,
+    is_reducing_scatter_nd,
+    is_standard,
+    lift,
+    tensor_of,
+)
+from regraft.onnx_rewriting.liveness import Plan
+from regraft.onnx_rewriting.opsets import opset_of, raise_opset
+from regraft.onnx_rewriting.own_rules import OwnRewrite, with_own_rules
+from regraft.onnx_rewriting.planning import Planner
+from regraft.onnx_rewriting.recognition import recognise
+from regraft.onnx_rewriting.regions import has_seeds, region_around, seeds_of
+from regraft.onnx_rewriting.relax_rules import OwnRules
+from regraft.onnx_rewriting.writer import Survey
+from regraft.rewrites.journal import Refusal, recording
+from regraft.rewrites.onnx_rules import Applied
+from regraft.rewrites.options import Options, rule_list
+
+AVOIDABLE = ("ScatterND", "ScatterElements", "GatherND", "GatherElements", "NonZero")
+
+_MOST_ROUNDS = 8
+_FIRST_OPSET = 11
+"""Earlier opsets have no ScatterND, and no negative indices."""
+
+
+class UnwrittenRuleWarning(UserWarning):
+    """A rule of the user's applies, but its result cannot be written as ONNX."""
+
+
+class LostUpdatesWarning(UserWarning):
+    """The model holds a ScatterND with a reduction, which races in ONNX Runtime."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    opset: int | None = None
+    avoid: Collection[str] = ()
+    options: Options = field(default_factory=Options)
+    folder: Path | None = None
+    """Where the external weights are."""
+
+    def __post_init__(self) -> None:
+        for name in self.avoid:
+            if name not in AVOIDABLE:
+                raise ValueError(unknown_name("operator to avoid", name, AVOIDABLE))
+
+
+@dataclass(frozen=True)
+class Change:
+    survey: Survey
+    plan: Plan
+
+    @property
+    def added(self) -> list[str]:
+        """The operators of the new nodes."""
+        made = subterms(*self.plan.replacements.values())
+        return [each.op for each in made if each.op not in (EXISTING, CONSTANT)]
+
+
+@dataclass
+class Surgery:
+    """A model before and after, and what was done in between."""
+
+    before: onnx.ModelProto
+    after: onnx.ModelProto
+    rules: Sequence[str]
+    """The names of the user's rules."""
+    changes: list[Change] = field(default_factory=list)
+    kept: dict[ir.Node, str] = field(default_factory=dict)
+    """The nodes that the rules know but that stay, each with the reason."""
+    in_relax: list[OwnRules] = field(default_factory=list)
+    """What the user's rules on Relax did to each graph."""
+    own: OwnRewrite | None = None
+    """What the user's rules on ONNX's operators did."""
+
+    @property
+    def applied(self) -> Sequence[Applied]:
+        return self.own.applied if self.own else ()
+
+    @property
+    def computed_anew(self) -> set[str]:
+        """The names that the old model has too, but for the output of another node."""
+        sites = (site for change in self.changes for site in change.plan.replacements)
+        return {site.name or "" for site in sites}.union(*(each.outputs for each in self.applied))
+
+    def fired(self) -> set[str]:
+        """The user's rules that fired."""
+        return {each.rule for each in self.applied}.union(*(each.fired for each in self.in_relax))
+
+    def near_misses(self) -> list[Refusal]:
+        """Where the user's rules declined, and why those that never matched did not."""
+        misses = [miss for each in self.in_relax for miss in each.misses]
+        heard = self.fired() | {each.rule for each in misses if each.value}
+        idle = {x.rule: x for x in reversed(misses) if x.rule not in heard}
+        declined = (each for each in misses if each.value)
+        own = self.own.near_misses() if self.own else ()
+        return list(dict.fromkeys([*own, *declined, *reversed(idle.values())]))
+
+
+def rewrite_onnx(
+    model: onnx.ModelProto,
+    *,
+    opset: int | None = None,
+    avoid: Collection[str] = (),
+    rules: Rule | Iterable[Rule] = (),
+    skip: Collection[str] = (),
+    distinct: bool = False,
+    base_dir: str | os.PathLike[str] | None = None,
+) -> onnx.ModelProto:
+    """A copy of `model` with its indexed reads and writes in the cheapest standard ONNX.
+
+    All other nodes stay as they are. `opset` raises the model's own. `avoid` names operators that
+    the result must not hold; if one has to stay, a ModelError says why. `rules`, `skip` and
+    `distinct` are as for `compile`. `base_dir` is the model's file or folder, for external
+    weights that have not been loaded: only tables of indices, and what a rule asks for, are read.
+    """
+    if not isinstance(model, onnx.ModelProto):
+        raise TypeError(f"rewrite_onnx takes an onnx.ModelProto, not {type(model).__name__}")
+    options = Options(distinct=distinct, skip=skip, rules=rules)
+    avoided = [avoid] if isinstance(avoid, str) else list(avoid)
+    folder = None if base_dir is None else Path(base_dir)
+    return operate(model, Settings(opset, avoided, options, folder)).after
+
+
+def operate(model: onnx.ModelProto, settings: Settings) -> Surgery:
+    require_whole(model)
+    rules = rule_list(settings.options.rules)
+    surgery = Surgery(model, onnx.ModelProto(), [rule.name for rule in rules])
+    surgery.after.CopyFrom(model)
+    if settings.opset is not None:
+        raise_opset(surgery.after, settings.opset)
+    surgery.own = with_own_rules(surgery.after, rules, settings.folder)
+    surgery.after = surgery.own.after
+    on_relax = [rule for rule in rules if not rule.is_onnx]
+    if on_relax or has_seeds(surgery.after):
+        _rewrite_in_rounds(surgery, _with_rules(settings, on_relax))
+    if surgery.changes or settings.opset is not None:
+        require_valid(surgery)
+    return surgery
+
+
+def _with_rules(settings: Settings, rules: Sequence[Rule]) -> Settings:
+    return replace(settings, options=replace(settings.options, rules=rules))
+
+
+def _rewrite_in_rounds(surgery: Surgery, settings: Settings) -> None:
+    for _ in range(_MOST_ROUNDS):
+        editor = Editor(surgery.after)
+        if not _round(editor, surgery, settings):
+            break
+        editor.write_back()
+        # What a user's rule built may import as the very thing that it matched.
+        settings = _with_rules(settings, ())
+    _refuse_avoided(editor.model, surgery, settings)
+    _warn_of_races(editor.model)
+
+
+def require_valid(surgery: Surgery) -> None:
+    """A model that fails the checker may still run, so only a new failure is an error."""
+    if (fault := why_invalid(surgery.after)) and not why_invalid(surgery.before):
+        raise ModelError(f"the result would fail onnx's checker: {fault}")
+
+
+def _warn_of_races(model: ir.Model) -> None:
+    bodies: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
+    scatters = (node for body in bodies for node in body.all_nodes())
+    if racing := [x for x in scatters if is_reducing_scatter_nd(x) and _may_repeat(x)]:
+        others = f" (and {len(racing) - 1} more)" if racing[1:] else ""
+        message = (
+            f"{describe(racing[0])}{others} has a reduction: where its indices repeat, ONNX "
+            "Runtime loses updates on several threads, which `check` does not show; "
+            "--avoid ScatterND replaces it"
+        )
+        warnings.warn(message, LostUpdatesWarning, 5)
+
+
+def _may_repeat(scatter: ir.Node) -> bool:
+    indices = scatter.inputs[1]
+    tensor = None if indices is None or indices.is_graph_input() else tensor_of(indices)
+    if tensor is None or isinstance(tensor, ir.ExternalTensor):
+        return True
+    rows = tensor.numpy().reshape(-1, tensor.numpy().shape[-1] or 1)
+    is_mixed = ((rows < 0).any(0) & (rows >= 0).any(0)).any()
+    return bool(is_mixed) or len(np.unique(rows, axis=0)) < len(rows)
+
+
+def _round(editor: Editor, surgery: Surgery, settings: Settings) -> bool:
+    """Rewrites each graph once, and returns whether anything changed."""
+    opset, options, count = opset_of(surgery.after), settings.options, len(surgery.changes)
+    surgery.kept.clear()
+    for graph in editor.graphs:
+        survey = _surveyed(editor, graph, settings)
+        surgery.in_relax.append(survey.found.own)
+        if opset < _FIRST_OPSET:
+            surgery.kept |= dict.fromkeys(
+                graph, f"nothing is rewritten before opset {_FIRST_OPSET}"
+            )
+            continue
+        planner = Planner(survey, opset, settings.avoid, options.distinct)
+        plans = planner.plans()
+        surgery.changes += [Change(survey, plan) for plan in plans]
+        surgery.kept |= planner.reasons
+        freed = {node for plan in plans for node in plan.freed}
+        for node in survey.found.own.replaced & planner.reasons.keys() - freed:
+            message = f"{describe(node)} stays, although a rule applies: {planner.reasons[node]}"
+            warnings.warn(message, UnwrittenRuleWarning, 5)
+        replacements = {value: new for plan in plans for value, new in plan.replacements.items()}
+        editor.replace(graph, {x: replacements[x] for x in sorted(replacements, key=survey.place)})
+    return len(surgery.changes) > count
+
+
+def _lifted(editor: Editor, graph: ir.Graph, folder: Path | None, whole: bool) -> Lifted:
+    opsets = {**editor.model.opset_imports, "": opset_of(editor.proto)}
+    region = None if whole else region_around(graph, seeds_of(editor.protos[graph]))
+    return lift(graph, opsets, folder, region)
+
+
+def _surveyed(editor: Editor, graph: ir.Graph, settings: Settings) -> Survey:
+    lifted = _lifted(editor, graph, settings.folder, whole=bool(settings.options.rules))
+    with recording():
+        return Survey(graph, lifted, recognise(lifted, settings.options))
+
+
+def survey_of(model: onnx.ModelProto, folder: Path | None) -> Survey:
+    """The analysis of the main graph as it stands."""
+    editor = Editor(model)
+    return _surveyed(editor, editor.model.graph, Settings(folder=folder))
+
+
+def lifted_graphs(model: onnx.ModelProto, folder: Path | None) -> list[tuple[str, Graph]]:
+    """Each graph of `model`, as the user's rules on Relax see it."""
+    require_whole(model)
+    editor = Editor(model)
+    return [("main", _lifted(editor, graph, folder, whole=True).graph) for graph in editor.graphs]
+
+
+def describe(node: ir.Node) -> str:
+    return f"{node.op_type} node {node.name or node.outputs[0].name!r}"
+
+
+def _refuse_avoided(model: ir.Model, surgery: Surgery, settings: Settings) -> None:
+    left = [
+        (node, why) for node, why in _reasons(model, surgery) if is_standard(node, *settings.avoid)
+    ]
+    if left:
+        node, reason = left[0]
+        others = f" ({len(left) - 1} more cannot be avoided either)" if len(left) > 1 else ""
+        raise ModelError(f"{describe(node)} cannot be avoided: {reason}{others}")
+
+
+def _reasons(model: ir.Model, surgery: Surgery) -> Iterator[tuple[ir.Node, str]]:
+    for node in model.graph.all_nodes():
+        if node.op_type == "NonZero":
+            yield node, "what is done with its positions has a size that depends on the data"
+        else:
+            yield node, surgery.kept.get(node, "the ranks and types of its inputs are not known")
+    for function in model.functions.values():
+        for node in function.all_nodes():
+            yield node, f"it is in the function {function.name!r}; inline that with onnx.inliner"

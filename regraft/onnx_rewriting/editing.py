@@ -1,0 +1,201 @@
+"""Changes a model in onnx-ir, and makes the same changes to its protobuf.
+
+Serialising it afresh would lose what onnx-ir does not keep, and add the shapes it has inferred.
+"""
+
+import functools
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from regraft.frontends.errors import blaming
+from regraft.frontends.onnx.values import all_nodes
+from regraft.graph.onnx import inference
+from regraft.onnx_rewriting.emit.terms import CONSTANT, EXISTING, Term, subterms
+from regraft.onnx_rewriting.lifting import subgraphs
+
+
+class Editor:
+    def __init__(self, proto: onnx.ModelProto) -> None:
+        self.proto, self.model = proto, _deserialised(proto)
+        self.protos = dict(_paired(self.model.graph, proto.graph))
+        self._nodes = {graph: list(graph) for graph in self.protos}
+        self._initialisers = {graph: set(graph.initializers) for graph in self.protos}
+        self._taken = {name for each in self.protos.values() for name in _names(each)}
+        self._taken.update(name for node in all_nodes(proto) for name in node.output)
+        self._serials = itertools.count()
+        self._inner_names = functools.cache(lambda graph: _inner_names(self.protos[graph]))
+        for graph, typed in _paired(self.model.graph, inference.with_types(proto)):
+            _take_types(graph, typed)
+
+    @property
+    def graphs(self) -> Iterator[ir.Graph]:
+        """Each graph before those within it."""
+        return iter(self.protos)
+
+    def replace(self, graph: ir.Graph, replacements: Mapping[ir.Value, Term]) -> None:
+        """Replaces values, given in the order of their nodes. A replacement takes the old name."""
+        made: dict[Term, ir.Value] = {}
+        successors: dict[ir.Value, ir.Value] = {}
+        for old, root in replacements.items():
+            is_new = root not in made and root.op not in (EXISTING, CONSTANT)
+            anchor = old.producer()
+            assert anchor is not None
+            for each in subterms(root):
+                if each.op == EXISTING:
+                    made[each] = successors.get(each["value"], each["value"])
+                elif each not in made:
+                    made[each] = self._made(graph, anchor, each, [made[x] for x in each.inputs])
+            new = made[root]
+            if not is_new and (old.is_graph_output() or self._is_hidden(new, old)):
+                new, is_new = self._inserted(graph, anchor, "Identity", [new], {}), True
+            if is_new:
+                new.name, new.type, new.shape = old.name, old.type, old.shape
+                if node := new.producer():
+                    node.name, node.doc_string = anchor.name or node.name, anchor.doc_string
+            old.replace_all_uses_with(new, replace_graph_outputs=True)
+            successors[old] = new
+        self._sweep([*replacements, *successors.values()])
+
+    def _is_hidden(self, new: ir.Value, old: ir.Value) -> bool:
+        """Whether a graph that reads `old` from outside has a value of its own named like `new`."""
+        if all(user.graph is old.graph for user in old.consumers()):
+            return False
+        return new.name in self._inner_names(old.graph)
+
+    def _made(
+        self, graph: ir.Graph, anchor: ir.Node, term: Term, inputs: list[ir.Value]
+    ) -> ir.Value:
+        if term.array is None:
+            attrs = {name: _attribute(each) for name, each in term.attrs}
+            return self._inserted(graph, anchor, term.op, inputs, attrs)
+        if self.model.ir_version < inference.FIRST_IR_WITH_DEFAULTS:
+            return self._inserted(graph, anchor, "Constant", [], {"value": _attribute(term)})
+        name = self._name("constant")
+        value = ir.val(name, const_value=ir.tensor(term.array, name=name))
+        graph.register_initializer(value)
+        return value
+
+    def _inserted(
+        self,
+        graph: ir.Graph,
+        anchor: ir.Node,
+        op: str,
+        inputs: list[ir.Value],
+        attrs: dict[str, Any],
+    ) -> ir.Value:
+        node = ir.node(op, inputs, attrs, name=self._name(op))
+        node.metadata_props.update(anchor.metadata_props)
+        node.outputs[0].name = self._name(op.lower())
+        graph.insert_before(anchor, node)
+        return node.outputs[0]
+
+    def fresh_names(self, stem: str) -> Iterator[str]:
+        names = (f"regraft_{stem}_{serial}" for serial in self._serials)
+        return (name for name in names if name not in self._taken)
+
+    def _name(self, stem: str) -> str:
+        return next(self.fresh_names(stem))
+
+    def _sweep(self, pending: list[ir.Value]) -> None:
+        """Removes those of these values that nothing uses, and so on upstream."""
+        while pending:
+            value = pending.pop()
+            node = value.producer()
+            if node is None:
+                if value.is_initializer() and not (_is_used(value) or value.is_graph_input()):
+                    assert value.graph is not None and value.name is not None
+                    del value.graph.initializers[value.name]
+            elif (
+                node.graph is not None
+                and not subgraphs(node)
+                and not any(map(_is_used, node.outputs))
+            ):
+                pending += filter(None, node.inputs)
+                node.graph.remove(node, safe=True)
+
+    def write_back(self) -> None:
+        """Brings the protobuf up to date. What has not changed is not even copied."""
+        for graph, proto in self.protos.items():
+            before = _defined(proto)
+            _write_nodes(graph, proto, self._nodes[graph])
+            _keep(proto.initializer, lambda each: each.name in graph.initializers)  # noqa: B023
+            for name in sorted(graph.initializers.keys() - self._initialisers[graph]):
+                tensor = graph.initializers[name].const_value
+                assert tensor is not None
+                proto.initializer.append(ir.serde.serialize_tensor(tensor))
+            gone = before - _defined(proto)
+            _keep(proto.value_info, lambda each: each.name not in gone)  # noqa: B023
+
+
+def _deserialised(proto: onnx.ModelProto) -> ir.Model:
+    with blaming("the ONNX model is not valid"):
+        try:
+            return ir.serde.deserialize_model(proto)
+        except ir.serde.SerdeError as error:
+            cause: BaseException = error
+            while cause.__cause__:
+                cause = cause.__cause__
+            raise cause from None
+
+
+def _paired(graph: ir.Graph, proto: onnx.GraphProto) -> Iterator[tuple[ir.Graph, onnx.GraphProto]]:
+    yield graph, proto
+    for node, stored in zip(graph, proto.node, strict=True):
+        for pair in zip(subgraphs(node), inference.subgraphs(stored), strict=True):
+            yield from _paired(*pair)
+
+
+def _take_types(graph: ir.Graph, typed: onnx.GraphProto) -> None:
+    types = {each.name: each.type for each in (*typed.value_info, *typed.output, *typed.input)}
+    for value in (*graph.inputs, *(output for node in graph for output in node.outputs)):
+        if (ty := types.get(value.name)) is not None:
+            value.type = ir.serde.deserialize_type_proto_for_type(ty)
+            value.shape = ir.serde.deserialize_type_proto_for_shape(ty)
+
+
+def _defined(graph: onnx.GraphProto) -> set[str]:
+    outputs = {name for node in graph.node for name in node.output}
+    return outputs | {each.name for each in graph.initializer}
+
+
+def _names(graph: onnx.GraphProto) -> set[str]:
+    return _defined(graph) | {each.name for each in (*graph.node, *graph.input, *graph.value_info)}
+
+
+def _inner_names(graph: onnx.GraphProto) -> set[str]:
+    """The names that the graphs within `graph` define."""
+    _, *inner = inference.graphs_in(graph)
+    return {name for each in inner for name in (*_defined(each), *(x.name for x in each.input))}
+
+
+def _is_used(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
+def _attribute(value: Any) -> Any:
+    if isinstance(value, Term) and value.array is not None:
+        return ir.tensor(value.array)
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _write_nodes(graph: ir.Graph, proto: onnx.GraphProto, originals: list[ir.Node]) -> None:
+    for place in reversed(range(len(originals))):
+        if originals[place].graph is None:
+            del proto.node[place]
+    kept = set(originals)
+    for place, node in enumerate(graph):
+        inputs = ["" if each is None else each.name or "" for each in node.inputs]
+        if node not in kept:
+            proto.node.insert(place, ir.serde.serialize_node(node))
+        elif proto.node[place].input != inputs:
+            proto.node[place].input[:] = inputs
+
+
+def _keep(items: Any, is_kept: Any) -> None:
+    for place in reversed(range(len(items))):
+        if not is_kept(items[place]):
+            del items[place]

@@ -1,0 +1,60 @@
+"""Going through the functions of a module, as a TVM pass."""
+
+import gc
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import tvm
+from tvm import relax
+
+from regraft.tvm_helpers.expressions import within
+
+BUILDING = threading.RLock()
+"""Held while a module is imported or compiled. TVM's builders and PyTorch's tracer are global."""
+
+
+def module_pass(name: str, change: Callable[[tvm.IRModule], tvm.IRModule]) -> tvm.transform.Pass:
+    def run(mod: tvm.IRModule, context: tvm.transform.PassContext) -> tvm.IRModule:
+        # TVM consults this list only for the members of a `Sequential`.
+        if name in map(str, context.disabled_pass):
+            return mod
+        with collector_paused():
+            return change(mod)
+
+    return tvm.transform.module_pass(run, opt_level=0, name=name)
+
+
+def map_functions(
+    mod: tvm.IRModule, change: Callable[[str, relax.Function], relax.Function]
+) -> tvm.IRModule:
+    """A new module with each Relax function changed, except those meant for other compilers."""
+    with within(mod):
+        changed = {
+            name: new
+            for name, function in mod.functions_items()
+            if isinstance(function, relax.Function) and not is_external(function)
+            if not (new := change(str(name.name_hint), function)).same_as(function)
+        }
+    if changed:
+        mod = mod.clone()
+    for name, function in changed.items():
+        mod[name] = function
+    return mod
+
+
+def is_external(function: relax.Function) -> bool:
+    """Whether a function is meant for another compiler or for fusion, and so has to stay."""
+    return any(key in (function.attrs or {}) for key in ("Codegen", "Composite", "Primitive"))
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Pauses Python's cycle collector, which would walk a growing graph again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from tvm import relax
 
 from regraft.frontends.builder import Expr
-from regraft.frontends.onnx import importer, stock  # noqa: F401  (registers the converters)
+from regraft.frontends.onnx.converters import stock
 from regraft.frontends.onnx.folding import fold
 from regraft.frontends.onnx.values import CONVERTERS, Node, Value, emitted
 from regraft.graph import value as relax_value

@@ -16,22 +16,11 @@ from tvm import IRModule
 from regraft.frontends.builder import Builder, Size
 from regraft.frontends.errors import ModelError, blaming
 from regraft.frontends.nesting import onnx_nesting, with_nesting
-from regraft.frontends.onnx import (  # noqa: F401  (converters)
-    arithmetic,
-    contrib,
-    detection,
-    indexing,
-    layers,
-    quantisation,
-    resizing,
-    sampling,
-    shapes,
-    stock,
-)
-from regraft.frontends.onnx.control_flow import CONTROL_FLOW
+from regraft.frontends.onnx.converters import stock
+from regraft.frontends.onnx.converters.control_flow import CONTROL_FLOW
+from regraft.frontends.onnx.converters.preconditions import check_inputs
 from regraft.frontends.onnx.defaults import overridable, suspects, worth_feeding
 from regraft.frontends.onnx.folding import fold
-from regraft.frontends.onnx.preconditions import check_inputs
 from regraft.frontends.onnx.values import (
     CONVERTERS,
     Node,

@@ -9,7 +9,7 @@ from regraft.frontends import arrays, checks
 from regraft.frontends.arithmetic import accumulator
 from regraft.frontends.builder import Builder, Expr, Size, constant, dims, dtype_of
 from regraft.frontends.errors import ModelError
-from regraft.frontends.onnx.contrib.support import require_attributes
+from regraft.frontends.onnx.converters.contrib.support import require_attributes
 from regraft.frontends.onnx.values import Node, Value, converts
 from regraft.indexing.integers.slices import Window
 

@@ -7,7 +7,7 @@ from regraft.frontends import arithmetic, arrays
 from regraft.frontends.arithmetic import accumulator, apply
 from regraft.frontends.builder import Builder, Expr, constant, with_name
 from regraft.frontends.errors import ModelError
-from regraft.frontends.onnx.contrib.support import refuse_inputs, require_attributes
+from regraft.frontends.onnx.converters.contrib.support import refuse_inputs, require_attributes
 from regraft.frontends.onnx.values import Node, converts
 from regraft.indexing.integers.slices import Window
 

@@ -10,7 +10,7 @@ from regraft.frontends import arithmetic, arrays, checks
 from regraft.frontends.arithmetic import accumulator, apply
 from regraft.frontends.builder import Builder, Expr, constant, dims, dtype_of
 from regraft.frontends.errors import ModelError
-from regraft.frontends.onnx import stock
+from regraft.frontends.onnx.converters import stock
 from regraft.frontends.onnx.folding import lengths
 from regraft.frontends.onnx.values import Node, converts, dtype_named
 from regraft.frontends.pooling import Sliding, positions_of_maxima

@@ -10,7 +10,7 @@ from tvm import relax
 from regraft import ops
 from regraft.frontends import arrays, checks
 from regraft.frontends.builder import Builder, Expr, Size, equal
-from regraft.frontends.onnx.shapes import slices
+from regraft.frontends.onnx.converters.shapes import slices
 from regraft.frontends.onnx.values import Node, Value
 
 

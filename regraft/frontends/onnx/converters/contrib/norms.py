@@ -7,7 +7,7 @@ from tvm import relax
 from regraft.frontends import arithmetic, arrays
 from regraft.frontends.arithmetic import accumulator, apply
 from regraft.frontends.builder import Builder, Expr, constant, dims, dtype_of
-from regraft.frontends.onnx.contrib.support import require_attributes
+from regraft.frontends.onnx.converters.contrib.support import require_attributes
 from regraft.frontends.onnx.values import Node, converts
 
 

@@ -1,38 +1,17 @@
-"""Converters for arithmetic whose operands' sizes may agree only when the model runs."""
+"""Converters for reductions, scans and the positions of extremes."""
 
 import math
 
 import numpy as np
 from tvm import relax
 
-from regraft.frontends import arithmetic, arrays, checks, sorting
+from regraft.frontends import arithmetic, arrays, sorting
 from regraft.frontends.arithmetic import Operator, apply
 from regraft.frontends.builder import Builder, Expr, constant, dims, dtype_of, is_float
-from regraft.frontends.errors import ModelError
 from regraft.frontends.onnx.folding import sizes
 from regraft.frontends.onnx.values import Node, converts
 from regraft.indexing.integers.slices import Window
 
-_BINARY: dict[str, Operator] = {
-    "Add": relax.op.add,
-    "And": relax.op.logical_and,
-    "BitwiseAnd": relax.op.bitwise_and,
-    "BitwiseOr": relax.op.bitwise_or,
-    "BitwiseXor": relax.op.bitwise_xor,
-    "Div": relax.op.divide,
-    "Equal": relax.op.equal,
-    "Greater": relax.op.greater,
-    "GreaterOrEqual": relax.op.greater_equal,
-    "Less": relax.op.less,
-    "LessOrEqual": relax.op.less_equal,
-    "Max": arithmetic.maximum,
-    "Min": arithmetic.minimum,
-    "Mul": relax.op.multiply,
-    "Or": relax.op.logical_or,
-    "Sub": relax.op.subtract,
-    "Sum": relax.op.add,
-    "Xor": relax.op.logical_xor,
-}
 _REDUCTIONS: dict[str, Operator] = {
     "ReduceMax": relax.op.max,
     "ReduceMean": relax.op.mean,
@@ -47,113 +26,6 @@ _SUMS: dict[str, tuple[Operator, Operator]] = {
     "ReduceLogSum": (lambda x: x, relax.op.log),
     "ReduceSumSquare": (relax.op.square, lambda total: total),
 }
-
-
-@converts(*_BINARY)
-def binary(b: Builder, node: Node) -> Expr:
-    if "axis" in node.attrs:
-        raise ModelError("broadcasting along an axis, from before opset 7, is not supported")
-    result, *others = node.tensors()
-    if node.op == "Equal" and dtype_of(result) == "bool":  # TVM compares bools as floats.
-        return relax.op.logical_not(apply(b, relax.op.logical_xor, result, *others))
-    if node.op == "Div":
-        _check_divisor(b, node)
-    for other in others:
-        result = apply(b, _BINARY[node.op], result, other)
-    return result
-
-
-@converts("Mod")
-def mod(b: Builder, node: Node) -> Expr:
-    _check_divisor(b, node)
-    return apply(
-        b, relax.op.mod if node.attrs.get("fmod") else arithmetic.remainder, *node.tensors()
-    )
-
-
-def _check_divisor(b: Builder, node: Node) -> None:
-    x, y = node.value(0), node.value(1)
-    if is_float(y.dtype) or (y.constant is not None and y.constant.all()):
-        return
-    is_made_of_sizes = y.constant is None and y.elements is not None
-    for divisor in sizes(node, 1) if is_made_of_sizes else [node.tensor(1)]:
-        checks.require_divisor(b, divisor, arrays.broadcast_shape(b, x.shape, y.shape))
-
-
-@converts("BitShift")
-def shift(b: Builder, node: Node) -> Expr:
-    operator = relax.op.left_shift if node.attrs["direction"] == "LEFT" else relax.op.right_shift
-    return arithmetic.shift(operator, *arrays.agree(b, node.tensors()))
-
-
-@converts("Expm1", "Log1p")
-def near_zero(b: Builder, node: Node) -> Expr:
-    function = arithmetic.expm1 if node.op == "Expm1" else arithmetic.log1p
-    return arrays.cast(b, function(b, node.tensor(0)), node.value(0).dtype)
-
-
-@converts("IsInf")
-def is_infinite(b: Builder, node: Node) -> Expr:
-    x = arrays.cast(b, node.tensor(0), arithmetic.accumulator(node.value(0).dtype))
-    # Nothing equals a NaN.
-    high = np.inf if node.attrs.get("detect_positive", 1) else np.nan
-    low = -np.inf if node.attrs.get("detect_negative", 1) else np.nan
-    return relax.op.logical_or(*(relax.op.equal(x, constant(n, dtype_of(x))) for n in (low, high)))
-
-
-@converts("Pow")
-def power(b: Builder, node: Node) -> Expr:
-    return arithmetic.power(b, *node.tensors())
-
-
-@converts("Where")
-def where(b: Builder, node: Node) -> Expr:
-    return apply(b, relax.op.where, *node.tensors())
-
-
-@converts("Sign")
-def sign(b: Builder, node: Node) -> Expr:
-    x = node.tensor(0)
-    return relax.op.where(apply(b, relax.op.equal, x, x), arithmetic.sign(x), x)
-
-
-@converts("ThresholdedRelu")
-def threshold(b: Builder, node: Node) -> Expr:
-    x = node.tensor(0)
-    least, zero = (constant(n, dtype_of(x)) for n in (node.attrs.get("alpha", 1), 0))
-    return relax.op.where(x > least, x, zero)
-
-
-@converts("Clip")
-def clip(b: Builder, node: Node) -> Expr:
-    x = node.tensor(0)
-    for position, name, limit in (1, "min", arithmetic.maximum), (2, "max", arithmetic.minimum):
-        if node.has(position):
-            x = b.emit(limit(x, arrays.reshape(b, node.tensor(position), [])))
-        elif name in node.attrs:
-            x = b.emit(limit(x, constant(node.attrs[name], dtype_of(x))))
-    return x
-
-
-@converts("MatMul")
-def matmul(b: Builder, node: Node) -> Expr:
-    return arithmetic.matmul(b, *node.tensors())
-
-
-@converts("Gemm")
-def gemm(b: Builder, node: Node) -> Expr:
-    def operand(position: int, flag: str) -> Expr:
-        x = node.tensor(position)
-        return arrays.permute(b, x, [*range(x.ty.ndim - 2), -1, -2]) if node.attrs.get(flag) else x
-
-    def scaled(x: Expr, name: str) -> Expr:
-        factor = node.attrs.get(name, 1)
-        return x if factor == 1 else b.emit(relax.op.multiply(x, constant(factor, dtype_of(x))))
-
-    product = scaled(arithmetic.matmul(b, operand(0, "transA"), operand(1, "transB")), "alpha")
-    if not node.has(2) or node.attrs.get("beta") == 0:
-        return product
-    return apply(b, relax.op.add, product, scaled(node.tensor(2), "beta"))
 
 
 @converts(*_REDUCTIONS)
@@ -272,22 +144,3 @@ def top_k(b: Builder, node: Node) -> list[Expr]:
     (k,) = sizes(node, 1) if node.has(1) else [node.attrs["k"]]
     largest = bool(node.attrs.get("largest", 1))
     return sorting.top_k(b, node.tensor(0), node.axis(-1), k, largest)
-
-
-@converts("OneHot")
-def one_hot(b: Builder, node: Node) -> Expr:
-    (depth,) = sizes(node, 1)
-    indices = arrays.cast(b, node.tensor(0), "int64")
-    axis = arrays.axis_of(node.attrs.get("axis", -1), indices.ty.ndim + 1)
-    indices = arrays.unsqueeze(b, indices, [axis])
-    shape = arrays.replaced([1] * len(dims(indices)), axis, depth)
-    from_start, from_end = (
-        relax.op.equal(indices, arrays.reshape(b, arrays.ramp(b, first, depth), shape))
-        for first in (0, -depth)
-    )
-    values = node.value(2)
-    if values.constant is not None:
-        off, on = (constant(value, values.dtype) for value in values.constant)
-    else:
-        off, on = arrays.split(b, node.tensor(2), 0, [1, 1])
-    return relax.op.where(relax.op.logical_or(from_start, from_end), on, off)

@@ -9,8 +9,8 @@ from regraft import ops
 from regraft.frontends import arrays, checks, sorting
 from regraft.frontends.builder import Builder, Expr, Size, constant, dims, equal
 from regraft.frontends.errors import ModelError
-from regraft.frontends.onnx.masks import masked_write
-from regraft.frontends.onnx.shapes import slices
+from regraft.frontends.onnx.converters.masks import masked_write
+from regraft.frontends.onnx.converters.shapes import slices
 from regraft.frontends.onnx.values import Node, Value, converts
 
 

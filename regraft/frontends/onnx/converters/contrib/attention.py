@@ -12,9 +12,9 @@ from regraft.frontends import arithmetic, arrays, checks
 from regraft.frontends.arithmetic import accumulator, apply
 from regraft.frontends.builder import Builder, Expr, Size, constant, dims, dtype_of, equal
 from regraft.frontends.errors import ModelError
-from regraft.frontends.onnx.contrib import rotary
-from regraft.frontends.onnx.contrib.norms import inverse_rms
-from regraft.frontends.onnx.contrib.support import refuse_inputs, require_attributes
+from regraft.frontends.onnx.converters.contrib import rotary
+from regraft.frontends.onnx.converters.contrib.norms import inverse_rms
+from regraft.frontends.onnx.converters.contrib.support import refuse_inputs, require_attributes
 from regraft.frontends.onnx.folding import lengths
 from regraft.frontends.onnx.values import Node, converts
 from regraft.indexing.integers.slices import Window

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 import regraft
+from tests.releases import kernels
 
 
 class Step(torch.nn.Module):
@@ -38,11 +39,14 @@ def graphs():
     step = torch.export.export(Step(), example, dynamic_shapes=(None, count, count))
     lowered = regraft.Lower("llvm")(regraft.from_torch(step))
     marks = regraft.from_torch(torch.export.export(Marks(), (torch.tensor([0]),)))
+    varied = regraft.from_torch(kernels.program())
     return {
         "lowered": lowered,
         "in_place": regraft.UseInPlace(["cache"])(lowered),
         "imported_state": marks,
         "state": regraft.UseInPlace()(regraft.Lower("llvm")(marks)),
+        "indexed_kernels": regraft.Lower("llvm")(varied),
+        "kernels": regraft.Lower("llvm", dense=True)(varied),
     }
 
 

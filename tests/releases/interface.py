@@ -1,4 +1,4 @@
-"""What a program can rely on, as data. At a release, run this and keep the output:
+"""What the user docs let a program rely on, as data. At a release, run this and keep the output:
 
 python -m tests.releases.interface > tests/releases/COMMIT/interface.json
 """
@@ -6,6 +6,7 @@ python -m tests.releases.interface > tests/releases/COMMIT/interface.json
 import importlib
 import inspect
 import json
+import re
 import tempfile
 from pathlib import Path
 
@@ -14,7 +15,11 @@ import click.testing
 import regraft
 from regraft.cli import main
 
-MODEL = Path(__file__).parents[2] / "examples" / "decode.onnx"
+ROOT = Path(__file__).parents[2]
+MODEL = ROOT / "examples" / "decode.onnx"
+# The docs use these words for something else.
+NOT_SHOWN = ("Value.hidden",)
+INNER = ("architecture.md", "ir.md")
 PATTERN = "op.scatter_nd(x, i, v)"
 RULES = """
 from regraft.matcher import build, capture, op, rule
@@ -63,6 +68,33 @@ def _literal(default):
     return repr(default) if isinstance(default, int | float | str | tuple | None) else "..."
 
 
+def shown_code():
+    """The examples, and all that the pages for users set as code."""
+    pages = {ROOT / "README.md", *ROOT.glob("docs/*.md")} - {ROOT / "docs" / name for name in INNER}
+    spans = (re.findall(r"```.*?```|`[^`]+`", page.read_text(), re.DOTALL) for page in pages)
+    examples = [path.read_text() for path in ROOT.glob("examples/*.py")]
+    return "\n".join([*(span for each in spans for span in each), *examples])
+
+
+def documented(names):
+    """The names that the docs show, with their positional parameters and the keywords shown.
+
+    A class that the docs never call has None for its parameters.
+    """
+    code = shown_code()
+    words, kept = set(re.findall(r"\w+", code)), {}
+    for path, listed in names.items():
+        package, name = path.split(":")
+        owner, _, member = name.partition(".")
+        is_shown = owner in words and re.search(rf"(`|(?<!self)\.){member}\b", code)
+        if package not in code or not is_shown or name in NOT_SHOWN:
+            continue
+        is_only_returned = owner[0].isupper() and not member and f"{owner}(" not in code
+        shown = {key: x for key, x in listed.items() if x[0] != "KEYWORD_ONLY" or key in words}
+        kept[path] = None if is_only_returned else shown
+    return kept
+
+
 def flags():
     commands = main.commands.items()
     return {name: sorted(f for p in each.params for f in p.opts) for name, each in commands}
@@ -95,7 +127,18 @@ def rule_names():
     return [each["name"] for each in printed("rules")["rules"]]
 
 
+def as_text(found):
+    """JSON with a line for each entry, so that it can be read and compared."""
+
+    def section(entries):
+        if isinstance(entries, list):
+            return "[\n " + ",\n ".join(map(json.dumps, entries)) + "\n]"
+        return "{\n " + ",\n ".join(json.dumps({k: v})[1:-1] for k, v in entries.items()) + "\n}"
+
+    return "{\n" + ",\n".join(f'"{key}": {section(x)}' for key, x in found.items()) + "\n}"
+
+
 if __name__ == "__main__":
-    names = {path: parameters(item) for path, item in exports()}
+    names = documented({path: parameters(item) for path, item in exports()})
     found = {"names": names, "flags": flags(), "json_keys": json_keys(), "rules": rule_names()}
-    print(json.dumps(found, indent=0))
+    print(as_text(found))

@@ -1,4 +1,4 @@
-"""The library that each release leaves behind. At a release, run this and keep the file:
+"""The libraries that each release leaves behind. At a release, run this and keep the files:
 
 python -m tests.releases.libraries tests/releases/COMMIT
 """
@@ -11,6 +11,8 @@ import regraft
 from tests.releases.graphs import graphs
 
 if __name__ == "__main__":
-    regraft.save(graphs()["in_place"], path := Path(sys.argv[1], "in_place.so"), target="llvm")
-    Path(f"{path}.gz").write_bytes(gzip.compress(path.read_bytes(), mtime=0))
-    path.unlink()
+    mods = graphs()
+    for name in ("in_place", "kernels"):
+        regraft.save(mods[name], path := Path(sys.argv[1], f"{name}.so"), target="llvm")
+        Path(f"{path}.gz").write_bytes(gzip.compress(path.read_bytes(), mtime=0))
+        path.unlink()

@@ -29,6 +29,8 @@ def test_names_and_parameters(released):
     exports = dict(interface.exports())
     assert released["names"].keys() <= exports.keys()
     for path, old in released["names"].items():
+        if old is None:
+            continue
         new = interface.parameters(exports[path])
         new |= forwarded(exports[path]) if new else {}
         assert {name: new.get(name) for name in old} == old, path
@@ -49,4 +51,7 @@ def test_json_keys(released):
 
 
 def test_rule_names(released):
-    assert set(released["rules"]) <= set(interface.rule_names())
+    """A rule that has gone has its step in the changelog."""
+    steps = (interface.ROOT / "CHANGELOG.md").read_text()
+    gone = set(released["rules"]) - set(interface.rule_names())
+    assert [name for name in gone if name not in steps] == []

@@ -146,11 +146,19 @@ def test_the_libraries_of_a_release_still_load(folder, tmp_path):
     model, arrays = regraft.Model(path), (floats(2, 4, 3), ints(6, 1, 3), floats(3, 3))
     expected = to_numpy(Step()(*map(torch.tensor, arrays)))
     aligned = [shifted(each, 0) for each in arrays]
-    for given in (aligned, [shifted(x, 8) for x in arrays], map(read_only, arrays)):
+    cases = [
+        (aligned, True),
+        (
+            [shifted(x, 8) for x in arrays],
+            folder.name != "0317489",
+        ),  # It needs 64-byte alignment.
+        (map(read_only, arrays), False),
+    ]
+    for given, in_place in cases:
         cache, slots, rows = given
         results = model(cache, rows=rows, slots=slots)
         assert_same(results, expected)
-        assert (address_of(results[0]) == address_of(cache)) == (given is aligned)
+        assert (address_of(results[0]) == address_of(cache)) == in_place
     with pytest.raises(TypeError, match=r"`slots` must be int64\[\w+\], not float32"):
         model(cache, rows, rows)
 

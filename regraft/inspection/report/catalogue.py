@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from regraft.matcher import Rule
-from regraft.rewrites.rules import NEED_FINITE_VALUES, RENAMED, SKIP_MASKED_KEYS, STAGES, Stage
+from regraft.rewrites.rules import NEED_FINITE_VALUES, SKIP_MASKED_KEYS, STAGES, Stage
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,9 @@ def catalogue(own: Sequence[Rule] = ()) -> dict[str, list[Entry]]:
     stages = (Stage("Your own", tuple(own)), *STAGES)
     listed = {stage.purpose: list(map(_entry, stage.rules)) for stage in stages if stage.rules}
     skipping = "softmax(scores + mask) @ v -> the same over the keys that the mask lets through"
-    renamed = (Entry(old, f"another name for {new}", "", True) for old, new in RENAMED.items())
-    return listed | {"Other names": [Entry(SKIP_MASKED_KEYS, skipping, "", False), *renamed]}
+    return listed | {
+        "Changing sizes, which no rule can do": [Entry(SKIP_MASKED_KEYS, skipping, "", False)]
+    }
 
 
 def _entry(rule: Rule) -> Entry:

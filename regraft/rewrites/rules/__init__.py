@@ -91,13 +91,12 @@ NEED_A_KERNEL = frozenset(
 
 SKIP_MASKED_KEYS = "skip_masked_keys"
 """It changes sizes, which a rule cannot do, but is switched on and off like one."""
-RENAMED = {"absorb_scale": fusion.fuse_operand.name}
-NAMES = (*RULES, SKIP_MASKED_KEYS, *RENAMED)
+NAMES = (*RULES, SKIP_MASKED_KEYS)
 
 
 def checked_names(names: Collection[str]) -> list[str]:
-    """The present names of rules, some of which an earlier release may have called otherwise."""
+    """`names` as a list. Raises a `ValueError` if one is not the name of a built-in rule."""
     for name in names:
         if name not in NAMES:
             raise ValueError(unknown_name("rule", name, NAMES))
-    return [RENAMED.get(name, name) for name in names]
+    return list(names)

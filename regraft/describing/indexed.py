@@ -10,17 +10,20 @@ from regraft.graph.sizes import SizeContext, tensor_type, to_expr
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, Tensor
 from regraft.indexing.operations import Operation, Scatter
+from regraft.indexing.ordering import Ordering
 from regraft.matcher import Pattern, capture, is_op
 from regraft.tvm_helpers.expressions import CONSTANT
 
 GATHER, SCATTER = "gather", "scatter"
+ORDER = "order"
+"""A sort or a grouping. No user's rule meets one."""
 
 
 Kind = TypeVar("Kind", bound=Operation)
 
 
 class Indexed(Value):
-    """A call of `gather` or `scatter`. Its operands are the tensors of its description."""
+    """A call of `gather`, `scatter` or `order`. Its operands are the tensors of its description."""
 
     def __init__(self, operation: Operation) -> None:
         inputs = list(map(as_value, operation.tensors))
@@ -28,6 +31,7 @@ class Indexed(Value):
         ty = tensor_type(operation.shape, operation.dtype, placed)
         scope = best_scope(inputs) or SizeContext([ty])
         op = SCATTER if isinstance(operation, Scatter) else GATHER
+        op = ORDER if isinstance(operation, Ordering) else op
         super().__init__(op, inputs, None, relax.DataflowVar("lv", ty), scope)
         self.hidden = [to_expr(symbol) for symbol in operation.symbols]
         self.feeds_write = op == SCATTER
@@ -62,7 +66,7 @@ def described(value: Tensor | None, kind: type[Kind]) -> Kind | None:
 
 
 def is_indexed(value: Value) -> bool:
-    """Whether `value` is a scatter, or a gather by indices. Dense work is neither."""
+    """Whether `value` is a scatter, an ordering, or a gather by indices. Dense work is not."""
     return isinstance(value, Indexed) and value.operation.is_indexed
 
 

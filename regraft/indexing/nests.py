@@ -21,6 +21,7 @@ from regraft.indexing.integers.algebra import (
 )
 from regraft.indexing.integers.arithmetic import divisions, exact_quotient
 from regraft.indexing.operations import Operation, Scatter
+from regraft.indexing.ordering import Sort
 from regraft.indexing.scalars import Reduce, Scalar, apply, map_reductions, number
 
 AnyOperation = TypeVar("AnyOperation", bound=Operation)
@@ -36,6 +37,8 @@ def canonical(operation: AnyOperation) -> AnyOperation:
     """
     if operation.body.height:
         operation = replace(operation, body=map_reductions(operation.body, _canonical_reduction))
+    if isinstance(operation, Sort):  # Its loops say where one row ends and the next begins.
+        return operation
     operation = _drop_unit_loops(split_divided_loops(operation))
     if isinstance(operation, Scatter):
         operation = reordered(operation, _in_memory_order(operation))

@@ -17,6 +17,7 @@ from regraft.indexing.computed import Computed
 from regraft.indexing.integers.algebra import Atom, Index, Loop, Shape, Symbol, terms
 from regraft.indexing.integers.arithmetic import Binary, Maximum, Minimum, Quotient, Remainder
 from regraft.indexing.operations import Operation, Scatter
+from regraft.indexing.ordering import Group, Sort
 from regraft.indexing.scalars import Reduce, Scalar
 
 Array = NDArray[Any]
@@ -75,7 +76,12 @@ def evaluate(
         nest.check(operation.target)
     shape = nest.shape(operation.shape)
     with np.errstate(all="ignore"):
+        if isinstance(operation, Group):
+            return _grouped(nest.scalar(operation.bucket), int(nest.value(operation.count)))
         values = nest.scalar(operation.body)
+    if isinstance(operation, Sort):
+        keys = values.reshape(*shape[:-1], int(nest.value(operation.axis.extent)))
+        return stable_order(keys, operation.descending)[..., : shape[-1]]
     if not isinstance(operation, Scatter):
         return values.reshape(shape)
     result = np.zeros(shape, values.dtype)
@@ -90,6 +96,20 @@ def evaluate(
         else:
             _COMBINE[operation.reduction].at(result.reshape(-1), offsets, values[kept])
     return result
+
+
+def stable_order(keys: Array, descending: bool) -> Array:
+    """The positions along the last axis in sorted order. NaN is above infinity."""
+    is_float = "float" in keys.dtype.name
+    columns = [keys.astype("float64"), np.isnan(keys)] if is_float else [keys]
+    if descending:
+        columns = [-each if each.dtype.kind == "f" else ~each for each in columns]
+    return np.lexsort(columns).astype(np.int64)
+
+
+def _grouped(buckets: Array, count: int) -> Array:
+    ends = np.bincount(buckets, minlength=count)[:count].cumsum()
+    return np.concatenate([[0], ends, np.argsort(buckets, kind="stable")], dtype=np.int64)
 
 
 class Nest:

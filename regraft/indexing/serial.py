@@ -22,6 +22,7 @@ from regraft.indexing.computed import Computed
 from regraft.indexing.integers.algebra import Loop, Polynomial, Symbol, product, total
 from regraft.indexing.integers.arithmetic import Maximum, Minimum, Quotient, Remainder
 from regraft.indexing.operations import Gather, Operation, Scatter
+from regraft.indexing.ordering import Group, Sort
 from regraft.indexing.scalars import Apply, Reduce, apply
 
 FORMAT = 2
@@ -30,6 +31,7 @@ _RECORDS = {
     record.__name__: record
     for record in (
         *(Gather, Scatter, Apply, Reduce, Access, Operand, Result, Number, Offsets),
+        *(Sort, Group),
         *(Symbol, Loop, Load, Computed, Coordinate, Quotient, Remainder, Minimum, Maximum),
     )
 }

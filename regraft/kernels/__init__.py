@@ -9,6 +9,7 @@ from inspect import isabstract
 from tvm.target import Target
 
 from regraft.indexing.operations import Operation
+from regraft.indexing.ordering import Ordering
 from regraft.kernels import gpu
 from regraft.kernels.ascend import AscendBackend
 from regraft.kernels.backend import Backend
@@ -36,10 +37,18 @@ def backend_for(target: Target) -> Backend:
     raise ValueError(f"regraft has no kernels for {target.kind.name!r} targets, only for {kinds}")
 
 
+def runs_orderings(target: Target) -> bool:
+    """Whether some back end has kernels for a `Sort` and a `Group`."""
+    return any(each(target).runs_orderings for each in _BACKENDS if each.accepts(target))
+
+
 def build_kernel(operation: Operation, target: Target, settings: Settings) -> Kernel:
     """The kernel for an abstract, canonical `operation`, from the first back end that has one."""
     for backend in (each(target) for each in _BACKENDS if each.accepts(target)):
-        kernel = backend.kernel(operation, settings)
+        if isinstance(operation, Ordering):
+            kernel = backend.ordering_kernel(operation, settings)
+        else:
+            kernel = backend.kernel(operation, settings)
         if isinstance(kernel, Kernel):
             return kernel
         if kernel is not None:

@@ -12,6 +12,7 @@ from tvm.target import Target
 
 from regraft.indexing.access import Tensor
 from regraft.indexing.operations import Operation
+from regraft.indexing.ordering import Ordering
 from regraft.indexing.reference import Array
 from regraft.kernels.settings import Kernel, Settings
 from regraft.tvm_helpers.donation import Donation
@@ -48,6 +49,15 @@ class Backend(ABC):
 
         None declines it. The next back end that accepts the target is then asked.
         """
+
+    @property
+    def runs_orderings(self) -> bool:
+        """Whether it has an `ordering_kernel`. If not, the next back end or TVM sorts."""
+        return False
+
+    def ordering_kernel(self, ordering: Ordering, settings: Settings) -> Kernel | None:
+        """Like `kernel`, for a `Sort` or a `Group`."""
+        return None
 
     def with_weights_packed(
         self, operation: Operation, weights: Mapping[Tensor, Array], constant: NewConstant

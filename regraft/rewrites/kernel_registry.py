@@ -15,6 +15,7 @@ from regraft.graph.value import Value
 from regraft.indexing.access import Operand, Tensor
 from regraft.indexing.integers.algebra import Symbol
 from regraft.indexing.operations import Operation, Scatter
+from regraft.indexing.ordering import Ordering
 from regraft.indexing.serial import to_json
 from regraft.kernels import Settings, build_kernel
 from regraft.kernels.recipe import STRATEGY, Recipe, recipes_in
@@ -48,6 +49,7 @@ class KernelRegistry:
             function = recipe.attached_to(kernel)
             kind = "scatter" if isinstance(operation, Scatter) else "gather"
             kind = kind if operation.is_indexed else "dense"
+            kind = type(operation).__name__.lower() if isinstance(operation, Ordering) else kind
             suffix = "_in_place" if recipe.settings.in_place else ""
             name = self._builder.add_func(function, f"regraft_{kind}{suffix}")
             self._names[recipe], self._recipes[name], self._functions[name] = name, recipe, function

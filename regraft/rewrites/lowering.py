@@ -15,6 +15,7 @@ from regraft.indexing.composition import is_in_order
 from regraft.indexing.integers.algebra import product
 from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Gather, Operation, Scatter
+from regraft.indexing.ordering import Group
 from regraft.indexing.reference import Array, Bounds, evaluate
 from regraft.kernels import Settings, backend_for
 from regraft.rewrites import rules
@@ -79,7 +80,8 @@ class Lowering:
             operation = replace(operation, distinct=True)
         backend = backend_for(self._target_of(value))
         settings = Settings(options.bounds or "error", options.deterministic)
-        if not backend.kernels_run_on_host and (folded := _folded(operation, settings.bounds)):
+        may_fold = isinstance(operation, Group) or not backend.kernels_run_on_host
+        if may_fold and (folded := _folded(operation, settings.bounds)):
             return folded, None
         operation = backend.with_weights_packed(operation, _own_weights(value), Builder.const)
         return self.kernels.call(operation, value.ty, backend.target, settings)
@@ -104,9 +106,9 @@ def _own_weights(value: Indexed) -> dict[Tensor, Array]:
 
 
 def _folded(operation: Operation, bounds: Bounds) -> Value | None:
-    """The result of a small operation on constants, which exporters use to compute shapes."""
+    """The result of an operation on constants: a grouping, or a small one that computes shapes."""
     work = estimate(operation.iterations + product(operation.shape))
-    if operation.symbols or work > _MOST_FOLDED:
+    if operation.symbols or (work > _MOST_FOLDED and not isinstance(operation, Group)):
         return None
     arrays = {t: array for t in operation.tensors if (array := as_value(t).array) is not None}
     if len(arrays) < len(operation.tensors):

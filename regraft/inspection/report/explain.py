@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Unpack
+from typing import Literal, Unpack
 
 import tvm
 from tvm import relax
@@ -13,6 +13,7 @@ from regraft.graph.value import Value
 from regraft.indexing.access import Outside, Tensor
 from regraft.indexing.integers.algebra import Index, Shape
 from regraft.indexing.operations import Operation, Scatter
+from regraft.indexing.ordering import Ordering
 from regraft.inspection.report.facts import Bytes, IndexedOperation, NearMiss, Report
 from regraft.inspection.report.notation import notation
 from regraft.inspection.report.traffic import bytes_moved
@@ -198,7 +199,7 @@ def _describe(site: Site, placement: Placement | None, names: Names) -> IndexedO
     return IndexedOperation(
         function=site.function,
         name=name,
-        kind="write" if isinstance(operation, Scatter) else "read",
+        kind=_kind_of(operation),
         notation=notation(operation, name, names.of_tensor) + "".join(skips[:1]),
         rules=list(site.rules),
         kernel=placement.strategy if placement else site.strategy,
@@ -206,6 +207,12 @@ def _describe(site: Site, placement: Placement | None, names: Names) -> IndexedO
         copy_reason=placement.obstacle if placement else None,
         bytes_copied=_as_bytes(placement.size) if placement and placement.obstacle else 0,
     )
+
+
+def _kind_of(operation: Operation) -> Literal["read", "write", "ordering"]:
+    if isinstance(operation, Ordering):
+        return "ordering"
+    return "write" if isinstance(operation, Scatter) else "read"
 
 
 def _near_misses(rewriting: Rewriting) -> Iterator[NearMiss]:

@@ -21,7 +21,7 @@ class IndexedOperation:
     function: str
     name: str
     """The variable that holds the result."""
-    kind: Literal["read", "write"]
+    kind: Literal["read", "write", "ordering"]
     notation: str
     rules: list[str]
     kernel: str | None
@@ -77,7 +77,8 @@ class Report:
 
     def _summary(self) -> Iterator[str]:
         kinds = Counter(each.kind for each in self.operations)
-        yield f"Found     {counted(kinds['read'], 'read')}, {counted(kinds['write'], 'write')}"
+        found = (counted(kinds[kind], kind) for kind in dict.fromkeys(["read", "write", *kinds]))
+        yield f"Found     {', '.join(found)}"
         yield from rows("Rules", listed(starmap(times, self.rules_fired.items())) or ["none"])
         yield from rows("Kernels", self._kernels())
         if placed := [each.in_place for each in self.operations if each.in_place is not None]:

@@ -34,8 +34,9 @@ from regraft.indexing.integers.algebra import (
     loops_in,
 )
 from regraft.indexing.integers.arithmetic import Binary, Maximum, Minimum, Quotient, Remainder
-from regraft.indexing.nests import split_divided_loops
+from regraft.indexing.nests import canonical, split_divided_loops
 from regraft.indexing.operations import Gather, Operation, Scatter
+from regraft.indexing.ordering import Group, Ordering, Sort
 from regraft.indexing.scalars import Reduce, accesses_in
 from regraft.inspection.report.formulas import Axes, Formulas, literal, unbracketed
 
@@ -70,12 +71,27 @@ def notation(operation: Operation, result: str, name: Callable[[Tensor], str]) -
 
     The result may differ by axes of length one. What is out of range is left to NumPy's rules.
     """
+    if isinstance(operation, Ordering):
+        return _ordering(operation, result, name)
     operation, writer = split_divided_loops(operation, _positions), _Writer(name)
     if isinstance(operation, Scatter):
         last = writer.scatter(operation, result)
     else:
         last = f"{result} = {writer.gather(operation)}"
     return "; ".join([*writer.formulas.definitions, last])
+
+
+def _ordering(ordering: Ordering, result: str, name: Callable[[Tensor], str]) -> str:
+    """NumPy has no grouping, and sorts only upwards, so these two are functions of our own."""
+    shape = (ordering.iterations,) if isinstance(ordering, Group) else extents(ordering.loops)
+    keys, writer = canonical(Gather(shape, ordering.loops, ordering.body)), _Writer(name)
+    text = writer.gather(split_divided_loops(keys, _positions))
+    if isinstance(ordering, Group):
+        text = f"group({text}, {ordering.count})"
+    elif isinstance(ordering, Sort):
+        prefix = "" if ordering.kept == ordering.axis.extent else f"[..., :{ordering.kept}]"
+        text = f"argsort({text}{', descending=True' * ordering.descending}){prefix}"
+    return "; ".join([*writer.formulas.definitions, f"{result} = {text}"])
 
 
 def _positions(operation: Operation | Reduce) -> list[Index]:

@@ -11,6 +11,7 @@ from tvm.ir.transform import Pass
 from tvm.target import Target
 
 from regraft.indexing.operations import Operation
+from regraft.indexing.ordering import Ordering
 from regraft.kernels.ascend.offload import LoadRuntime, Offload
 from regraft.kernels.ascend.runtime import npu
 from regraft.kernels.ascend.table import Unsupported, choose
@@ -41,6 +42,10 @@ class AscendBackend(CpuBackend):
         except Unsupported as reason:
             strategy = f"on the CPU, because {reason}: {on_cpu.strategy}"
         return replace(on_cpu, strategy=strategy)
+
+    def ordering_kernel(self, ordering: Ordering, settings: Settings) -> Kernel:
+        on_cpu = super().ordering_kernel(ordering, settings)
+        return replace(on_cpu, strategy=f"on the CPU: {on_cpu.strategy}")
 
     def placement_passes(self, donate: Donation) -> list[Pass]:
         return [*super().placement_passes(donate), Offload(self.target, donate), LoadRuntime()]

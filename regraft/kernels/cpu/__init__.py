@@ -17,6 +17,7 @@ from regraft.indexing.fusion.cost import best_product, cost
 from regraft.indexing.integers.algebra import Loop, Symbol, loops_in, product, substitute
 from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Gather, Operation, Scatter, as_scatter
+from regraft.indexing.ordering import Ordering
 from regraft.indexing.reference import Array
 from regraft.kernels.addressing import Signature, all_of
 from regraft.kernels.backend import Backend, NewConstant
@@ -33,6 +34,7 @@ from regraft.kernels.cpu.moves.direct import Direct, Watch
 from regraft.kernels.cpu.moves.job import Job
 from regraft.kernels.cpu.moves.sweep import Sweep
 from regraft.kernels.cpu.moves.tiles import Tiles
+from regraft.kernels.cpu.ordering import build_ordering
 from regraft.kernels.cpu.stack import StackCode
 from regraft.kernels.cpu.support import with_support, wrapping_sum
 from regraft.kernels.settings import Kernel, Settings
@@ -53,6 +55,13 @@ class CpuBackend(Backend):
     def kernel(self, operation: Operation, settings: Settings) -> Kernel:
         return build(operation, self.target, settings)
 
+    @property
+    def runs_orderings(self) -> bool:
+        return True
+
+    def ordering_kernel(self, ordering: Ordering, settings: Settings) -> Kernel:
+        return build(ordering, self.target, settings)
+
     def with_weights_packed(
         self, operation: Operation, weights: Mapping[Tensor, Array], constant: NewConstant
     ) -> Operation:
@@ -64,6 +73,8 @@ class CpuBackend(Backend):
 def build(
     operation: Operation, target: Target, settings: Settings, machine: Machine | None = None
 ) -> Kernel:
+    if isinstance(operation, Ordering):
+        return build_ordering(operation, settings, machine or Machine.of(target))
     signature, code = Signature(operation, settings, any_alignment=True), StackCode()
     scatter, machine = as_scatter(operation), machine or Machine.of(target)
     raises = settings.bounds == "error" and bool(checks.strict_guards(scatter))

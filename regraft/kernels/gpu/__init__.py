@@ -13,6 +13,7 @@ from tvm.ir.transform import Pass
 from tvm.target import Target
 
 from regraft.indexing.operations import Operation
+from regraft.indexing.ordering import Ordering
 from regraft.kernels.backend import Backend
 from regraft.kernels.gpu.cuda import Cuda
 from regraft.kernels.gpu.device import Device, Limits, Rocm, WebGpu
@@ -60,6 +61,13 @@ class GpuBackend(Backend):
 
     def kernel(self, operation: Operation, settings: Settings) -> Kernel:
         return build_for(operation, device_of(self.target), settings)
+
+    @property
+    def runs_orderings(self) -> bool:
+        return self.runs_bodies
+
+    def ordering_kernel(self, ordering: Ordering, settings: Settings) -> Kernel:
+        return build_for(ordering, device_of(self.target), settings)
 
     def legalize_passes(self) -> list[Pass]:
         passes = with_forgiving_schedules(super().legalize_passes(), self.target)

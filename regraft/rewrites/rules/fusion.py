@@ -26,6 +26,7 @@ from regraft.indexing.fusion.inlining import inlined
 from regraft.indexing.integers.algebra import atom_count, product
 from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Gather, Operation
+from regraft.indexing.ordering import Group
 from regraft.indexing.scalars import reductions_in
 from regraft.matcher import Declined, is_op, require, rule
 from regraft.patterns.writes import follows_write_into
@@ -75,6 +76,8 @@ def _fusion(root: Value, producer: Gather, user: Value) -> _Fusion:
     require(not is_index or can_be_an_index(producer), f"`{user.name}` takes indices from it")
     require(root is not getattr(before, "base", None), f"`{user.name}` writes into it")
     require(before.dtype in NUMBERS or producer.is_move, f"no kernel computes in {before.dtype}")
+    # A guard that misses gives a zero in the producer, but no key at all in a grouping.
+    require(not (producer.guards and isinstance(before, Group)), f"`{user.name}` groups by it")
     for tensor in map(as_value, producer.tensors):
         reason = f"`{tensor.name}` is written first, and reading it later would force a copy"
         require(not follows_write_into(tensor, user), reason)

@@ -8,7 +8,9 @@ from regraft.indexing.dependence import shows_base
 from regraft.indexing.integers.algebra import product
 from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Operation, Scatter, as_scatter
+from regraft.indexing.ordering import Ordering
 from regraft.kernels.gpu.code import GpuCode, Strategy
+from regraft.kernels.gpu.ordering import emit_ordering
 from regraft.kernels.gpu.strategies.atomics import has_atomics_for, reduce_atomically
 from regraft.kernels.gpu.strategies.collisions import Collisions
 from regraft.kernels.gpu.strategies.direct import start_from_base, write_directly
@@ -29,6 +31,8 @@ _MAX_CELLS_PER_POINT = 8
 
 
 def emit(code: GpuCode, operation: Operation, settings: Settings) -> str:
+    if isinstance(operation, Ordering):
+        return emit_ordering(code, operation)
     scatter = as_scatter(operation)
     collisions = Collisions.of(scatter)
 

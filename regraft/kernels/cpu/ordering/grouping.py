@@ -1,0 +1,63 @@
+"""A `Group` as one counting sort."""
+
+from dataclasses import replace
+
+from tvm import tirx
+
+from regraft.indexing.access import Result, extents
+from regraft.indexing.operations import Gather
+from regraft.indexing.ordering import Group
+from regraft.indexing.scalars import cast
+from regraft.kernels.code import Code, Expr, int64
+from regraft.kernels.cpu.fused.row_by_row import RowByRow
+from regraft.kernels.cpu.fused.vectors import Vectors
+from regraft.kernels.cpu.loops import Span, quotient
+from regraft.kernels.cpu.ordering.counting import Counters, Team
+from regraft.kernels.cpu.ordering.scratch import (
+    Array,
+    Scratch,
+    Variable,
+    repeat_while,
+    type_to_count,
+)
+
+_BYTES_PER_ITEM = 8
+# So many keys are compared without a branch, to see whether they are sorted.
+_COMPARED_AT_ONCE = 1024
+
+
+def emit_group(group: Group, start: Vectors, result: Array) -> str:
+    code, scope = start.code, start.scope
+    items = code.let("items", scope.value(group.iterations))
+    buckets = code.let("buckets", scope.value(group.count + 1))
+    order, least_share = result.after(buckets), start.machine.worth_threads // _BYTES_PER_ITEM
+    # A thread has to have more items than counters.
+    team = Team.of_at_most(code, quotient(items, tirx.max(buckets, int64(least_share))))
+    with Scratch(code) as scratch:
+        keys = scratch.array("keys", type_to_count(group.count), items)
+        counters = Counters.new(team, scratch, buckets, type_to_count(group.iterations))
+        for _ in code.provided(items > 0):
+            _store_buckets(group, start, keys, not team.is_alone)
+        counters.count(items, buckets, lambda item: keys[item])
+        counters.accumulate(buckets, starts=result)
+        with code.when(_is_sorted(code, keys, items)), team.each(items) as item:
+            order[item] = item
+        with code.otherwise():
+            counters.deal(items, lambda item: (keys[item], item), into=order)
+    return f"a counting sort, {'on one thread' if team.is_alone else 'threads take ranges'}"
+
+
+def _store_buckets(group: Group, start: Vectors, keys: Array, is_threaded: bool) -> None:
+    gather = Gather(extents(group.loops), group.loops, cast(group.bucket, keys.dtype))
+    buffers = {**start.scope.buffers, Result(gather.shape, gather.dtype): keys.buffer}
+    RowByRow(gather, start.at(replace(start.scope, buffers=buffers)), is_threaded).emit()
+
+
+def _is_sorted(code: Code, keys: Array, count: Expr) -> Expr:
+    done, falls = Variable(code, "done", 1), Variable(code, "falls", tirx.const(0, "int32"))
+    with repeat_while(code, tirx.all(done.value < count, tirx.EQ(falls.value, 0))):
+        block = Span(done.value, tirx.min(done.value + _COMPARED_AT_ONCE, count))
+        with block.named(code, "block").each(code, "item") as item:
+            falls.value |= (keys[item] < keys[item - 1]).astype("int32")
+        done.value += _COMPARED_AT_ONCE
+    return tirx.EQ(falls.value, 0)

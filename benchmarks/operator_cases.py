@@ -48,14 +48,14 @@ INPUTS: dict[str, Callable[[], Tensor]] = {
 Cases = dict[str, Callable[..., object]]
 
 _OF_ANY = """
-    abs neg sign ceil floor round trunc frac reciprocal square exp exp2 expm1 sin cos tan sinh cosh
-    tanh atan asinh erf erfc sigmoid relu sinc isnan isinf isfinite nan_to_num signbit
+    abs neg sign ceil floor round trunc frac reciprocal square exp expm1 sin cos tan sinh cosh
+    tanh atan asinh erf sigmoid relu sinc isnan isinf isfinite nan_to_num
 """
 _ACTIVATIONS = """
     gelu silu mish elu selu softplus softsign hardtanh hardswish hardsigmoid leaky_relu logsigmoid
     glu softshrink
 """
-_OF_PAIRS = "add sub mul div maximum fmax atan2 hypot fmod remainder floor_divide logaddexp lt eq"
+_OF_PAIRS = "add sub mul div maximum atan2 fmod remainder floor_divide logaddexp lt eq"
 
 
 def _of_x(function: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -40,16 +40,26 @@ _COMBINE: dict[str, np.ufunc] = {
 
 ELEMENTARY = (
     *("exp", "log", "tanh", "erf", "power", "sin", "cos", "tan", "sinh", "cosh"),
-    *("asin", "acos", "atan", "asinh", "acosh", "atanh"),
+    *("asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2"),
 )
 """The functions of floats that are not exactly rounded."""
+INTEGER_DIVISIONS = ("floor_divide", "remainder", "divide", "fmod")
+"""Two that round down and two that round towards zero. Each gives 0 for a divisor of 0."""
 _EXACT = """
-    add subtract multiply divide minimum maximum negative abs sqrt floor ceil rint trunc where
+    add subtract multiply minimum maximum negative abs sqrt floor ceil rint trunc where
     equal less less_equal isnan bitwise_and bitwise_or bitwise_xor invert left_shift right_shift
+    floor_divide remainder fmod
 """
+
+
+def _divide(x: Array, y: Array) -> Array:
+    return np.asarray((x - np.fmod(x, y)) // y if x.dtype.kind in "iu" else x / y)
+
+
 FUNCTIONS: dict[str, Callable[..., Array]] = {
     **{name: getattr(np, name) for name in (*_EXACT.split(), *ELEMENTARY) if name != "erf"},
     "erf": np.vectorize(math.erf, otypes=[float]),
+    "divide": _divide,
     "astype": np.asarray,
 }
 """What `Apply` can apply. The result is then cast to its dtype."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from tvm import tirx
 
-from regraft.indexing.reference import ELEMENTARY
+from regraft.indexing.reference import ELEMENTARY, INTEGER_DIVISIONS
 from regraft.kernels.code import Code, Expr, first_lanes
 from regraft.kernels.elements import Element, cast, lanes_of, reinterpret, splat
 
@@ -58,7 +58,11 @@ class Arithmetic(ABC):
 
     @abstractmethod
     def elementary(self, function: str, *operands: Expr) -> Expr:
-        """One of `ELEMENTARY`, of float32 or float64."""
+        """One of `ELEMENTARY`, or "fmod", of float32 or float64."""
+
+    def quotient(self, left: Expr, right: Expr) -> Expr:
+        """Of integers, rounded towards zero. It does not overflow, and `right` is not zero."""
+        return tirx.truncdiv(left, right)
 
     def keep(self, value: Expr) -> Expr:
         """`value`, computed here and read back from a local variable, which becomes a register.
@@ -125,7 +129,7 @@ class Arithmetic(ABC):
             return self.exactly(function, x, *others)
         if function in _INTRINSICS:
             return _INTRINSICS[function](x)
-        if function in ELEMENTARY:
+        if function in (*ELEMENTARY, "fmod"):
             return self.elementary(function, x, *others)
         if function == "negative":
             return self.exactly("multiply", x, self.number(-1, dtype, lanes_of(x)))
@@ -140,11 +144,34 @@ class Arithmetic(ABC):
             return _OF_INTEGERS[function](x, *others)
         if function in ("left_shift", "right_shift"):
             return self._shifted(function, dtype, x, *others)
+        if function in INTEGER_DIVISIONS:
+            return self._divided(function, dtype, x, *others)
         if others:
             return self.wrapping(function, x, *others)
         zero = self.number(0, dtype, lanes_of(x))
         negated = self.wrapping("subtract", zero, x)
         return negated if function == "negative" else tirx.Select(tirx.LT(x, zero), negated, x)
+
+    def _divided(self, function: str, dtype: str, x: Expr, y: Expr) -> Expr:
+        """The machine's own division traps on a zero, and on the least integer over -1."""
+
+        def step(function: str, *operands: Expr) -> Expr:
+            return self.apply(function, operands, dtype, dtype)
+
+        zero, one = self.number(0, dtype), self.number(1, dtype)
+        traps = is_zero = step("equal", y, zero)
+        if is_signed := dtype.startswith("int"):
+            is_least = step("equal", x, self.number(np.iinfo(dtype).min, dtype))
+            traps = tirx.Or(is_zero, tirx.And(is_least, step("equal", y, self.number(-1, dtype))))
+        y = step("where", traps, one, y)
+        quotient = self.keep(self.quotient(step("where", is_zero, zero, x), y))
+        rest = step("where", is_zero, zero, step("subtract", x, step("multiply", quotient, y)))
+        if is_signed and function in ("floor_divide", "remainder"):
+            differ = step("less", step("bitwise_xor", rest, y), zero)
+            rounded_up = tirx.And(differ, tirx.Not(step("equal", rest, zero)))
+            quotient = step("where", rounded_up, step("subtract", quotient, one), quotient)
+            rest = step("where", rounded_up, step("add", rest, y), rest)
+        return rest if function in ("fmod", "remainder") else quotient
 
     def _shifted(self, function: str, dtype: str, x: Expr, count: Expr) -> Expr:
         """The machine's own shift is undefined unless the count is less than the width."""

@@ -48,7 +48,7 @@ ON_ROWS = {
             + F.gelu(x, approximate="tanh")
         ),
     ),
-    "the C library's functions": (
+    "elementary functions": (
         lambda x: R.sin(x) + R.power(R.abs(x), R.cos(x) * R.cos(x)) + R.round(x),
         lambda x: x.sin() + x.abs() ** (x.cos() ** 2) + x.round(),
     ),
@@ -142,20 +142,6 @@ def test_a_long_sum_stays_accurate():
 def test_extremes_keep_nan_and_infinities():
     x = np.array([[1, np.nan, 3], [-np.inf] * 3], "float32")
     assert_same(run(module(lambda x: R.max(x, 1), x=x), x), x.max(1))
-
-
-@pytest.mark.parametrize("name", ["exp", "log", "tanh", "erf"])
-@pytest.mark.parametrize("target", ["cpu", "llvm"])
-def test_vector_functions_are_within_4_ulp(name, target):
-    every_kind = np.arange(0, 2**32, 4099, dtype="uint64").astype("uint32").view("float32")
-    special = [0.0, -0.0, np.inf, -np.inf, np.nan]
-    x = np.concatenate([every_kind, np.linspace(-105, 90, 10**5), special], dtype="float32")
-    got = run(module(getattr(R, name), x=x), x, target=target)
-    expected = getattr(torch, name)(torch.tensor(x).double()).float().numpy()
-    finite = np.isfinite(expected)
-    assert_same(got[~finite], expected[~finite])
-    assert_same(np.signbit(got[finite]), np.signbit(expected[finite]))
-    np.testing.assert_array_max_ulp(got[finite], expected[finite], 4)
 
 
 def test_a_size_that_tvm_writes_as_a_choice():

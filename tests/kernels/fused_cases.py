@@ -146,5 +146,7 @@ _FAULTY = {
 FUSED_FAULTY = {name: make(recipe, name) for name, recipe in _FAULTY.items()}
 FUSED = {name: make(recipe, name) for name, recipe in _VALID.items()} | FUSED_FAULTY
 
-INEXACT = make(partial(summed_functions, names=["sqrt", *sorted(set(ELEMENTARY) - {"power"})]))
+INEXACT = make(
+    partial(summed_functions, names=["sqrt", *sorted(set(ELEMENTARY) - {"power", "atan2"})])
+)
 """Its last bits depend on the device."""

@@ -80,13 +80,31 @@ def _leaky_relu(x: Scalar, slope: float) -> Scalar:
     return apply("where", with_number("less", x, 0), with_number("multiply", x, slope), x)
 
 
+def _floor_divide(x: Scalar, y: Scalar) -> Scalar:
+    if x.dtype in INTEGERS:
+        return apply("floor_divide", x, y)
+    return apply("floor", apply("divide", x, y))
+
+
+def _floor_mod(x: Scalar, y: Scalar) -> Scalar:
+    if x.dtype in INTEGERS:
+        return apply("remainder", x, y)
+    return apply("subtract", x, apply("multiply", _floor_divide(x, y), y))
+
+
+def _sign(x: Scalar) -> Scalar:
+    """Zero for a NaN."""
+    above, below = apply("less", number(0, x.dtype), x), with_number("less", x, 0)
+    return apply("subtract", cast(above, x.dtype), cast(below, x.dtype))
+
+
 def _is_infinite(x: Scalar) -> Scalar:
     return with_number("equal", apply("abs", x), math.inf)
 
 
-for _name in ("add", "subtract", "multiply", "minimum", "maximum", "negative", "abs"):
+for _name in ("add", "subtract", "multiply", "minimum", "maximum", "negative", "abs", "divide"):
     _define(_name, _SIGNED, _step(_name))
-for _name in ("divide", "sqrt", "floor", "ceil", "trunc", "isnan", *ELEMENTARY):
+for _name in ("sqrt", "floor", "ceil", "trunc", "isnan", *ELEMENTARY):
     _define(_name, FLOATS, _step(_name))
 for _name in ("and", "or", "xor"):
     _define(f"bitwise_{_name}", ("bool", *INTEGERS), _step(f"bitwise_{_name}"))
@@ -99,6 +117,10 @@ _define("bitwise_not", ("bool", *INTEGERS), _step("invert"))
 _define("logical_not", ("bool",), _step("invert"))
 _define("equal", NUMBERS, _step("equal"))
 _define("not_equal", NUMBERS, lambda x, y: apply("invert", apply("equal", x, y)))
+_define("floor_divide", _SIGNED, _floor_divide)
+_define("floor_mod", _SIGNED, _floor_mod)
+_define("mod", _SIGNED, _step("fmod"))
+_define("sign", _SIGNED, _sign)
 _define("round", FLOATS, _step("rint"))
 _define("square", _SIGNED, lambda x: apply("multiply", x, x))
 _define("isinf", FLOATS, _is_infinite)

@@ -31,11 +31,12 @@ LANES = 16
 _CALL = 2000
 _BYTES_PER_CYCLE = 6
 _STEPS = {
-    **dict.fromkeys(ELEMENTARY, 20 * LANES),  # These call the C library for each lane,
+    **dict.fromkeys((*ELEMENTARY, "floor_divide", "remainder", "fmod"), 48),
+    "power": 120,
     "exp": 16,
     "log": 24,
     "tanh": 40,
-    "erf": 28,  # and these do not.
+    "erf": 28,
     "divide": 8,
     "sqrt": 10,
     "astype": 0.5,

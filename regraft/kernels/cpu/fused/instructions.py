@@ -1,12 +1,14 @@
 """The steps of a body on a CPU, where TIR does not say them exactly."""
 
+from functools import partial
+
 from tvm import tirx
 
 from regraft.kernels.arithmetic import OPERATORS, Arithmetic
-from regraft.kernels.code import Expr, first_lanes
-from regraft.kernels.cpu.fused.elementary import POLYNOMIAL
+from regraft.kernels.code import Expr
+from regraft.kernels.cpu.elementary import VECTORISED, division
+from regraft.kernels.cpu.elementary.registers import Register, from_library
 from regraft.kernels.cpu.support import instruction
-from regraft.kernels.elements import lanes_of
 
 _IN_LLVM = {"add": "add", "subtract": "sub", "multiply": "mul"}
 
@@ -33,15 +35,9 @@ class Instructions(Arithmetic):
         return self.wrapping("add", self.wrapping("multiply", left, right), addend)
 
     def elementary(self, function: str, *operands: Expr) -> Expr:
-        dtype = str(operands[0].ty.dtype).partition("x")[0]
-        if dtype == "float32" and function in POLYNOMIAL:
-            return POLYNOMIAL[function](self, *operands)
-        name = ("pow" if function == "power" else function) + "f" * (dtype == "float32")
-        count = lanes_of(operands[0])
-        if count == 1:
-            return tirx.call_pure_extern(dtype, name, *operands)
-        arrays = [self.code.array_of("operand", each) for each in operands]
-        with self.code.loop("lane", count) as at:
-            result = tirx.call_pure_extern(dtype, name, *(each[at] for each in arrays))
-            self.code.store(arrays[0], at, result)
-        return tirx.BufferLoad(arrays[0], [first_lanes(count)])
+        registers = [Register(self, each) for each in operands]
+        vectorised = VECTORISED[registers[0].dtype].get(function)
+        return (vectorised or partial(from_library, function))(*registers).value
+
+    def quotient(self, left: Expr, right: Expr) -> Expr:
+        return division.quotient(Register(self, left), Register(self, right)).value

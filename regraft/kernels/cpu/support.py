@@ -36,6 +36,11 @@ define void @regraft_stream(ptr %address, <16 x i32> %line) {
   store <16 x i32> %line, ptr %address, align 64, !nontemporal !{i32 1}
   ret void
 }
+define i64 @regraft_mask(<64 x i8> %flags) {
+  %set = icmp ne <64 x i8> %flags, zeroinitializer
+  %mask = bitcast <64 x i1> %set to i64
+  ret i64 %mask
+}
 define void @regraft_fence() {
   fence seq_cst
   ret void

@@ -50,6 +50,12 @@ class Team:
         with self.phase() as worker, self.share(worker, count) as item:
             yield item
 
+    @contextmanager
+    def others(self) -> Iterator[Worker]:
+        """A loop, on the calling thread, over the members after the first."""
+        with self.code.loop("member", self.size - 1) as number:
+            yield Worker(number + 1, self.size)
+
     def share(self, worker: Worker, count: Expr) -> AbstractContextManager[Expr]:
         """A loop over one member's range of the numbers below `count`."""
         return worker.share(count).named(self.code, "share").each(self.code, "item")

@@ -8,6 +8,7 @@ from tvm import relax
 from regraft.graph.build import best_scope
 from regraft.graph.sizes import SizeContext, tensor_type, to_expr
 from regraft.graph.value import Value
+from regraft.indexing import verifier
 from regraft.indexing.access import Access, Tensor
 from regraft.indexing.operations import Operation, Scatter
 from regraft.indexing.ordering import Ordering
@@ -26,6 +27,8 @@ class Indexed(Value):
     """A call of `gather`, `scatter` or `order`. Its operands are the tensors of its description."""
 
     def __init__(self, operation: Operation) -> None:
+        if verifier.IS_ON:
+            verifier.verify(operation)
         inputs = list(map(as_value, operation.tensors))
         placed = next((each.ty for each in inputs if each.ty.vdevice is not None), None)
         ty = tensor_type(operation.shape, operation.dtype, placed)

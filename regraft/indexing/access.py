@@ -120,6 +120,8 @@ class Outside(Enum):
     """Nothing to do, as when no position of a mask is set."""
     PADDING = "padding"
     """A skip below zero, and a mistake past the end."""
+    DISORDER = "disorder"
+    """A mistake in the offsets of segments. The size is the next offset plus one."""
 
 
 @hashed_once
@@ -215,6 +217,8 @@ class Access:
     def __str__(self) -> str:
         if isinstance(self.tensor, Number):
             return self.tensor.name
+        if isinstance(self.tensor, Offsets):
+            return str(self.offset)
         return f"{self.tensor.name}.flat[{self.offset}]"
 
 
@@ -236,14 +240,14 @@ def coordinates_among(positions: Iterable[Index]) -> tuple[Coordinate, ...]:
     return tuple(dict.fromkeys(at for at in positions if isinstance(at, Coordinate)))
 
 
-def loops_over(shape: Iterable[Index], first: int = 0) -> tuple[Loop, ...]:
-    return tuple([_loop(position, extent) for position, extent in enumerate(shape, first)])
+def loops_over(shape: Iterable[Index], scope: int | str = 0) -> tuple[Loop, ...]:
+    return tuple([_loop(position, extent, scope) for position, extent in enumerate(shape)])
 
 
 @shared
-def _loop(position: int, extent: Index) -> Loop:
+def _loop(position: int, extent: Index, scope: int | str) -> Loop:
     """Expressions compare much faster if their equal atoms are one object."""
-    return Loop(position, extent)
+    return Loop(position, extent, scope)
 
 
 def extents(loops: Iterable[Loop]) -> Shape:

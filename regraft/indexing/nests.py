@@ -22,7 +22,7 @@ from regraft.indexing.integers.algebra import (
 from regraft.indexing.integers.arithmetic import divisions, exact_quotient
 from regraft.indexing.operations import Operation, Scatter
 from regraft.indexing.ordering import Sort
-from regraft.indexing.scalars import Reduce, Scalar, apply, map_reductions, number
+from regraft.indexing.scalars import Fold, Reduce, Scalar, apply, map_folds, number
 
 AnyOperation = TypeVar("AnyOperation", bound=Operation)
 AnyNest = TypeVar("AnyNest", bound=Operation | Reduce)
@@ -36,7 +36,7 @@ def canonical(operation: AnyOperation) -> AnyOperation:
     Spellings that do the same work end in the same nest.
     """
     if operation.body.height:
-        operation = replace(operation, body=map_reductions(operation.body, _canonical_reduction))
+        operation = replace(operation, body=map_folds(operation.body, _canonical_fold))
     if isinstance(operation, Sort):  # Its loops say where one row ends and the next begins.
         return operation
     operation = _drop_unit_loops(split_divided_loops(operation))
@@ -45,10 +45,12 @@ def canonical(operation: AnyOperation) -> AnyOperation:
     return _merge_loops(operation)
 
 
-def _canonical_reduction(reduction: Reduce) -> Scalar:
-    split = _drop_unit_loops(split_divided_loops(reduction))
+def _canonical_fold(fold: Reduce | Fold) -> Scalar:
+    if isinstance(fold, Fold):
+        return fold.in_scope(fold.height)
+    split = _drop_unit_loops(split_divided_loops(fold))
     if split.loops:
-        return _merge_loops(split).at_level(split.height)
+        return _merge_loops(split).in_scope(split.height)
     # A sum starts from 0.0, and so is never -0.0.
     is_sum = split.reduction == "add" and "float" in split.dtype
     return apply("add", split.body, number(0, split.dtype)) if is_sum else split.body
@@ -56,7 +58,7 @@ def _canonical_reduction(reduction: Reduce) -> Scalar:
 
 def _renumbered(nest: Operation | Reduce, sizes: Iterable[Index]) -> tuple[Loop, ...]:
     """Loops of these `sizes` to take the place of those of `nest`."""
-    return loops_over(sizes, nest.loops[0].position if nest.loops else 0)
+    return loops_over(sizes, nest.loops[0].scope if nest.loops else 0)
 
 
 def _reindexed(nest: AnyNest, loops: Sequence[Loop], counters: Sequence[Index]) -> AnyNest:

@@ -27,7 +27,7 @@ from regraft.indexing.integers.algebra import (
     product,
     substitute,
 )
-from regraft.indexing.scalars import Reduction, Scalar, accesses_in, map_accesses, reductions_in
+from regraft.indexing.scalars import Reduction, Scalar, accesses_in, folds_in, map_accesses
 
 __all__ = ["Gather", "Operation", "Reduction", "Scatter", "as_scatter"]
 
@@ -78,6 +78,13 @@ class Operation:
     def iterations(self) -> Index:
         return product(extents(self.loops))
 
+    @property
+    def steps(self) -> Index:
+        """At most how often the innermost loop of the body runs."""
+        return self.iterations * product(
+            x.extent for each in folds_in(self.body) for x in each.loops
+        )
+
     @cached_property
     def indices(self) -> list[Index]:
         return [index for access in self.accesses for index in access.indices]
@@ -105,7 +112,7 @@ class Operation:
     @cached_property
     def symbols(self) -> tuple[Symbol, ...]:
         sizes = [size for tensor in self.tensors for size in tensor.shape]
-        loops = [*self.loops, *(loop for each in reductions_in(self.body) for loop in each.loops)]
+        loops = [*self.loops, *(loop for each in folds_in(self.body) for loop in each.loops)]
         found = atoms(*sizes, *self.shape, *extents(loops), *self.indices)
         return tuple(dict.fromkeys(atom for atom in found if isinstance(atom, Symbol)))
 

@@ -1,6 +1,6 @@
 """What `Gather` and `Scatter` mean, in NumPy.
 
-Kernels agree with this bit for bit, but for the order of a `Reduce` and for `exp` and its kin.
+Kernels agree with this bit for bit, but for the order of a fold and for `exp` and its kin.
 """
 
 import math
@@ -18,12 +18,13 @@ from regraft.indexing.integers.algebra import Atom, Index, Loop, Shape, Symbol, 
 from regraft.indexing.integers.arithmetic import Binary, Maximum, Minimum, Quotient, Remainder
 from regraft.indexing.operations import Operation, Scatter
 from regraft.indexing.ordering import Group, Sort
-from regraft.indexing.scalars import Reduce, Scalar
+from regraft.indexing.scalars import Apply, Fold, Reduce, Scalar
 
 Array = NDArray[Any]
 Bounds = Literal["error", "drop"]
 
 OUT_OF_RANGE = "index {index} is out of bounds for axis {axis} with size {size}"
+_OUT_OF_ORDER = "offset {index} is not in range({size}): offsets have to rise within their tensor"
 
 _BINARY: dict[type[Binary], np.ufunc] = {
     Quotient: np.floor_divide,
@@ -72,6 +73,13 @@ def identity(reduction: str, dtype: str) -> float:
     if "float" in dtype:
         return math.inf if reduction == "min" else -math.inf
     return int(np.iinfo(dtype).max if reduction == "min" else np.iinfo(dtype).min)
+
+
+def fault_message(guard: Coordinate, access: Access, index: object, size: object) -> str:
+    """What the IndexError for `guard` says."""
+    if guard.outside is Outside.DISORDER:
+        return _OUT_OF_ORDER.format(index=index, size=size)
+    return OUT_OF_RANGE.format(index=index, axis=axis_of(guard, access), size=size)
 
 
 def evaluate(
@@ -170,6 +178,8 @@ class Nest:
             return self.read(node)
         if isinstance(node, Reduce):
             return self._reduced(node)
+        if isinstance(node, Fold):
+            return self._folded(node)[node.field]
         return FUNCTIONS[node.function](*map(self.scalar, node.operands)).astype(node.dtype)
 
     def _reduced(self, node: Reduce) -> Array:
@@ -178,6 +188,26 @@ class Nest:
         values = inner.scalar(node.body).reshape(math.prod(self._extents), count)
         start = identity(node.reduction, node.dtype)
         return np.asarray(_COMBINE[node.reduction].reduce(values, 1, node.dtype, initial=start))
+
+    def _folded(self, node: Fold) -> list[Array]:
+        inner = Nest((*self._loops, node.loop), self._arrays, self._sizes, self._bounds)
+        shape = math.prod(self._extents), int(self.value(node.loop.extent))
+        items = [inner.scalar(each).reshape(shape) for each in node.items]
+        state = [self.scalar(each) for each in node.initial]
+        begin, end = map(self.scalar, node.bounds) if node.bounds else (0, shape[1])
+        for at in range(shape[1]):
+            given = zip(node.combiner.arguments, [*state, *(x[:, at] for x in items)], strict=True)
+            arguments, is_taken = dict(given), (begin <= at) & (at < end)
+            after = [self._step(each, arguments) for each in node.combiner.steps]
+            state = [np.where(is_taken, new, old) for new, old in zip(after, state, strict=True)]
+        return state
+
+    def _step(self, node: Scalar, arguments: Mapping[Access, Array]) -> Array:
+        if isinstance(node, Access):
+            return arguments[node] if node in arguments else self.read(node)
+        assert isinstance(node, Apply)
+        operands = (self._step(each, arguments) for each in node.operands)
+        return FUNCTIONS[node.function](*operands).astype(node.dtype)
 
     def read(self, access: Access) -> Array:
         self.check(access)
@@ -195,12 +225,12 @@ class Nest:
             if guard.outside is Outside.PADDING:
                 faults &= index >= 0
             if guard.outside is not Outside.SKIP and faults.any():
-                axis, size = axis_of(guard, access), self.value(guard.size)
-                raise IndexError(OUT_OF_RANGE.format(index=index[faults][0], axis=axis, size=size))
+                size = self.each(guard.size)[faults][0]
+                raise IndexError(fault_message(guard, access, index[faults][0], size))
 
     def _is_inside(self, guard: Coordinate) -> Array:
         position = self.each(guard)
-        return (position >= 0) & (position < self.value(guard.size))
+        return (position >= 0) & (position < self.each(guard.size))
 
     def _atom(self, atom: Atom) -> Array:
         if isinstance(atom, Loop):

@@ -1,6 +1,7 @@
 """An abstract operation as JSON, so that a kernel can carry its own description.
 
-Saved graphs hold this text. Class and field names are therefore part of the format.
+Saved graphs hold this text. A record is `{tag: [its fields, in order]}`, so the tags and that order
+are the format, and the names of classes and fields are not.
 """
 
 import dataclasses
@@ -8,6 +9,7 @@ import functools
 import json
 from typing import Any
 
+from regraft.indexing import migrations
 from regraft.indexing.access import (
     Access,
     Coordinate,
@@ -23,46 +25,66 @@ from regraft.indexing.integers.algebra import Loop, Polynomial, Symbol, product,
 from regraft.indexing.integers.arithmetic import Maximum, Minimum, Quotient, Remainder
 from regraft.indexing.operations import Gather, Operation, Scatter
 from regraft.indexing.ordering import Group, Sort
-from regraft.indexing.scalars import Apply, Reduce, apply
+from regraft.indexing.scalars import Apply, Combiner, Fold, Reduce
 
-FORMAT = 2
+FORMAT = 3
 
-_RECORDS = {
-    record.__name__: record
-    for record in (
-        *(Gather, Scatter, Apply, Reduce, Access, Operand, Result, Number, Offsets),
-        *(Sort, Group),
-        *(Symbol, Loop, Load, Computed, Coordinate, Quotient, Remainder, Minimum, Maximum),
-    )
+_RECORDS: dict[str, Any] = {
+    "gather": Gather,
+    "scatter": Scatter,
+    "sort": Sort,
+    "group": Group,
+    "apply": Apply,
+    "reduce": Reduce,
+    "fold": Fold,
+    "combiner": Combiner,
+    "access": Access,
+    "operand": Operand,
+    "result": Result,
+    "number": Number,
+    "offsets": Offsets,
+    "outside": Outside,
+    "symbol": Symbol,
+    "loop": Loop,
+    "load": Load,
+    "computed": Computed,
+    "coordinate": Coordinate,
+    "polynomial": Polynomial,
+    "quotient": Quotient,
+    "remainder": Remainder,
+    "minimum": Minimum,
+    "maximum": Maximum,
 }
+_TAGS = {record: tag for tag, record in _RECORDS.items()}
 
 
 def to_json(operation: Operation) -> str:
     """`operation`, with its symbols renamed s0, s1, ... in the order of `operation.symbols`."""
     names = {symbol: f"s{at}" for at, symbol in enumerate(operation.symbols)}
 
-    def encode(item: Any) -> Any:
+    def fields_of(item: Any) -> list[Any]:
         if isinstance(item, Outside):
-            return {"Outside": item.value}
+            return [item.value]
         if isinstance(item, Symbol):
-            return {"Symbol": {"name": names[item], "is_size": item.is_size}}
-        return {
-            type(item).__name__: {f.name: getattr(item, f.name) for f in dataclasses.fields(item)}
-        }
+            return [names[item], None, item.is_size]
+        return [getattr(item, field.name) for field in dataclasses.fields(item)]
 
     document = {"format": FORMAT, "operation": operation}
-    return json.dumps(document, default=encode, separators=(",", ":"))
+    return json.dumps(
+        document, default=lambda item: {_TAGS[type(item)]: fields_of(item)}, separators=(",", ":")
+    )
 
 
 @functools.lru_cache(maxsize=1024)
 def from_json(text: str) -> Operation:
     document = json.loads(text)
-    if document["format"] not in (1, FORMAT):
+    if document["format"] not in range(1, FORMAT + 1):
         raise ValueError(
             f"a kernel's description has format {document['format']}, and this release of "
             f"regraft reads formats up to {FORMAT}; upgrade regraft"
         )
-    operation = _decode(document["operation"])
+    stored = document["operation"]
+    operation = _decode(stored if document["format"] == FORMAT else migrations.upgraded(stored))
     assert isinstance(operation, Operation)
     return operation
 
@@ -72,13 +94,8 @@ def _decode(item: Any) -> Any:
         return tuple(map(_decode, item))
     if not isinstance(item, dict):
         return item
-    [(kind, content)] = item.items()
-    if kind == Outside.__name__:
-        return Outside(content)
-    if kind == Polynomial.__name__:  # Summed again, since renaming changes the order of terms.
-        return total(product(atoms) * number for atoms, number in _decode(content["terms"]))
-    fields = {name: _decode(value) for name, value in content.items()}
-    if "source" in fields:  # Format 1 had a source and perhaps a scale, in place of a body.
-        source, scale = fields.pop("source"), fields.pop("scale", None)
-        fields["body"] = source if scale is None else apply("multiply", source, scale)
-    return _RECORDS[kind](**fields)
+    [(tag, fields)] = item.items()
+    record = _RECORDS[tag](*_decode(fields))
+    if isinstance(record, Polynomial):  # Summed again, since renaming changes the order of terms.
+        return total(product(atoms) * number for atoms, number in record.terms)
+    return record

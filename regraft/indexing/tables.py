@@ -13,6 +13,7 @@ from regraft.indexing.integers.algebra import (
     Symbol,
     atoms,
     loops_in,
+    outermost_first,
     substitute,
     total,
 )
@@ -40,7 +41,7 @@ def offsets_touched(access: Access, loops: Sequence[Loop], arrays: Mapping[Tenso
 
 def formula_for(load: Load, array: Array) -> Index | None:
     """A load from a constant as arithmetic on loop counters, or failing that, along fewer loops."""
-    loops = sorted(loops_in(load), key=lambda loop: loop.position)
+    loops = outermost_first(loops_in(load))
     reads_others = any(isinstance(atom, Load) for atom in atoms(load.offset))
     if reads_others or not is_countable([load], loops):
         return None

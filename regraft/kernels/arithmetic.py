@@ -34,8 +34,6 @@ _OF_BOOLS: dict[str, Callable[..., Expr]] = {
     "bitwise_xor": lambda x, y: tirx.NE(cast("uint8", x), cast("uint8", y)),
     "equal": lambda x, y: tirx.EQ(cast("uint8", x), cast("uint8", y)),
 }
-STEP_OF = {"add": "add", "mul": "multiply", "min": "minimum", "max": "maximum"}
-"""The function that combines two values of a reduction."""
 
 
 def working_type(dtype: str) -> str:

@@ -8,12 +8,14 @@ from typing import Self, TypeVar
 from tvm import tirx
 
 from regraft.indexing.access import Access, Number, Offsets
+from regraft.indexing.combiners import STEP_OF
+from regraft.indexing.folds import Scan
 from regraft.indexing.integers.algebra import Loop
 from regraft.indexing.reference import identity
-from regraft.indexing.scalars import Reduce, Scalar
+from regraft.indexing.scalars import Fold, Looping, Reduce, Scalar
 from regraft.kernels.addressing import Scope
-from regraft.kernels.arithmetic import STEP_OF, Arithmetic, working_type
-from regraft.kernels.code import Code, Expr, first_lanes
+from regraft.kernels.arithmetic import Arithmetic, working_type
+from regraft.kernels.code import Buffer, Code, Expr, first_lanes, int64
 from regraft.kernels.elements import splat
 
 # A sum of floats is taken in blocks of this many steps, so that a long one stays accurate.
@@ -30,6 +32,14 @@ class Accumulator:
         self._memory = arithmetic.code.local("total", working_type(node.dtype), lanes)
         self.set(arithmetic.number(identity(node.reduction, node.dtype), node.dtype, lanes))
 
+    @property
+    def drifts(self) -> bool:
+        """Whether rounding errors pile up in a long run of steps."""
+        return self._node.reduction == "add" and "float" in self._node.dtype
+
+    def another(self) -> "Accumulator":
+        return Accumulator(self._arithmetic, self._node, self._lanes)
+
     def get(self) -> Expr:
         return self._arithmetic.keep(tirx.BufferLoad(self._memory, [first_lanes(self._lanes)]))
 
@@ -44,6 +54,44 @@ class Accumulator:
 
 def combined(arithmetic: Arithmetic, node: Reduce, left: Expr, right: Expr) -> Expr:
     return arithmetic.apply(STEP_OF[node.reduction], [left, right], node.dtype, node.dtype)
+
+
+@dataclass(frozen=True)
+class State:
+    """The running tuple of a fold, in registers."""
+
+    at: "Evaluator"
+    node: Fold
+    lanes: int
+    memory: Sequence[Buffer]
+
+    @staticmethod
+    def of(at: "Evaluator", node: Fold, lanes: int = 1) -> "State":
+        memory = [at.code.local("state", working_type(x.dtype), lanes) for x in node.initial]
+        state = State(at, node, lanes, memory)
+        state.set([at.value(each) for each in node.initial])
+        return state
+
+    @property
+    def drifts(self) -> bool:
+        return self.node.combiner.may_reorder and all("float" in x.dtype for x in self.node.initial)
+
+    def another(self) -> "State":
+        return State.of(self.at, self.node, self.lanes)
+
+    def get(self) -> list[Expr]:
+        loads = (tirx.BufferLoad(each, [first_lanes(self.lanes)]) for each in self.memory)
+        return list(map(self.at.arithmetic.keep, loads))
+
+    def set(self, values: Sequence[Expr]) -> None:
+        for memory, value in zip(self.memory, values, strict=True):
+            self.at.code.store(memory, first_lanes(self.lanes), splat(value, self.lanes))
+
+    def add(self, items: Sequence[Expr]) -> None:
+        self.set(self.at.combined(self.node, self.get(), items))
+
+
+Total = TypeVar("Total", Accumulator, State)
 
 
 @dataclass(frozen=True)
@@ -79,6 +127,10 @@ class Evaluator:
         elif isinstance(node, Reduce):
             self.hoist(node.body, node.loops)
             value = self.reduce(node)
+        elif isinstance(node, Fold):
+            for item in node.items:
+                self.hoist(item, node.loops)
+            value = self.fold(node)
         else:
             operands, given = list(map(self.value, node.operands)), node.operands[-1].dtype
             value = self.arithmetic.apply(node.function, operands, given, node.dtype)
@@ -90,7 +142,7 @@ class Evaluator:
             self.value(node)
             return
         for operand in node.operands:
-            self.hoist(operand, [*loops, *node.loops] if isinstance(node, Reduce) else loops)
+            self.hoist(operand, [*loops, *node.loops] if isinstance(node, Looping) else loops)
 
     def read(self, access: Access) -> Expr:
         tensor, arithmetic = access.tensor, self.arithmetic
@@ -115,23 +167,53 @@ class Evaluator:
         if not loops:
             return self.value(node.body)
         total = Accumulator(self.arithmetic, node, lanes)
-        with self.steps(node, total, self.scope.value(loops[0].extent), lanes) as (part, step):
+        with self.steps(total, self.scope.value(loops[0].extent)) as (part, step):
             part.add(self.given({loops[0]: step}).reduce_over(node, loops[1:], lanes))
         return total.get()
 
+    def fold(self, node: Fold, lanes: int = 1) -> Expr:
+        """The fold, an iteration at a time."""
+        state, (begin, count) = State.of(self, node, lanes), self.range_of(node)
+        with self.steps(state, count) as (part, step):
+            at = self.given({node.loop: begin + step})
+            part.add([at.value(item) for item in node.items])
+        return self.ended(node, state.get())
+
+    def range_of(self, node: Fold) -> tuple[Expr, Expr]:
+        """The first iteration of a fold, and how many it takes."""
+        extent = self.scope.value(node.loop.extent).astype("int64")
+        if not node.bounds:
+            return int64(0), extent
+        begin, end = (tirx.max(tirx.min(self.value(x), extent), int64(0)) for x in node.bounds)
+        begin = self.code.let("begin", self.arithmetic.keep(begin))
+        return begin, self.code.let("count", self.arithmetic.keep(tirx.max(end - begin, int64(0))))
+
+    def ended(self, node: Fold, state: Sequence[Expr]) -> Expr:
+        """The value of `node` in its final `state`. The other fields become known too."""
+        self.known.update(zip(node.fields, state, strict=True))
+        return state[node.field]
+
+    def advance(self, scan: Scan, states: Sequence[State]) -> None:
+        """Take in the items of the iteration that this evaluator is at."""
+        for node, state in zip(scan.folds, states, strict=True):
+            state.add([self.value(item) for item in scan.items_of(node)])
+            self.ended(node, state.get())
+
+    def combined(self, node: Fold, state: Sequence[Expr], items: Sequence[Expr]) -> list[Expr]:
+        arguments = zip(node.combiner.arguments, [*state, *items], strict=True)
+        inside = Evaluator(self.arithmetic, self.scope, dict(arguments))
+        return [inside.value(step) for step in node.combiner.steps]
+
     @contextmanager
-    def steps(
-        self, node: Reduce, total: Accumulator, count: Expr, lanes: int
-    ) -> Iterator[tuple[Accumulator, Expr]]:
-        """A loop of `count` steps, and the accumulator through which they reach `total`."""
+    def steps(self, total: Total, count: Expr) -> Iterator[tuple[Total, Expr]]:
+        """A loop of `count` steps, and the running value through which they reach `total`."""
         code, count = self.code, count.astype("int64")
-        is_short = isinstance(count, tirx.IntImm) and count.value <= 2 * _BLOCK
-        if is_short or node.reduction != "add" or "float" not in node.dtype:
+        if not total.drifts or (isinstance(count, tirx.IntImm) and count.value <= 2 * _BLOCK):
             with code.loop("step", count) as step:
                 yield total, step
             return
         with code.loop("block", (count + _BLOCK - 1) // _BLOCK) as block:
-            part, first = Accumulator(self.arithmetic, node, lanes), block * _BLOCK
+            part, first = total.another(), block * _BLOCK
             with code.loop("step", code.let("steps", tirx.min(count - first, _BLOCK))) as step:
                 yield part, first + step
             total.add(part.get())

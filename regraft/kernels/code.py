@@ -76,6 +76,9 @@ class Code:
         with self.inside(lambda body: tirx.For(counter, int64(0), int64(extent), kind, body)):
             yield counter
 
+    def repeat_while(self, condition: Expr) -> AbstractContextManager[None]:
+        return self.inside(lambda body: tirx.While(condition, body))
+
     def when(self, condition: Expr) -> AbstractContextManager[None]:
         return self.inside(lambda body: tirx.IfThenElse(condition, body, None))
 

@@ -123,7 +123,7 @@ def _stored_rows(axes: Sequence[Axis], points: Sequence[Loop]) -> Value | None:
     spaced = [Load(first.tensor, first.offset + step * k) for k in range(len(loads))]
     if loads != spaced or not is_fixed(step):
         return None
-    column = Loop(-1, len(loads))
+    column = Loop.named("column", len(loads))
     rows = read(Access(first.tensor, first.offset + step * column), [*points, column])
     return _wrapped(cast(rows, "int64"), build.const(sizes, "int64"))
 

@@ -107,7 +107,7 @@ def _own_weights(value: Indexed) -> dict[Tensor, Array]:
 
 def _folded(operation: Operation, bounds: Bounds) -> Value | None:
     """The result of an operation on constants: a grouping, or a small one that computes shapes."""
-    work = estimate(operation.iterations + product(operation.shape))
+    work = estimate(operation.steps + product(operation.shape))
     if operation.symbols or (work > _MOST_FOLDED and not isinstance(operation, Group)):
         return None
     arrays = {t: array for t in operation.tensors if (array := as_value(t).array) is not None}

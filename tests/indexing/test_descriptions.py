@@ -98,5 +98,5 @@ def test_a_stored_description_opens():
 
 
 def test_a_later_format_is_refused():
-    with pytest.raises(ValueError, match=r"format 3.*upgrade regraft"):
-        from_json(FORMAT_1.replace('"format":1', '"format":3'))
+    with pytest.raises(ValueError, match=r"format 4.*upgrade regraft"):
+        from_json(FORMAT_1.replace('"format":1', '"format":4'))

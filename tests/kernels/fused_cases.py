@@ -5,11 +5,26 @@ from functools import partial, reduce
 
 import numpy as np
 
-from regraft.indexing.access import Access, Load, Outside, Result, checked, loops_over
+from regraft.indexing.access import (
+    Access,
+    Coordinate,
+    Load,
+    Offsets,
+    Outside,
+    Result,
+    checked,
+    loops_over,
+)
+from regraft.indexing.combiners import (
+    exponential_sum,
+    extreme_with_position,
+    no_exponentials,
+    reducing,
+)
 from regraft.indexing.computed import Computed
 from regraft.indexing.operations import Gather, Scatter
 from regraft.indexing.reference import ELEMENTARY
-from regraft.indexing.scalars import apply, cast, integer, number, reduced
+from regraft.indexing.scalars import apply, cast, folded, integer, number, reduced
 from tests.kernels.cases import Inputs, make, numpy_dtype
 
 
@@ -119,7 +134,94 @@ def scattered_bags(new):
     return replace(Scatter(out.shape, pooled.loops, pooled.body, target, out), reduction="max")
 
 
+def segments(new, how="add", width=70, dtype="float32", edges=(0, 3, 3, 4, 19, 20), below=11):
+    table, ids = whole(new, 11, width, dtype=dtype), new.indices(20, below=below)
+    count, edges = len(edges) - 1, new.given(np.array(edges))
+    base = whole(new, count, width, dtype=dtype)
+
+    def element(segment, column):
+        def items(j):
+            return [Access.at(table, [picked(ids, [j], 11), column])]
+
+        start, bounds = (
+            Access.at(base, [segment, column]),
+            [Load(edges, segment + x) for x in (0, 1)],
+        )
+        return folded(reducing(how, dtype, False), [start], 20, items, bounds)[0]
+
+    return gather([count, width], element)
+
+
+def checked_offsets(new, edges):
+    edges = new.given(np.array(edges))
+
+    def element(at):
+        guard = Coordinate(Load(edges, at), Load(edges, at + 1) + 1, False, Outside.DISORDER)
+        return Access(Offsets(), guard, (guard,))
+
+    return gather([edges.shape[0] - 1], element)
+
+
+def along(axis, counter, other):
+    return [counter, other][:: 1 if axis == 0 else -1]
+
+
+def positions_of_maxima(new, axis, length=75):
+    shape = along(axis, length, 19)
+    x = new.values(*shape, special=True)
+    nothing = number(-np.inf, "float32"), number(2**31 - 1, "int32")
+
+    def element(other):
+        def items(j):
+            return [Access.at(x, along(axis, j, other)), cast(integer(j), "int32")]
+
+        return folded(extreme_with_position("max", "float32", "int32"), nothing, length, items)[1]
+
+    return gather([19], element)
+
+
+def running_sums(new, axis, length=37, may_reorder=True, dtype="float32"):
+    x = whole(new, *along(axis, length, 21), dtype=dtype)
+
+    def element(*loops):
+        def items(j):
+            return [Access.at(x, along(axis, j, loops[1 - axis]))]
+
+        how, bounds = reducing("add", dtype, may_reorder), [0, loops[axis] + 1]
+        [total] = folded(how, [number(0, dtype)], length, items, bounds)
+        return apply("subtract", total, Access.at(x, loops))
+
+    return gather(x.shape, element)
+
+
+def softmax_in_one_pass(new):
+    x = new.given(new.random.standard_normal((3, 700)).astype("float32"))
+
+    def element(row, column):
+        def items(j):
+            return [Access.at(x, [row, j]), number(1, "float32")]
+
+        high, total = folded(exponential_sum("float32"), no_exponentials("float32"), 700, items)
+        shifted = apply("subtract", Access.at(x, [row, column]), high)
+        return apply("divide", apply("exp", shifted), total)
+
+    return gather([3, 700], element)
+
+
 _VALID = {
+    "segment_sums": segments,
+    "segment_maxima": partial(segments, how="max", dtype="bfloat16", width=150),
+    "segment_numbers": partial(segments, how="mul", dtype="int32", width=1),
+    "segment_symbolic": lambda new: segments(new, width=new.size(21)),
+    "segment_wild_bounds": partial(segments, edges=(-(2**62), 7, 2, 2**62, 20, -1, 9)),
+    "offsets_in_order": partial(checked_offsets, edges=(0, 2, 2, 9)),
+    "argmax_of_rows": partial(positions_of_maxima, axis=1),
+    "argmax_of_columns": partial(positions_of_maxima, axis=0),
+    "argmax_symbolic": lambda new: positions_of_maxima(new, 1, new.size(3)),
+    "scan_of_rows": partial(running_sums, axis=1),
+    "scan_of_columns": partial(running_sums, axis=0, dtype="int64"),
+    "scan_in_order": partial(running_sums, axis=1, may_reorder=False, dtype="float16"),
+    "scan_symbolic": lambda new: running_sums(new, 1, new.size(33)),
     "bag_sums": bags,
     "bag_maxima": partial(bags, how="max", dtype="bfloat16"),
     "bag_symbolic": lambda new: bags(new, width=new.size(21), length=new.size(3)),
@@ -139,6 +241,8 @@ _VALID = {
     "scattered_bags": scattered_bags,
 }
 _FAULTY = {
+    "segment_bad_index": partial(segments, below=14),
+    "offsets_that_fall": partial(checked_offsets, edges=(0, 5, 2, 9)),
     "bag_bad_index": partial(bags, below=14),
     "computed_bad_index": partial(computed_index, reach=4),
 }

@@ -1,16 +1,38 @@
-"""Sums, means and extremes along axes, and the layers that are made of them."""
+"""Sums, means, extremes and scans along axes, and the layers that are made of them."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from regraft.describing.dense.elements import FLOATS, Describer, element, expect, shape_of, widened
 from regraft.describing.dense.elementwise import reciprocal, with_number
+from regraft.describing.dense.layout import if_inside
 from regraft.graph.attributes import normalised
 from regraft.graph.value import Value
+from regraft.indexing.access import unflatten
+from regraft.indexing.combiners import (
+    exponential_sum,
+    extreme_with_position,
+    no_exponentials,
+    reducing,
+)
 from regraft.indexing.integers.algebra import Index, Loop, product
-from regraft.indexing.scalars import Reduction, Scalar, apply, cast, integer, reduced
+from regraft.indexing.integers.proofs import at_most
+from regraft.indexing.reference import identity
+from regraft.indexing.scalars import (
+    Reduction,
+    Scalar,
+    apply,
+    cast,
+    folded,
+    integer,
+    number,
+    reduced,
+)
 
 _REDUCTIONS: dict[str, Reduction] = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
+# A row this long has left the cache by the time that a second pass comes for it.
+_LONG_ROW = 2**20
 
 
 @dataclass(frozen=True)
@@ -30,13 +52,14 @@ class _Slice:
         """The element at `positions` on every axis."""
         return widened(element(self.x, self.positions))
 
-    def reduced(self, how: Reduction, term: Callable[[Scalar], Scalar] = lambda x: x) -> Scalar:
-        def body(loops: Sequence[Loop]) -> Scalar:
-            along = dict(zip(self.axes, loops, strict=True))
-            positions = [along.get(axis, at) for axis, at in enumerate(self.positions)]
-            return term(widened(element(self.x, positions)))
+    def at(self, places: Sequence[Index]) -> Scalar:
+        """The element at `places` along the slice's own axes."""
+        along = dict(zip(self.axes, places, strict=True))
+        positions = [along.get(axis, at) for axis, at in enumerate(self.positions)]
+        return widened(element(self.x, positions))
 
-        return reduced(how, self.sizes, body)
+    def reduced(self, how: Reduction, term: Callable[[Scalar], Scalar] = lambda x: x) -> Scalar:
+        return reduced(how, self.sizes, lambda loops: term(self.at(loops)))
 
     def mean(self, term: Callable[[Scalar], Scalar] = lambda x: x) -> Scalar:
         expect(self.x.dtype in FLOATS)
@@ -58,18 +81,69 @@ def _along(call: Value, loops: Sequence[Loop]) -> Scalar:
     return cast(value, call.dtype)
 
 
+def _position(call: Value, loops: Sequence[Loop]) -> Scalar:
+    """Where the first extreme is, or the first NaN. With no axis, it is a flat position."""
+    x, axis, counters = call.operands[0], normalised(call, "axis"), iter(loops)
+    shape, how = shape_of(x), _REDUCTIONS[call.op.removeprefix("arg")]
+    axes = range(len(shape)) if axis is None else [axis]
+    expect(x.dtype != "bool")
+    is_kept = [call.attrs["keepdims"] or at not in axes for at in range(len(shape))]
+    part = _Slice(x, axes, [next(counters) if kept else 0 for kept in is_kept])
+    count, dtype = product(part.sizes), part.own.dtype
+    narrow = "int32" if at_most(count, 2**31 - 1) else "int64"
+    nothing = number(identity(how, dtype), dtype), number(identity("min", narrow), narrow)
+
+    def items(loop: Loop) -> list[Scalar]:
+        return [part.at(unflatten(loop, tuple(part.sizes))), cast(integer(loop), narrow)]
+
+    _, position = folded(extreme_with_position(how, dtype, narrow), nothing, count, items)
+    return cast(position, call.dtype)
+
+
+def _running(call: Value, loops: Sequence[Loop]) -> Scalar:
+    """A cumulative sum or product: a fold that ends at the element's own position."""
+    x, axis = call.operands[0], normalised(call, "axis")
+    how: Reduction = "add" if call.op == "cumsum" else "mul"
+    expect(call.dtype != "bool" and (axis is not None or len(shape_of(x)) == 1))
+    axis, dtype = axis or 0, widened(number(0, call.dtype)).dtype
+    # Of the two zeros, this is the one that changes no sum.
+    nothing = number(-0.0 if how == "add" else 1, dtype)
+
+    def items(loop: Loop) -> list[Scalar]:
+        positions: list[Index] = [*loops[:axis], loop - call.attrs["exclusive"], *loops[axis + 1 :]]
+        item = if_inside(x, positions, number(identity(how, x.dtype), x.dtype))
+        return [widened(cast(item, call.dtype))]
+
+    end = loops[axis] + 1
+    [total] = folded(reducing(how, dtype, True), [nothing], loops[axis].extent, items, [0, end])
+    return cast(total, call.dtype)
+
+
 def _softmax(call: Value, loops: Sequence[Loop]) -> Scalar:
     expect(call.dtype in FLOATS and loops)
     row = _Slice(call.operands[0], [normalised(call, "axis")], loops)
-    highest = row.reduced("max")
-
-    def shifted(x: Scalar) -> Scalar:
-        return apply("subtract", x, highest)
-
-    total = row.reduced("add", lambda x: apply("exp", shifted(x)))
+    highest, total = (_in_one_pass if at_most(_LONG_ROW, *row.sizes) else _in_two_passes)(row)
+    shifted = apply("subtract", row.own, highest)
     if call.op == "nn.log_softmax":
-        return cast(apply("subtract", shifted(row.own), apply("log", total)), call.dtype)
-    return cast(apply("multiply", apply("exp", shifted(row.own)), reciprocal(total)), call.dtype)
+        return cast(apply("subtract", shifted, apply("log", total)), call.dtype)
+    return cast(apply("multiply", apply("exp", shifted), reciprocal(total)), call.dtype)
+
+
+def _in_two_passes(row: _Slice) -> Sequence[Scalar]:
+    """The greatest element, and the sum of the exponentials once that is subtracted."""
+    highest = row.reduced("max")
+    return highest, row.reduced("add", lambda x: apply("exp", apply("subtract", x, highest)))
+
+
+def _in_one_pass(row: _Slice) -> Sequence[Scalar]:
+    """The same, with more steps and half the reads. An infinity makes the sum NaN, as above."""
+    dtype = row.own.dtype
+
+    def items(loop: Loop) -> list[Scalar]:
+        is_infinite = with_number("equal", x := row.at([loop]), math.inf)
+        return [x, apply("where", is_infinite, number(math.nan, dtype), number(1, dtype))]
+
+    return folded(exponential_sum(dtype), no_exponentials(dtype), row.sizes[0], items)
 
 
 def _norm(call: Value, loops: Sequence[Loop]) -> Scalar:
@@ -90,6 +164,8 @@ def _norm(call: Value, loops: Sequence[Loop]) -> Scalar:
 
 DESCRIBERS: dict[str, Describer] = {
     **dict.fromkeys((*_REDUCTIONS, "mean"), _along),
+    **dict.fromkeys(("argmax", "argmin"), _position),
+    **dict.fromkeys(("cumsum", "cumprod"), _running),
     **dict.fromkeys(("nn.softmax", "nn.log_softmax"), _softmax),
     **dict.fromkeys(("nn.layer_norm", "nn.rms_norm"), _norm),
 }

@@ -8,7 +8,7 @@ not depend on. Fusing saves a call and the bytes of a tensor, and may repeat ste
 import enum
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from regraft.indexing.access import Access, Load, Number, Tensor, is_stored
 from regraft.indexing.caching import cached_on_first
 from regraft.indexing.computed import Computed
 from regraft.indexing.dependence import index_loops
+from regraft.indexing.folds import likely_steps, scan_in
 from regraft.indexing.fusion.lanes import is_regular
 from regraft.indexing.fusion.products import Product, Weights, products_in
 from regraft.indexing.integers.algebra import Loop, atoms, loops_in, product, stride_of
@@ -25,7 +26,7 @@ from regraft.indexing.integers.arithmetic import divisions
 from regraft.indexing.nests import estimate, likely_length
 from regraft.indexing.operations import Operation, Scatter, as_scatter
 from regraft.indexing.reference import ELEMENTARY
-from regraft.indexing.scalars import Reduce, Scalar, accesses_in
+from regraft.indexing.scalars import Fold, Reduce, Scalar, accesses_in
 
 LANES = 16
 _CALL = 2000
@@ -72,9 +73,13 @@ class _Level:
 
     loops: Sequence[Loop]
     vector: Loop | None = None
+    steps: int | None = None
+    """How many iterations they take, if bounds say so."""
 
     @cached_property
     def trips(self) -> int:
+        if self.steps is not None:
+            return self.steps
         return math.prod(_vectors(x) if x == self.vector else _length(x) for x in self.loops)
 
 
@@ -98,15 +103,18 @@ def best_product(operation: Operation, weights: Weights = ()) -> Plan | None:
 
 
 @cached_on_first
-def lanes_of_reduction(node: Reduce, current: Loop | None) -> Loop:
-    """The loop to run in vectors: the `current` one around `node`, or else one of its own."""
+def lanes_of_reduction(node: Reduce | Fold, current: Loop | None) -> Loop | None:
+    """The loop to run in vectors: the `current` one around `node`, one of its own, or none."""
 
-    def per_element(loop: Loop) -> float:
+    def per_element(loop: Loop | None) -> float:
         outer = _Level([] if current is None else [current], current if loop == current else None)
         return _Tally().reduction(node, [outer], loop)
 
-    candidates = [*([] if current is None else [current]), *reversed(node.loops)]
-    return min(candidates, key=per_element)
+    own: list[Loop | None] = [*reversed(node.loops)]
+    if isinstance(node, Fold):
+        own = own if node.combiner.may_reorder and not node.bounds else [None]
+        current = current if all(current not in x.free_loops for x in node.bounds) else None
+    return min([*([] if current is None else [current]), *own], key=per_element)
 
 
 def _length(loop: Loop) -> int:
@@ -139,24 +147,37 @@ def _work(operation: Operation, weights: Weights) -> float:
     is_stepwise = isinstance(operation, Scatter) and last in index_loops(operation)
     nest = [_Level(outer), _Level([last], None if is_stepwise else last)]
     tally = _Tally(weights)
+    scanning = 0.0
+    if scan := scan_in(operation):
+        # Along a vector, each doubling of the distance is one more step.
+        rounds = LANES.bit_length() if scan.loop == last else 1
+        for fold in scan.folds:
+            scanning += sum(tally.of(item, nest) for item in scan.items_of(fold))
+            scanning += rounds * _combining(fold) * math.prod(level.trips for level in nest)
+            tally.known.update(fold.fields)
     writing = tally.of(operation.target, nest) if isinstance(operation, Scatter) else 0
-    return tally.of(operation.body, nest) + writing + math.prod(level.trips for level in nest)
+    return (
+        tally.of(operation.body, nest)
+        + scanning
+        + writing
+        + math.prod(level.trips for level in nest)
+    )
 
 
 class _Tally:
     """Adds up the cycles of each distinct step."""
 
     def __init__(self, weights: Weights = (), known: Iterable[Scalar] = ()) -> None:
-        self._weights, self._known = weights, set(known)
+        self._weights, self.known = weights, set(known)
 
     def of(self, node: Scalar, nest: Sequence[_Level]) -> float:
-        if node in self._known:
+        if node in self.known:
             return 0
-        self._known.add(node)
+        self.known.add(node)
         while nest and node.free_loops.isdisjoint(nest[-1].loops):
             nest = nest[:-1]
         vector = next((each.vector for each in nest if each.vector in node.free_loops), None)
-        if isinstance(node, Reduce):
+        if isinstance(node, Reduce | Fold):
             return self.reduction(node, nest, lanes_of_reduction(node, vector))
         if isinstance(node, Access):
             is_packed = node.tensor in self._weights and not node.guards
@@ -166,16 +187,24 @@ class _Tally:
         times = math.prod(level.trips for level in nest)
         return own * times + sum(self.of(operand, nest) for operand in node.operands)
 
-    def reduction(self, node: Reduce, nest: Sequence[_Level], vector: Loop) -> float:
-        folding = 0
-        if vector in node.loops:
-            nest = [_Level(x.loops) if x.vector in node.free_loops else x for x in nest]
-            folding = _ACROSS_LANES * math.prod(level.trips for level in nest)
-        inside = [*nest, _Level(node.loops, vector if vector in node.loops else None)]
-        outside = set(self._known)
-        work = self.of(node.body, inside) + math.prod(level.trips for level in inside)
-        self._known = outside | {x for x in self._known if x.free_loops.isdisjoint(node.loops)}
-        return work + folding
+    def reduction(self, node: Reduce | Fold, nest: Sequence[_Level], vector: Loop | None) -> float:
+        if vector is None or vector in node.loops:
+            nest = [replace(x, vector=None) if x.vector in node.free_loops else x for x in nest]
+        times, combining = math.prod(level.trips for level in nest), _combining(node)
+        work = _ACROSS_LANES * combining * times if vector in node.loops else 0
+        steps = likely_steps(node) if isinstance(node, Fold) and node.bounds else None
+        inside = _Level(node.loops, vector if vector in node.loops else None, steps)
+        outside = self.known | set(node.fields if isinstance(node, Fold) else ())
+        work += sum(self.of(each, [*nest, inside]) for each in node.operands)
+        self.known = outside | {x for x in self.known if x.free_loops.isdisjoint(node.loops)}
+        return work + combining * times * inside.trips
+
+
+def _combining(node: Reduce | Fold) -> float:
+    if isinstance(node, Reduce):
+        return 1
+    tally = _Tally(known=node.combiner.arguments)
+    return sum(tally.of(step, []) for step in node.combiner.steps)
 
 
 @cached_on_first

@@ -6,7 +6,7 @@ from regraft.indexing.access import Access, Number, Tensor, coordinates_among, e
 from regraft.indexing.caching import cached_on_first
 from regraft.indexing.nests import AnyOperation, canonical
 from regraft.indexing.operations import Gather
-from regraft.indexing.scalars import Scalar, apply, is_inside, map_accesses, map_reductions, number
+from regraft.indexing.scalars import Scalar, apply, is_inside, map_accesses, map_folds, number
 
 
 @cached_on_first
@@ -16,11 +16,11 @@ def inlined(user: AnyOperation, tensor: Tensor, producer: Gather) -> AnyOperatio
     def computed(access: Access) -> Scalar:
         return _element(producer, access) if access.tensor == tensor else access
 
-    # The producer's reductions come to lie inside the user's, and must not share their loops.
+    # The producer's folds come to lie inside the user's, and must not share their loops.
     body = user.body
     if producer.body.height:
         unused = body.height + producer.body.height
-        body = map_reductions(body, lambda each: each.at_level(each.level + unused))
+        body = map_folds(body, lambda each: each.in_scope(each.scope + unused))
     return canonical(replace(user, body=map_accesses(body, computed)))
 
 

@@ -4,9 +4,6 @@ from regraft.indexing.access import Access, Coordinate, Number, Offsets
 from regraft.indexing.caching import shared
 from regraft.indexing.integers.algebra import Atom, Index, Loop, linear_form, loops_in, substitute
 
-# No nest has loops at these positions.
-_VECTOR, _LANE = -2, -1
-
 
 @shared
 def lane_stride(index: Index, loop: Loop, lanes: int) -> Index | None:
@@ -17,7 +14,7 @@ def lane_stride(index: Index, loop: Loop, lanes: int) -> Index | None:
     stride = _stride(index, loop)
     if stride is not None:
         return stride
-    vector, lane = Loop(_VECTOR, loop.extent), Loop(_LANE, lanes)
+    vector, lane = Loop.named("vector", loop.extent), Loop.named("lane", lanes)
 
     def in_lanes(atom: Atom) -> Index | None:
         if isinstance(atom, Coordinate) and not atom.wraps:

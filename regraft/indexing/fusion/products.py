@@ -9,7 +9,7 @@ from regraft.indexing.access import Tensor, extents, is_stored
 from regraft.indexing.integers.algebra import Index, Loop, product
 from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Gather, Operation
-from regraft.indexing.scalars import Apply, Reduce, Scalar, accesses_in, reductions_in
+from regraft.indexing.scalars import Apply, Reduce, Scalar, accesses_in, folds_in
 
 _ACCUMULATORS = ("float32", "float64", "int32")
 _FEWEST_PACKED_COLUMNS = 8
@@ -64,11 +64,13 @@ class Product:
 
 def products_in(operation: Operation) -> Iterator[Product]:
     """Each way to see `operation` as a product."""
-    if not isinstance(operation, Gather) or len(reductions := reductions_in(operation.body)) != 1:
+    if not isinstance(operation, Gather) or len(reductions := folds_in(operation.body)) != 1:
         return
     [total] = reductions
+    if not isinstance(total, Reduce) or total.reduction != "add":
+        return
     term = total.body
-    if total.reduction != "add" or total.dtype not in _ACCUMULATORS:
+    if total.dtype not in _ACCUMULATORS:
         return
     if not isinstance(term, Apply) or term.function != "multiply":
         return

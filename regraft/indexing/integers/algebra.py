@@ -147,12 +147,22 @@ class Symbol(Atom):
 @hashed_once
 @dataclass(frozen=True)
 class Loop(Atom):
-    """The counter of the loop at `position` in a nest, from 0 to `extent - 1`."""
+    """The counter of a loop, from 0 to `extent - 1`. It is the one at `position` in its `scope`.
+
+    Scope 0 is the nest itself, and the folds in its body have the scopes from 1 on. A loop that a
+    schedule or a proof adds for itself has a name for its scope.
+    """
 
     position: int
     extent: Index
+    scope: int | str = 0
 
     is_fixed = False
+
+    @staticmethod
+    def named(name: str, extent: Index) -> Loop:
+        """A loop that is no part of any description."""
+        return Loop(0, extent, name)
 
     def lower_bounds(self) -> Iterable[Index]:
         return (0,)
@@ -165,7 +175,10 @@ class Loop(Atom):
         return isinstance(self.extent, Expression) and self.extent.has_signed_symbol
 
     def __str__(self) -> str:
-        return f"i{self.position}"
+        if isinstance(self.scope, str):
+            return f"{self.scope}{self.position or ''}"
+        letter = "ijkl"[self.scope] if self.scope < 4 else f"l{self.scope}_"
+        return f"{letter}{self.position}"
 
 
 def terms(index: Index) -> tuple[Term, ...]:
@@ -250,6 +263,10 @@ def atom_count(index: Index) -> int:
 
 def loops_in(*indices: Index) -> set[Loop]:
     return {atom for atom in atoms(*indices) if isinstance(atom, Loop)}
+
+
+def outermost_first(loops: Iterable[Loop]) -> list[Loop]:
+    return sorted(loops, key=lambda x: (isinstance(x.scope, str), x.scope, x.position))
 
 
 def is_fixed(index: Index) -> bool:

@@ -32,6 +32,7 @@ from regraft.indexing.integers.algebra import (
     format_terms,
     linear_form,
     loops_in,
+    outermost_first,
 )
 from regraft.indexing.integers.arithmetic import Binary, Maximum, Minimum, Quotient, Remainder
 from regraft.indexing.nests import canonical, split_divided_loops
@@ -191,7 +192,7 @@ class _Writer:
         outermost = (at for pick in picks for at in _loads(pick))
         candidates = [self._load(load).axes for load in outermost]
         whole = [axes for axes in candidates if loops <= set(axes)]
-        by_position: Axes = tuple(sorted(loops, key=lambda loop: loop.position))
+        by_position: Axes = tuple(outermost_first(loops))
         axes = max(whole, key=len, default=by_position)
         while loops and not axes[-1]:  # As in `scatter_nd`, where that axis lists the coordinates.
             axes = axes[:-1]

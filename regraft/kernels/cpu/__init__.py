@@ -13,6 +13,7 @@ from tvm.target import Target
 
 from regraft.indexing.access import Tensor, extents
 from regraft.indexing.dependence import colliding_loops
+from regraft.indexing.folds import scan_in, segment_loops
 from regraft.indexing.fusion.cost import best_product, cost
 from regraft.indexing.integers.algebra import Loop, Symbol, loops_in, product, substitute
 from regraft.indexing.nests import estimate
@@ -27,7 +28,8 @@ from regraft.kernels.cpu import checks
 from regraft.kernels.cpu.fused.instructions import Instructions
 from regraft.kernels.cpu.fused.packing import Packer
 from regraft.kernels.cpu.fused.products import Tiled
-from regraft.kernels.cpu.fused.row_by_row import RowByRow
+from regraft.kernels.cpu.fused.row_by_row import BySegment, RowByRow
+from regraft.kernels.cpu.fused.scans import ScanAlongRows, ScanDownColumns
 from regraft.kernels.cpu.fused.vectors import Vectors
 from regraft.kernels.cpu.machine import Machine
 from regraft.kernels.cpu.moves.direct import Direct, Watch
@@ -116,6 +118,11 @@ def _compute(gather: Gather, start: Vectors) -> str:
 def _way_to_compute(gather: Gather, start: Vectors, is_threaded: bool) -> Tiled | RowByRow:
     if plan := best_product(gather):
         return Tiled(plan.product, plan.form, start, is_threaded)
+    if scan := scan_in(gather):
+        kind = ScanAlongRows if scan.loop == gather.loops[-1] else ScanDownColumns
+        return kind(gather, start, is_threaded, scan)
+    if segments := segment_loops(gather.body):
+        return BySegment(gather, start, is_threaded, max(segments, key=lambda fold: fold.size))
     return RowByRow(gather, start, is_threaded)
 
 

@@ -4,15 +4,22 @@ Threads only sound an alarm. One thread then looks for the first bad index, so t
 is the same on every run, and so that the error cannot be lost in the thread pool.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tvm import tirx
 
 from regraft.indexing.access import Access, Coordinate, Outside
-from regraft.indexing.axes import axis_of
-from regraft.indexing.integers.algebra import Atom, Index, Loop, linear_form, loops_in, substitute
+from regraft.indexing.integers.algebra import (
+    Atom,
+    Index,
+    Loop,
+    linear_form,
+    loops_in,
+    outermost_first,
+    substitute,
+)
 from regraft.indexing.operations import Scatter
-from regraft.indexing.reference import OUT_OF_RANGE
+from regraft.indexing.reference import fault_message
 from regraft.kernels.addressing import Scope
 from regraft.kernels.code import Buffer, Code, Expr
 from regraft.kernels.cpu.loops import Worker, count_of, nest, runs, workers
@@ -94,8 +101,7 @@ def report(code: Code, scope: Scope, scatter: Scatter, alarm: Alarm) -> None:
     blamed = {guard: access for access in reversed(scatter.accesses) for guard in access.guards}
     with code.when(alarm.has_sounded):
         for guard in strict_guards(scatter):
-            axis = axis_of(guard, blamed[guard])
-            form = OUT_OF_RANGE.format(index="%lld", axis=axis, size="%lld")
+            form = fault_message(guard, blamed[guard], "%lld", "%lld")
             with nest(code, scope, _loops_of(guard)) as at, code.when(at.is_fault(guard)):
                 raise_error(code, "IndexError", form, at.value(guard.index), at.value(guard.size))
 
@@ -115,14 +121,14 @@ def _scan(code: Code, scope: Scope, guard: Coordinate, worker: Worker, alarm: Al
 def _probes(guard: Coordinate) -> dict[Loop, Loop]:
     """The loop to run for each that `guard` depends on. A straight line is tried at its ends."""
     linear = _linear_loops(guard)
-    return {loop: Loop(loop.position, 2) if loop in linear else loop for loop in _loops_of(guard)}
+    return {loop: replace(loop, extent=2) if loop in linear else loop for loop in _loops_of(guard)}
 
 
 def _linear_loops(guard: Coordinate) -> set[Loop]:
     parts = linear_form(guard.index)[0]
-    others = loops_in(*(part for part in parts if not isinstance(part, Loop)))
+    others = loops_in(guard.size, *(part for part in parts if not isinstance(part, Loop)))
     return set() if guard.wraps else loops_in(guard) - others
 
 
 def _loops_of(guard: Coordinate) -> list[Loop]:
-    return sorted(loops_in(guard), key=lambda loop: loop.position)
+    return outermost_first(loops_in(guard))

@@ -11,11 +11,10 @@ from dataclasses import dataclass
 from tvm import tirx
 
 from regraft.indexing.access import Coordinate, Outside
-from regraft.indexing.axes import axis_of
-from regraft.indexing.integers.algebra import Index, Loop, loops_in, total
+from regraft.indexing.integers.algebra import Index, Loop, loops_in, outermost_first, total
 from regraft.indexing.integers.proofs import at_most
 from regraft.indexing.operations import Gather, Operation
-from regraft.indexing.reference import OUT_OF_RANGE
+from regraft.indexing.reference import fault_message
 from regraft.kernels.addressing import Scope
 from regraft.kernels.code import Expr
 from regraft.kernels.gpu.code import GpuCode, Thread, Variable, count_of, divide_up
@@ -34,7 +33,7 @@ class Check:
 
     @property
     def loops(self) -> list[Loop]:
-        return sorted(loops_in(self.guard), key=lambda loop: loop.position)
+        return outermost_first(loops_in(self.guard))
 
     @property
     def count(self) -> Index:
@@ -47,7 +46,7 @@ def checks_of(operation: Operation, settings: Settings) -> list[Check]:
     for access in operation.accesses if settings.bounds == "error" else ():
         for guard in access.guards:
             if guard.outside is not Outside.SKIP and guard not in checks:
-                form = OUT_OF_RANGE.format(index="%lld", axis=axis_of(guard, access), size="%lld")
+                form = fault_message(guard, access, "%lld", "%lld")
                 checks[guard] = Check(guard, Message("IndexError", form))
     return list(checks.values())
 

@@ -172,9 +172,6 @@ class GpuCode(Code):
                 scope = scope.given({atom: self.keep("position", scope.position(atom))})
         return scope
 
-    def repeat_while(self, condition: Expr) -> AbstractContextManager[None]:
-        return self.inside(lambda body: tirx.While(condition, body))
-
     @contextmanager
     def steps(self, name: str, count: Expr) -> Iterator[Expr]:
         """A serial loop whose counter is as narrow as `count`."""

@@ -174,7 +174,7 @@ def _stored_rows(c: Context, axes: Sequence[Axis], points: Sequence[Loop]) -> Te
     spaced = [Load(first.tensor, first.offset + step * k) for k in range(len(loads))]
     if loads != spaced or not is_fixed(step):
         return None
-    loops = [*points, column := Loop(-1 - len(points), len(loads))]
+    loops = [*points, column := Loop(len(points), len(loads), "column")]
     rows = read(c, Access(first.tensor, first.offset + step * column), loops)
     return expand(terms.cast(rows, "int64"), extents(loops))
 

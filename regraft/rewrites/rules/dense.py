@@ -21,13 +21,14 @@ from regraft.indexing.integers.proofs import at_most
 from regraft.indexing.nests import canonical, estimate, reordered
 from regraft.indexing.operations import Gather
 from regraft.indexing.reference import evaluate
-from regraft.indexing.scalars import reductions_in
+from regraft.indexing.scalars import Fold, folds_in
 from regraft.matcher import build, capture, is_op, op, rule, wildcard
 from regraft.rewrites.rules.common import all_at_once
 from regraft.rewrites.rules.fusion import COMPUTED
 from regraft.tvm_helpers.expressions import CONSTANT
 
 _MOST_FOLDED = 2**18
+_MOST_STEPS = 2**12
 _SMALL = 64
 
 _x, _axes, _keeps = capture("x"), capture("axes"), capture("keeps")
@@ -61,10 +62,11 @@ def fold_constants(root: Value) -> Value | None:
     if computation is None or computation.symbols or computation.is_indexed:
         return None
     arrays = {x: array for x in computation.tensors if (array := as_value(x).array) is not None}
-    loops = [loop for each in reductions_in(computation.body) for loop in each.loops]
     size = estimate(product(root.shape)) * np.dtype(root.dtype).itemsize
     most = _SMALL if computation.is_view else _MOST_FOLDED  # A view is free where it is read.
-    if estimate(computation.iterations * product(extents(loops))) > most:
+    # The reference takes the steps of a fold one by one.
+    is_stepwise = any(isinstance(each, Fold) for each in folds_in(computation.body))
+    if estimate(computation.steps) > (_MOST_STEPS if is_stepwise else most):
         return None
     if len(arrays) < len(computation.tensors) or not arrays:
         return None

@@ -20,6 +20,7 @@ from regraft.graph.value import Value
 from regraft.indexing.access import extents
 from regraft.indexing.caching import cached_on_first
 from regraft.indexing.composition import is_in_order, nests_coordinates
+from regraft.indexing.folds import scan_in
 from regraft.indexing.fusion.cost import cost
 from regraft.indexing.fusion.indices import can_be_an_index, with_index_inlined
 from regraft.indexing.fusion.inlining import inlined
@@ -27,7 +28,7 @@ from regraft.indexing.integers.algebra import atom_count, product
 from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Gather, Operation
 from regraft.indexing.ordering import Group
-from regraft.indexing.scalars import reductions_in
+from regraft.indexing.scalars import folds_in
 from regraft.matcher import Declined, is_op, require, rule
 from regraft.patterns.writes import follows_write_into
 from regraft.rewrites.rules.common import all_at_once
@@ -125,7 +126,9 @@ def _is_light(value: Value) -> bool:
         return False
     if isinstance(value, Indexed) or (computation := computation_of(value)) is None:
         return True
-    lengths = (product(extents(each.loops)) for each in reductions_in(computation.body))
+    if scan_in(computation):
+        return False
+    lengths = (product(extents(each.loops)) for each in folds_in(computation.body))
     return max(map(estimate, lengths), default=0) <= _LONGEST_SERIAL
 
 

@@ -10,12 +10,19 @@ from regraft.indexing.access import Access, Tensor, extents, flatten
 from regraft.indexing.fusion.cost import LANES
 from regraft.indexing.fusion.lanes import is_regular
 from regraft.indexing.fusion.products import Product, products_in
-from regraft.indexing.integers.algebra import Index, Loop, linear_form, product, stride_of
+from regraft.indexing.integers.algebra import (
+    Index,
+    Loop,
+    linear_form,
+    outermost_first,
+    product,
+    stride_of,
+)
 from regraft.indexing.integers.arithmetic import divide
 from regraft.indexing.nests import canonical, estimate, reordered
 from regraft.indexing.operations import Gather
 from regraft.indexing.reference import Array
-from regraft.indexing.scalars import accesses_in, map_reductions
+from regraft.indexing.scalars import accesses_in, map_folds
 from regraft.kernels.backend import NewConstant
 from regraft.kernels.cpu.fused.relayout import Relayout
 from regraft.kernels.cpu.fused.tiling import Tile
@@ -79,7 +86,7 @@ class Packer:
             return {}
 
         def moved(access: Access) -> Access:
-            loops = [*sorted(access.free_loops - {row}, key=lambda loop: loop.position), row]
+            loops = [*outermost_first(access.free_loops - {row}), row]
             [array] = self._packed(access, loops, 0, estimate(row.extent))
             return Access(self.constant(array, access.dtype), flatten(loops, extents(loops)))
 
@@ -101,5 +108,5 @@ def _in_order_of_left(each: Product) -> Gather:
         return max(abs(estimate(stride_of(offset, loop))) for offset in offsets)
 
     order = sorted(each.total.loops, key=span, reverse=True)
-    body = map_reductions(each.gather.body, lambda total: reordered(total, order))
+    body = map_folds(each.gather.body, lambda _: reordered(each.total, order))
     return canonical(replace(each.gather, body=body))

@@ -39,7 +39,7 @@ def in_pairs(each: Product) -> Product | None:
         or not all(map(_is_narrow, (each.left, each.right)))
     ):
         return None
-    pair = Loop(last.position, half)
+    pair = Loop(last.position, half, last.scope)
 
     def paired(operand: Scalar) -> Scalar:
         low, high = (at_iteration(operand, {last: 2 * pair + side}) for side in (0, 1))

@@ -27,9 +27,6 @@ from regraft.kernels.cpu.fused.vectors import Vectors
 from regraft.kernels.cpu.loops import Span, at_iteration, count_of, runs, workers
 from regraft.kernels.elements import Element
 
-# No nest has loops at this position or beyond.
-_TILING = 10_000
-
 _FEWEST_TILES = 4
 """In a block, however long the rows are."""
 _FEWEST_PAIRED = 8
@@ -75,9 +72,9 @@ class Tiled:
         tiles = _parts(each.row_count, tile.rows)
         row_bytes = likely_length(each.depth) * Element(each.total.dtype).size
         most = max(self.start.machine.cache // (row_bytes * tile.rows), _FEWEST_TILES)
-        block = Loop(_TILING, _parts(tiles, most))
-        panel = Loop(_TILING + 1, _parts(each.column.extent, tile.columns))
-        step = Loop(_TILING + 2, _parts(tiles, maximum(block.extent, 1)))
+        block = Loop.named("block", _parts(tiles, most))
+        panel = Loop.named("panel", _parts(each.column.extent, tile.columns))
+        step = Loop.named("tile", _parts(tiles, maximum(block.extent, 1)))
         loops = [*each.batches, block, *each.panels, panel, step]
         with workers(code, self.is_threaded) as worker, self._sums.on_a_thread():
             share = None if worker.is_alone else worker.share(count_of(scope, loops))

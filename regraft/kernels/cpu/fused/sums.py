@@ -200,4 +200,5 @@ class DotProducts(Sums):
         if not is_left:
             self.prefetch_right(at, each.column, _COLUMNS_AHEAD, lanes)
         value = at.value(each.left if is_left else each.right)
-        return splat(at.existing(value, 0, each.total.dtype), lanes)
+        zero = at.arithmetic.number(0, each.total.dtype)
+        return splat(at.existing(value, zero, each.total.dtype), lanes)

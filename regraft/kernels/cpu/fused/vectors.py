@@ -1,7 +1,7 @@
 """Evaluating a body for several iterations of one loop at once."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -15,10 +15,10 @@ from regraft.indexing.integers.arithmetic import divide
 from regraft.indexing.integers.proofs import is_within
 from regraft.indexing.nests import likely_length
 from regraft.indexing.reference import identity
-from regraft.indexing.scalars import Reduce, Scalar, reductions_in
+from regraft.indexing.scalars import Fold, Reduce, Scalar, folds_in
 from regraft.kernels.addressing import all_of
 from regraft.kernels.arithmetic import working_type
-from regraft.kernels.bodies import Accumulator, Evaluator, combined
+from regraft.kernels.bodies import Accumulator, Evaluator, State, combined
 from regraft.kernels.code import Expr, first_lanes, int64
 from regraft.kernels.cpu.fused.instructions import Instructions
 from regraft.kernels.cpu.fused.look_ahead import prefetch_later_row
@@ -55,9 +55,16 @@ class Vectors(Evaluator):
 
     def width_for(self, loop: Loop, body: Scalar) -> int:
         """How many lanes suit `body` along `loop`."""
-        reductions = [each for each in reductions_in(body) if loop in each.free_loops]
+        reductions = [each for each in folds_in(body) if loop in each.free_loops]
         has_totals = any(lanes_of_reduction(each, loop) == loop for each in reductions)
-        return _fitted(self.machine.lanes * (_INDEPENDENT if has_totals else 1), loop.extent)
+        return self.fitted(loop, _INDEPENDENT if has_totals else 1)
+
+    def fitted(self, loop: Loop, vectors: int = 1) -> int:
+        """The lanes of so many `vectors`, or fewer if half of them would cover `loop`."""
+        width = self.machine.lanes * vectors
+        while width > 1 and width // 2 >= likely_length(loop.extent):
+            width //= 2
+        return width
 
     def each_vector(self, loop: Loop, span: Span, width: int) -> Iterator[Self]:
         """The whole vectors of `span` in a loop, then what is left at the end of `loop`."""
@@ -107,14 +114,44 @@ class Vectors(Evaluator):
     def reduce(self, node: Reduce) -> Expr:
         lanes = self._lanes_for(node)
         loop = lanes_of_reduction(node, lanes.loop if lanes else None)
+        assert loop is not None
         if lanes is None:
             others = [each for each in node.loops if each != loop]
-            width = _fitted(self.machine.lanes * _INDEPENDENT, loop.extent)
+            width = self.fitted(loop, _INDEPENDENT)
             totals = replace(self, lanes=None)._across(node, [*others, loop], width)
             return self.folded(node, [totals])
         if loop == lanes.loop:
             return self.reduce_over(node, node.loops, lanes.width)
         return self._lane_by_lane(working_type(node.dtype), lambda at: at.value(node))
+
+    def fold(self, node: Fold, lanes: int = 1) -> Expr:
+        around = self._lanes_for(node)
+        loop = lanes_of_reduction(node, around.loop if around else None)
+        if around is not None and loop == around.loop:
+            return super().fold(node, around.width)
+        if around is not None:
+            return self._lane_by_lane(working_type(node.dtype), lambda at: at.value(node))
+        alone = replace(self, lanes=None)
+        return Evaluator.fold(alone, node) if loop is None else alone._fold_in_lanes(node)
+
+    def _fold_in_lanes(self, node: Fold) -> Expr:
+        """Each lane folds some of the items, and then the lanes are combined."""
+        loop, width = node.loop, self.fitted(node.loop, _INDEPENDENT // len(node.initial) or 1)
+        state, (whole, rest) = State.of(self, node, width), divide(loop.extent, width)
+        if whole != 0:
+            with self.steps(state, self.scope.value(whole)) as (part, step):
+                part.add(list(map(self.along(loop, step * width, width).value, node.items)))
+        for _ in self.code.provided(self.scope.value(rest) > 0):
+            last = self.along(loop, self.scope.value(whole * width), width, self.scope.value(rest))
+            pairs = zip(node.items, node.initial, strict=True)
+            state.add([last.existing(last.value(x), self.value(y), x.dtype) for x, y in pairs])
+        values = state.get()
+        while (width := width // 2) > 0:
+            low, high = (
+                [shuffled([x], range(at, at + width)) for x in values] for at in (0, width)
+            )
+            values = self.combined(node, low, high)
+        return self.ended(node, values)
 
     def folded(self, node: Reduce, vectors: Sequence[Expr]) -> Expr:
         """A lane for each of `vectors`, which combines all of that vector's lanes."""
@@ -129,14 +166,13 @@ class Vectors(Evaluator):
         """`vectors` side by side, with the two halves of each run of `width` lanes combined."""
         lanes, half = range(sum(map(lanes_of, vectors))), width // 2
         halves = ([at for at in lanes if at // half % 2 == side] for side in (0, 1))
-        shuffles = (tirx.Shuffle(vectors, [tirx.const(at, "int32") for at in x]) for x in halves)
-        return combined(self.arithmetic, node, *shuffles)
+        return combined(self.arithmetic, node, *(shuffled(vectors, each) for each in halves))
 
-    def existing(self, value: Expr, otherwise: float, dtype: str) -> Expr:
+    def existing(self, value: Expr, otherwise: Expr, dtype: str) -> Expr:
         """`value`, with `otherwise` in the lanes that do not exist."""
         if self.lanes is None or self.lanes.count is None:
             return value
-        operands = [self._first(self.lanes.count), value, self.arithmetic.number(otherwise, dtype)]
+        operands = [self._first(self.lanes.count), value, otherwise]
         return self.arithmetic.apply("where", operands, dtype, dtype)
 
     def _across(self, node: Reduce, loops: Sequence[Loop], width: int) -> Expr:
@@ -144,16 +180,16 @@ class Vectors(Evaluator):
         loop, *inner = loops
         total, extent = Accumulator(self.arithmetic, node, width), self.scope.value(loop.extent)
         if inner:
-            with self.steps(node, total, extent, width) as (part, step):
+            with self.steps(total, extent) as (part, step):
                 part.add(self.given({loop: step})._across(node, inner, width))
             return total.get()
         whole, rest = divide(loop.extent, width)
         if whole != 0:
-            with self.steps(node, total, self.scope.value(whole), width) as (part, step):
+            with self.steps(total, self.scope.value(whole)) as (part, step):
                 part.add(self.along(loop, step * width, width).value(node.body))
         for _ in self.code.provided(self.scope.value(rest) > 0):
             last = self.along(loop, self.scope.value(whole * width), width, self.scope.value(rest))
-            nothing = identity(node.reduction, node.dtype)
+            nothing = self.arithmetic.number(identity(node.reduction, node.dtype), node.dtype)
             total.add(last.existing(last.value(node.body), nothing, node.dtype))
         return total.get()
 
@@ -239,11 +275,11 @@ class Vectors(Evaluator):
         return tirx.Ramp(first, int64(1), self.lanes.width)
 
 
-def _fitted(width: int, extent: Index) -> int:
-    """`width`, or fewer lanes if half of them would cover `extent`."""
-    while width > 1 and width // 2 >= likely_length(extent):
-        width //= 2
-    return width
+def shuffled(vectors: Sequence[Expr], lanes: Iterable[int]) -> Expr:
+    """These `lanes` of `vectors`, which are numbered as if they stood side by side."""
+    if len(vectors) == 1 and lanes_of(vectors[0]) == 1:
+        return vectors[0]
+    return tirx.Shuffle(list(vectors), [tirx.const(at, "int32") for at in lanes])
 
 
 def _can_overshoot(access: Access, lanes: Lanes) -> bool:
@@ -251,5 +287,5 @@ def _can_overshoot(access: Access, lanes: Lanes) -> bool:
     if lanes.count is None or any(isinstance(x, Coordinate) for x in atoms(*access.indices)):
         return False
     count = divide(lanes.loop.extent + lanes.width - 1, lanes.width)[0]
-    padded = lanes.width * Loop(-2, count) + Loop(-1, lanes.width)
+    padded = lanes.width * Loop.named("vector", count) + Loop.named("lane", lanes.width)
     return is_within(access.at_iteration({lanes.loop: padded}).offset, product(access.tensor.shape))

@@ -69,7 +69,7 @@ def _find_overwritten_rows(
     with code.together("row", rows, thread) as place:
         code.store(is_last, place, tirx.const(1, "int32"))
     code.barrier()
-    pairs = (Loop(-1, rows), Loop(-2, count_of(colliding)))
+    pairs = (Loop.named("row", rows), Loop.named("rival", count_of(colliding)))
     with code.together("pair", count_of(pairs), thread) as pair:
         place, write = map(code.at(code.scope, pairs, pair).value, pairs)
         our_row = tirx.min(first_row + place, value(count_of(outer) - 1))

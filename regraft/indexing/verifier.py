@@ -115,8 +115,8 @@ def _of_access(access: Access) -> Iterator[str]:
     for atom in factors(access.offset) if is_stored(access.tensor) else ():
         if isinstance(atom, Coordinate) and atom not in access.guards:
             yield f"{atom} is used and not checked"
-    loads = [atom for atom in atoms(*access.indices) if isinstance(atom, Load)]
-    for read in (access, *loads) if is_stored(access.tensor) else loads:
+    reads: list[Access | Load] = [x for x in atoms(*access.indices) if isinstance(x, Load)]
+    for read in [access, *reads] if is_stored(access.tensor) else reads:
         if _leaves(read.tensor, read.offset):
             yield f"the offset {read.offset} leaves {read.tensor.name}"
 

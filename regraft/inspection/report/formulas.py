@@ -7,7 +7,7 @@ from typing import TypeAlias
 from regraft.indexing.access import Access, Number, Outside, Tensor, extents
 from regraft.indexing.describe import format_shape
 from regraft.indexing.integers.algebra import Loop
-from regraft.indexing.scalars import Apply, Reduce, Scalar, nodes
+from regraft.indexing.scalars import Apply, Fold, Reduce, Scalar, nodes
 
 Axes: TypeAlias = tuple[Loop | None, ...]
 """The loop along each axis of an array; None for an axis of length one."""
@@ -55,7 +55,10 @@ class Formulas:
             return self._leaf(node, axes)
         if (node, axes) in self._names:
             return self._names[node, axes]
-        text = self._reduction(node, axes) if isinstance(node, Reduce) else self._step(node, axes)
+        if isinstance(node, Apply):
+            text = self._step(node, axes)
+        else:
+            text = self._fold(node, axes) if isinstance(node, Fold) else self._reduction(node, axes)
         if self._uses[node] < 2:
             return text
         name = self._names[node, axes] = f"_{len(self._names)}"
@@ -80,6 +83,17 @@ class Formulas:
             text = f"({text} * np.ones({format_shape(extents(node.loops))}, '{node.dtype}'))"
         last = tuple(range(-len(node.loops), 0))
         return f"{text}.{_METHODS[node.reduction]}({last if len(last) > 1 else -1})"
+
+    def _fold(self, node: Fold, axes: Axes) -> str:
+        """NumPy has no such function. It runs along the last axis of the items."""
+        items = [unbracketed(self._text(item, (*axes, node.loop))) for item in node.items]
+        initial = ", ".join(unbracketed(self._text(each, axes)) for each in node.initial)
+        ends = [unbracketed(self._text(bound, axes)) for bound in node.bounds]
+        bounds = [f"{name}={end}" for name, end in zip(("start", "stop"), ends, strict=False)]
+        is_tuple = len(node.initial) > 1
+        start = f"initial=({initial})" if is_tuple else f"initial={initial}"
+        text = f"fold({', '.join([node.combiner.name, *items, *bounds, start])})"
+        return f"{text}[{node.field}]" if is_tuple else text
 
 
 def _only_checks(condition: Scalar) -> bool:

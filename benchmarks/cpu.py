@@ -23,6 +23,7 @@ from benchmarks import (
 )
 from benchmarks.fused import FUSED
 from benchmarks.models import MODELS
+from benchmarks.ordering import ORDERING
 
 
 class Group(NamedTuple):
@@ -37,6 +38,7 @@ _SLOW = ("tvm", "regraft-symbolic")
 GROUPS = {
     "models": Group("model", MODELS, MODELS, _SLOW),
     "fused": Group("workload", FUSED, FUSED, (*_SLOW, *contenders.FRONTS)),
+    "ordering": Group("workload", ORDERING, ORDERING, (*_SLOW, *contenders.FRONTS)),
     "kernels": Group(
         "workload", workloads.MAIN | workloads.VARIANTS, workloads.MAIN, ["regraft-backend"]
     ),

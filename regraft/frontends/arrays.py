@@ -398,11 +398,7 @@ def _coordinates(b: Builder, x: Expr) -> list[Expr]:
     mask = reshape(b, cast(b, x, "bool"), [-1])
     ones = cast(b, mask, "int64")
     count = read_total(b, ones, "count")
-    # Each chosen position goes to the slot of its rank, from 1; the others pile up in slot 0.
-    slots = b.emit(relax.op.multiply(scan(b, relax.op.cumsum, ones, 0), ones))
-    empty = full(b, [count + 1], 0, "int64")
-    packed = b.emit(ops.setitem(empty, slots, ramp(b, 0, dims(mask)[0])))
-    flat = _without_spare(b, packed, 0, Window(1, count))
+    flat = narrow(b, b.emit(relax.op.argsort(ones, 0, True, "int64")), 0, Window(0, count))
     coordinates = []
     for size in reversed(shape[1:]):
         length = cast(b, size, "int64")

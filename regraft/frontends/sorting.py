@@ -3,13 +3,11 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
 from tvm import relax
 
 from regraft import ops
 from regraft.frontends import arithmetic, arrays
-from regraft.frontends.bits import bitcast, width_of
-from regraft.frontends.builder import Builder, Expr, Size, constant, dims, dtype_of, is_float
+from regraft.frontends.builder import Builder, Expr, Size, constant, dims, dtype_of, is_float8
 from regraft.frontends.errors import ModelError
 from regraft.indexing.integers.slices import Window
 
@@ -18,32 +16,21 @@ def order_of(b: Builder, x: Expr, axis: int, descending: bool = False) -> Expr:
     """The positions along an axis in sorted order. The sort is stable."""
     if arrays.is_empty(dims(x)):
         return arrays.full(b, dims(x), 0, "int64")
-    return b.emit(relax.op.argsort(_integer_keys(b, x), axis, descending, "int64"))
+    return b.emit(relax.op.argsort(_comparable(b, x), axis, descending, "int64"))
 
 
 def top_k(b: Builder, x: Expr, axis: int, k: Size, largest: bool) -> list[Expr]:
     """The first `k` values along an axis in sorted order, and their positions."""
     b.require(k <= dims(x)[axis])
     if isinstance(k, int) and not arrays.is_empty([k, *dims(x)]):
-        order = b.emit(relax.op.topk(_integer_keys(b, x), k, axis, "indices", largest, "int64"))
+        order = b.emit(relax.op.topk(_comparable(b, x), k, axis, "indices", largest, "int64"))
     else:
         order = arrays.narrow(b, order_of(b, x, axis, largest), axis, Window(0, k))
     return [b.emit(ops.gather_elements(x, order, axis)), order]
 
 
-def _integer_keys(b: Builder, x: Expr) -> Expr:
-    """Integer keys that sort as `x` does. A NaN makes TVM misorder the other floats too."""
-    dtype = dtype_of(x)
-    integer = "int64" if width_of(dtype) == 64 or dtype == "uint32" else "int32"
-    if dtype == "uint64":
-        return bitcast(b, b.emit(relax.op.bitwise_xor(x, constant(2**63, dtype))), integer)
-    if not is_float(dtype):
-        return arrays.cast(b, x, integer)
-    x = arrays.cast(b, x, f"float{width_of(integer)}")
-    bits, highest = bitcast(b, x, integer), constant(np.iinfo(integer).max, integer)
-    negated = relax.op.negative(relax.op.bitwise_and(bits, highest))
-    keys = relax.op.where(bits < constant(0, integer), negated, bits)
-    return b.emit(relax.op.where(relax.op.isnan(x), highest, keys))
+def _comparable(b: Builder, x: Expr) -> Expr:
+    return arrays.cast(b, x, "float32") if is_float8(dtype_of(x)) else x
 
 
 def ranks_of(b: Builder, x: Expr) -> Expr:

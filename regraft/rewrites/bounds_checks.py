@@ -17,6 +17,7 @@ from regraft.graph.value import INPUT, Value
 from regraft.indexing.access import Coordinate, Load, Outside, Tensor, extents
 from regraft.indexing.integers.algebra import Index, atoms, loops_in, product
 from regraft.indexing.operations import Scatter
+from regraft.indexing.ordering import Sort
 from regraft.indexing.reference import Nest
 from regraft.indexing.scalars import is_inside
 from regraft.indexing.tables import is_countable
@@ -88,12 +89,21 @@ def _check_of(guard: Coordinate) -> _Check:
 
 
 def _always_holds(guard: Coordinate) -> bool:
-    """Whether `guard` reads only constants, and they are in range."""
+    """Whether `guard` reads only constants that are in range, or a position from a sort."""
+    if isinstance(guard.index, Load) and _sorted_length(guard.index.tensor) == guard.size:
+        return True
     loops, tensors = tuple(loops_in(guard)), _check_of(guard).tensors
     arrays = {each: array for each in tensors if (array := as_value(each).array) is not None}
     if len(arrays) < len(tensors) or not is_countable([guard], loops):
         return False
     return bool(Nest(loops, arrays, {}).is_valid(is_inside([guard])).all())
+
+
+def _sorted_length(positions: Tensor) -> Index | None:
+    value = origin(as_value(positions))
+    if value.op == "argsort" and value.dtype == "int64" and value.known_shape:
+        return value.shape[int(value.attrs["axis"])]
+    return sort.axis.extent if (sort := described(value, Sort)) else None
 
 
 def _removed(changes: Changes, fresh: Iterable[Value]) -> list[Value]:

@@ -17,7 +17,7 @@ from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Gather, Operation, Scatter
 from regraft.indexing.ordering import Group
 from regraft.indexing.reference import Array, Bounds, evaluate
-from regraft.kernels import Settings, backend_for
+from regraft.kernels import Settings, backend_for, runs_orderings
 from regraft.rewrites import rules
 from regraft.rewrites.driver.built_in import Absorber, descriptions_in, finish, in_plain_relax
 from regraft.rewrites.driver.worklist import Driver, RuleSet, rewrite_function
@@ -25,6 +25,7 @@ from regraft.rewrites.kernel_registry import KernelRegistry
 from regraft.rewrites.masked_keys import skip_masked_keys
 from regraft.rewrites.options import Options
 from regraft.rewrites.rules.empties import allocate_empty
+from regraft.rewrites.rules.ordering import SORTS
 from regraft.rewrites.shape_checks import with_checks_first
 from regraft.rewrites.tvm_repairs.arithmetic import shielded
 from regraft.rewrites.tvm_repairs.casts import with_cast_operands_exposed, with_opaque_casts
@@ -59,6 +60,7 @@ class Lowering:
     def _lower_graph(self, function: str, graph: Graph) -> None:
         backend, is_dense = backend_for(self.target), self._is_dense
         self.absorber.absorb(function, graph)
+        self._lift_sorts(function, graph)
         if not backend.runs_bodies:
             self._finish(function, graph)
         elif not is_dense and any(map(is_indexed, graph.values)):
@@ -67,6 +69,14 @@ class Lowering:
             self.absorber.fuse(function, graph, rules.WITH_DENSE_WORK)
         self._finish(function, graph, is_dense)
         Driver(graph).run(RuleSet([allocate_empty]))
+
+    def _lift_sorts(self, function: str, graph: Graph) -> None:
+        if not any(value.op in SORTS for value in graph.values):  # Only saves time.
+            return
+        if not backend_for(self.target).kernels_run_on_host:
+            self.absorber.fuse(function, graph, [rules.PARTITIONS])
+        if runs_orderings(self.target):
+            self.absorber.fuse(function, graph, rules.WITH_SORTS)
 
     def _finish(self, function: str, graph: Graph, is_dense: bool = False) -> None:
         for value in descriptions_in(graph):

@@ -30,6 +30,7 @@ from regraft.rewrites.tvm_repairs.fusion import ReshapeToViews, forgiving_fusion
 from regraft.rewrites.tvm_repairs.nans import KeepNans
 from regraft.rewrites.tvm_repairs.no_alias import DeclareNoAlias
 from regraft.rewrites.tvm_repairs.size_checks import ExplainSizeChecks
+from regraft.rewrites.tvm_repairs.sorts import SortByIntegers
 from regraft.tvm_helpers.donation import as_list
 from regraft.tvm_helpers.modules import BUILDING, module_pass
 
@@ -52,7 +53,7 @@ def rewriting_stages(target: Target, options: Options) -> list[Pass]:
 
 def repairs() -> list[Pass]:
     """The passes that respell the operators left to TVM, so that it computes them rightly."""
-    return [KeepNans(), GuardDivisions(), ShieldArithmetic(), ProtectCasts()]
+    return [SortByIntegers(), KeepNans(), GuardDivisions(), ShieldArithmetic(), ProtectCasts()]
 
 
 def compiling_stages(target: Target, options: Options) -> list[Pass]:

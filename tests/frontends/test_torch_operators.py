@@ -32,6 +32,15 @@ def test_zeros_of_either_sign_sort_as_equal():
     check(lambda x: (x.half().argsort(stable=True), (x == 0).argsort(stable=True)), (x,))
 
 
+def test_the_element_of_one_rank():
+    def function(x, at):
+        along = *x.median(1), *x.nanmedian(1, True), *x[2].kthvalue(2), *at.kthvalue(3, 0, True)
+        return *along, x.median(), x.nanmedian(), at.median(), x[:0].median()
+
+    x = np.array([[1, NAN, 3, NAN], [NAN, 2, 2, 2], [4, -INF, 0.5, 7], [5, 5, 5, 1]], "float32")
+    check(function, (x, ints(9, -3, 4, 1)))
+
+
 def test_activations_and_pooling_keep_a_nan():
     def function(x):
         pooled = *functional.max_pool2d(x, 2, return_indices=True), functional.max_pool1d(x, 2)

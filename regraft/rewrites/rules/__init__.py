@@ -16,6 +16,7 @@ from regraft.rewrites.rules import (
     lifting,
     masks,
     operands,
+    ordering,
     selects,
     updates,
     views,
@@ -47,9 +48,16 @@ OPERANDS = Stage(
     "Absorbing the operands. This hides views that the rules above look for, so it comes later",
     operands.RULES,
 )
+PARTITIONS = Stage("Selecting by a mask on a GPU", (ordering.partition_by_scan,))
+SORTED_VALUES = Stage(
+    "Lifting the sorts that give values. `Simplify` stops before this",
+    (ordering.sort_by_positions, ordering.lift_topk, ordering.lift_median),
+)
+PREFIXES = Stage("Sorting no more than is used", (ordering.sort_only_prefix,))
+SORTS = Stage("Lifting the other sorts", (ordering.lift_argsort,))
 REPAIRS = Stage("Undoing what only stock TVM needs", (dense.drop_extreme_repair,))
 FUSION = Stage(
-    "Fusing gathers and scatters with what is around them. `Simplify` stops before this",
+    "Fusing gathers and scatters with what is around them",
     (fusion.fuse_into_users, fusion.fuse_operand),
 )
 PADDING = Stage(
@@ -65,6 +73,10 @@ STAGES = (
     LIFTS,
     STRUCTURE,
     OPERANDS,
+    PARTITIONS,
+    SORTED_VALUES,
+    PREFIXES,
+    SORTS,
     REPAIRS,
     FUSION,
     PADDING,
@@ -74,6 +86,9 @@ STAGES = (
     LAYOUT,
 )
 
+# A slice of the sorted values has to become part of their gather before its length can be seen.
+_SLICES = Stage("", (*SORTED_VALUES.rules, operands.absorb_result_view))
+WITH_SORTS = (_SLICES, PREFIXES, SORTS)
 WITH_INDEXED_WORK = (REPAIRS, FUSION)
 # `compute_once` can make a view of an index tensor.
 _TOGETHER = Stage("", (*FUSION.rules, *DENSE.rules, indices.absorb_index_view))

@@ -10,6 +10,7 @@ from regraft.describing.indexed import (
     GATHER,
     Indexed,
     as_value,
+    described,
     gather,
     is_indexed,
     weights_of,
@@ -24,10 +25,11 @@ from regraft.indexing.folds import scan_in
 from regraft.indexing.fusion.cost import cost
 from regraft.indexing.fusion.indices import can_be_an_index, with_index_inlined
 from regraft.indexing.fusion.inlining import inlined
+from regraft.indexing.fusion.repeatable import repeatable
 from regraft.indexing.integers.algebra import atom_count, product
 from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Gather, Operation
-from regraft.indexing.ordering import Group
+from regraft.indexing.ordering import Group, Sort
 from regraft.indexing.scalars import folds_in
 from regraft.matcher import Declined, is_op, require, rule
 from regraft.patterns.writes import follows_write_into
@@ -101,6 +103,11 @@ def _fused(root: Value, is_candidate: Callable[[Value], bool]) -> Changes | None
     candidates = list(filter(is_candidate, readers))
     if not candidates or (producer := computation_of(root)) is None:  # Only saves time.
         return None
+    if (len(readers) > 1 or root.is_kept) and any(map(_sorts, readers)):
+        if (exact := repeatable(producer)) is None:
+            raise Declined("it is sorted, and a second sum might round in another way")
+        if exact != producer:
+            return {root: Indexed(exact)}
     fusions, reason = [], "recomputing it would cost more than storing it"
     for user in candidates:
         try:
@@ -114,6 +121,10 @@ def _fused(root: Value, is_candidate: Callable[[Value], bool]) -> Changes | None
         fusions = [each for each, more in zip(fusions, extra, strict=True) if more <= 0]
     require(fusions, reason)
     return all_at_once({each.user: each.after for each in fusions})
+
+
+def _sorts(user: Value) -> bool:
+    return bool(described(user, Sort)) or (is_view(user) and any(map(_sorts, user.users)))
 
 
 def _computes(user: Value) -> bool:

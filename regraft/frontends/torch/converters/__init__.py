@@ -4,6 +4,7 @@ from regraft.frontends.torch.converters import (  # noqa: F401
     elementwise,
     indexing,
     layers,
+    ranks,
     reductions,
     scalars,
     scatters,

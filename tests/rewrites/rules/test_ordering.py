@@ -1,0 +1,183 @@
+"""Relax's sorts as kernels of our own."""
+
+import numpy as np
+import pytest
+import torch
+from tvm import relax, tirx
+from tvm.relax import op
+
+import regraft
+from regraft.indexing.ordering import Sort
+from regraft.kernels.recipe import recipes_in
+from tests import needs
+from tests.kernels.gpu import pocl
+from tests.rewrites.checks import Case, declines, operators, stays
+from tests.support import assert_same, call, emit, floats, module, run
+
+X = np.round(floats(5, 70, 3) * 4)
+X[0, ::9], X[1, 3], X[2, 5] = np.nan, np.inf, -0.0
+N, K = tirx.Var("n", "int64"), tirx.Var("k", "int64")
+SYMBOLIC = {"x": (5, N, 3)}
+
+
+def order(x, axis, descending=False):
+    return torch.from_numpy(x).argsort(dim=axis, descending=descending, stable=True).numpy()
+
+
+def ordered(x, axis, descending=False):
+    return np.take_along_axis(x, order(x, axis, descending), axis)
+
+
+def first(x, count, axis=1, start=0):
+    return op.strided_slice(x, [axis], [start], [count])
+
+
+def lifted(rule, body, reference, types=None, **inputs):
+    """The sorts that `body` becomes. Stock TVM, which `fires` also runs, misorders a NaN."""
+    case = Case(body, reference, inputs, types)
+    assert case.compiled().fired[rule]
+    lowered = regraft.Lower("llvm", dense=True)(case.module)
+    assert not {"argsort", "sort", "topk", "median"} & set(operators(lowered))
+    operations = (recipe.operation for recipe in recipes_in(lowered).values())
+    return [each for each in operations if isinstance(each, Sort)]
+
+
+@pytest.mark.parametrize(("axis", "falling", "dtype"), [(1, True, "int32"), (-1, False, "int64")])
+def test_argsort(axis, falling, dtype):
+    lifted(
+        "lift_argsort",
+        lambda x: op.argsort(x, axis, falling, dtype),
+        lambda x: order(x, axis, falling).astype(dtype),
+        x=X,
+    )
+
+
+def test_sort():
+    lifted("sort_by_positions", lambda x: op.sort(x, 0, True), lambda x: ordered(x, 0, True), x=X)
+
+
+@pytest.mark.parametrize(
+    ("given", "types"), [("both", SYMBOLIC), ("values", None), ("indices", None)]
+)
+def test_topk(given, types):
+    def reference(x):
+        values, indices = ordered(x, 1, True)[:, :4], order(x, 1, True)[:, :4].astype("int32")
+        return {"both": [values, indices], "values": values, "indices": indices}[given]
+
+    lifted("lift_topk", lambda x: op.topk(x, 4, 1, given), reference, types, x=X)
+
+
+def test_topk_of_too_few_raises():
+    mod = module(lambda x: op.topk(x, 4, 1, "indices"), **SYMBOLIC)
+    with pytest.raises(IndexError, match="index 3 is out of bounds"):
+        run(mod, X[:, :3].copy())
+
+
+def test_median():
+    def reference(x):
+        return np.sort(x, None)[(x.size - 1) // 2], ordered(x, 1)[:, 34], order(x, 1)[:, 34]
+
+    def body(x):
+        along = emit(op.median(x, 1))
+        return op.median(x), along[0], along[1]
+
+    lifted("lift_median", body, reference, x=X[1:])
+
+
+PREFIXES = {
+    "positions": (
+        lambda x: first(op.argsort(x, 1, False, "int64"), 6),
+        lambda x: order(x, 1)[:, :6],
+    ),
+    "values": (lambda x: first(op.sort(x, 1), 6, start=2), lambda x: ordered(x, 1)[:, 2:6]),
+}
+
+
+@pytest.mark.parametrize("types", [None, SYMBOLIC], ids=["static", "symbolic"])
+@pytest.mark.parametrize("name", PREFIXES)
+def test_only_a_prefix_is_sorted(name, types):
+    [sort] = lifted("sort_only_prefix", *PREFIXES[name], types, x=X)
+    assert str(sort.kept) in ("6", "min(6, s0)")
+
+
+def test_the_longest_prefix_is_sorted():
+    def body(x):
+        positions = emit(op.argsort(x, 1))
+        return first(positions, 9), op.gather_elements(x, first(positions, 2), 1)
+
+    def reference(x):
+        return order(x, 1)[:, :9].astype("int32"), ordered(x, 1)[:, :2]
+
+    assert [each.kept for each in lifted("sort_only_prefix", body, reference, x=X)] == [9]
+
+
+WHOLE = {
+    "returned": (lambda at: (first(at, 3), at), lambda at: (at[:, :3], at)),
+    "computed with": (lambda at: (first(at, 3), at + at), lambda at: (at[:, :3], at + at)),
+    "a suffix": (lambda at: first(at, 70, start=60), lambda at: at[:, 60:]),
+    "another axis": (lambda at: first(at, 2, axis=0), lambda at: at[:2]),
+    "reversed": (lambda at: first(op.flip(at, 1), 3), lambda at: at[:, ::-1][:, :3]),
+}
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_more_than_a_prefix_is_used(name):
+    body, reference = WHOLE[name]
+    declines(
+        "sort_only_prefix",
+        lambda x: body(emit(op.argsort(x, 1, dtype="int64"))),
+        lambda x: reference(order(x, 1)),
+        x=X,
+    )
+
+
+def test_keys_are_computed_in_the_sort():
+    mod = module(lambda x: op.topk(op.sigmoid(x), 3, 1, dtype="int64"), x=(4, 5000))
+    assert operators(regraft.Lower("llvm")(mod)) == ["call_tir", "call_tir"]
+
+
+@pytest.mark.parametrize(("width", "kernels"), [(3, 2), (40, 3)])
+def test_sums_come_out_in_order(width, kernels):
+    """The points are permutations of one another, so their sums differ only by rounding."""
+    points = np.random.default_rng(0).permuted(np.tile(floats(width), (2, 2000, 1)), axis=2)
+    mod = module(lambda x: op.topk(op.sum(x * x, 2), 10, 1, dtype="int64"), x=points)
+    assert (np.diff(run(mod, points)[0]) <= 0).all()
+    assert len(operators(regraft.Lower("llvm", dense=True)(mod))) == kernels
+
+
+def test_a_sort_of_unknown_shape_is_left():
+    stays("lift_argsort", op.argsort, x=relax.TensorType(ndim=2, dtype="float32"))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bool", "uint32", "uint64"])
+def test_what_is_left_to_tvm_gets_integer_keys(dtype):
+    def body(x):
+        best = emit(op.topk(x, 4, 1, dtype="int64"))
+        return best[0], best[1], op.sort(x, 1), op.argsort(x, 1, dtype="int64")
+
+    x = (X if "float" in dtype else np.nan_to_num(X, posinf=0).astype("int64") << 20).astype(dtype)
+    keys = x.astype("float64")
+    best, at = order(keys, 1, True)[:, :4], order(keys, 1)
+    expected = np.take_along_axis(x, best, 1), best, np.take_along_axis(x, at, 1), at
+    skipped = ["lift_topk", "lift_argsort", "sort_by_positions"]
+    assert_same(run(module(body, x=x), x, skip=skipped), expected)
+
+
+@needs.OPENCL
+def test_on_a_gpu():
+    def body(x):
+        best = emit(op.topk(op.negative(x), 4, 1, dtype="int64"))
+        return best[0], best[1], op.sort(x, 0)
+
+    expected = ordered(-X, 1, True)[:, :4], order(-X, 1, True)[:, :4], ordered(X, 0)
+    assert_same(pocl.run(module(body, x=X), X), expected)
+
+
+@needs.OPENCL
+def test_a_gpu_partitions_by_a_scan():
+    mod = module(lambda m: op.argsort(op.astype(m, "int64"), 0, True, "int64"), m=((N,), "bool"))
+    assert "cumsum" in operators(regraft.Lower(pocl.TARGET)(mod))
+    executable = pocl.compile(mod)
+    for length in (0, 1, 3000):
+        mask = floats(length) > 0
+        assert_same(call(executable, mask), order(mask, 0, True))

@@ -27,7 +27,7 @@ SOURCES = sorted(
     for glob in (
         *("patterns/*.py", "describing/*.py"),
         *("rewrites/rules/*.py", "rewrites/in_place/planner.py"),
-        *(f"rewrites/{x}.py" for x in ("aliasing", "driver/replacing", "tvm_repairs/arithmetic")),
+        *(f"rewrites/{x}.py" for x in ("aliasing", "driver/replacing", "tvm_repairs/simplifier")),
         *("describing/dense/*.py", "rewrites/masked_keys.py", "rewrites/shape_checks.py"),
         *("rewrites/in_place/results.py", "indexing/fusion/indices.py"),
     )

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from regraft.describing.dense.elements import INTEGERS
+from regraft.describing.dense.elements import INTEGERS, is_held_by
 from regraft.describing.indexed import as_value
 from regraft.describing.uniform import only_number
 from regraft.describing.views import view_of
@@ -143,7 +143,7 @@ def element_of_arithmetic(load: Load) -> Index | None:
 
 def _clipped(load: Load, x: Value, *bounds: Value) -> Index | None:
     element = operand_element(load, x)
-    if element is None or x.dtype != "int64" or not all(is_integer(at.leaf) for at in bounds):
+    if element is None or not all(is_held_by(x.dtype, bound) for bound in bounds):
         return None
     low, high = (x.scope.index(bound.leaf) for bound in bounds)
     return maximum(minimum(element, high), low) if at_most(low, high) else None

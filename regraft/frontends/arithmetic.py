@@ -5,72 +5,45 @@ from collections.abc import Callable, Sequence
 
 import ml_dtypes
 import numpy as np
-import tvm
-from tvm import relax
+from tvm import relax, tirx
 
 from regraft.frontends import arrays
-from regraft.frontends.builder import Builder, Expr, constant, dims, dtype_of, is_float
+from regraft.frontends.builder import Builder, Expr, PrimExpr, constant, dims, dtype_of, is_float
 from regraft.indexing.reference import identity
 
 Operator = Callable[..., Expr]
 
-_REFLEXIVE = (relax.op.equal, relax.op.greater_equal, relax.op.less_equal)
 _REDUCTIONS = {relax.op.sum: "add", relax.op.prod: "mul", relax.op.max: "max", relax.op.min: "min"}
 
 
 def apply(b: Builder, operator: Operator, *operands: Expr) -> Expr:
     """An elementwise operator on tensors that broadcast together."""
-    first, *others = operands = tuple(arrays.agree(b, operands))
-    if operator is relax.op.not_equal and is_float(dtype_of(first)):
-        # Relax's `not_equal` is false for a NaN.
-        return b.emit(relax.op.logical_not(apply(b, relax.op.equal, *operands)))
-    if operator in _REFLEXIVE and is_float(dtype_of(first)) and first.same_as(others[0]):
-        # TVM takes `x == x` for true.
-        is_nan = relax.op.isnan(arrays.cast(b, first, accumulator(dtype_of(first))))
-        return b.emit(relax.op.logical_not(is_nan))
-    if operator in (relax.op.multiply, relax.op.divide) and any(map(_is_float_zero, operands)):
-        return _with_zero(b, operator, operands)
-    return b.emit(operator(*operands))
-
-
-def _with_zero(b: Builder, operator: Operator, pair: Sequence[Expr]) -> Expr:
-    """Multiplies or divides with a scalar zero, passed as a vector so that TVM does not fold it.
-
-    TVM would simplify `x * 0` and `0 / x` to 0, and refuse `x / 0`.
-    """
-    vectors = (constant([x.value.numpy()], dtype_of(x)) if _is_float_zero(x) else x for x in pair)
-    shape = arrays.broadcast_shape(b, *map(dims, pair))
-    return arrays.reshape(b, b.emit(operator(*vectors)), shape)
-
-
-def _is_float_zero(x: Expr) -> bool:
-    is_number = isinstance(x, tvm.ir.GenericConst) and x.ty.ndim == 0
-    return is_number and is_float(dtype_of(x)) and bool(x.value.numpy() == 0)
+    return b.emit(operator(*arrays.agree(b, operands)))
 
 
 def maximum(x: Expr, y: Expr) -> Expr:
-    return _keeping_nan(relax.op.maximum, relax.op.logical_or, x, y)
+    return (relax.op.logical_or if dtype_of(x) == "bool" else relax.op.maximum)(x, y)
 
 
 def minimum(x: Expr, y: Expr) -> Expr:
-    return _keeping_nan(relax.op.minimum, relax.op.logical_and, x, y)
+    return (relax.op.logical_and if dtype_of(x) == "bool" else relax.op.minimum)(x, y)
 
 
-def _keeping_nan(operator: Operator, on_bools: Operator, x: Expr, y: Expr) -> Expr:
-    if dtype_of(x) == "bool":
-        return on_bools(x, y)
-    result = operator(x, y)
-    for operand in (x, y):
-        if _may_be_nan(operand):
-            result = relax.op.where(relax.op.isnan(operand), operand, result)
-    return result
+def clip(b: Builder, x: Expr, low: Expr | None, high: Expr | None) -> Expr:
+    """`x` within its bounds. Relax's `clip` takes two numbers, so others are applied in turn."""
+    numbers = [_as_literal(bound) for bound in (low, high)]
+    if all(each is not None for each in numbers):
+        return b.emit(relax.op.clip(x, *numbers))
+    for bound, limit in (low, maximum), (high, minimum):
+        x = x if bound is None else apply(b, limit, x, bound)
+    return x
 
 
-def _may_be_nan(x: Expr) -> bool:
-    if isinstance(x, tvm.ir.GenericConst):
-        values = x.value.numpy()
-        return bool((values != values).any())
-    return is_float(dtype_of(x))
+def _as_literal(x: Expr | None) -> PrimExpr | None:
+    number = arrays.number_in(x)
+    if number is None or math.isnan(number) or dtype_of(x) in ("bool", "uint64"):
+        return None
+    return tirx.const(number, "float64" if is_float(dtype_of(x)) else "int64")
 
 
 def sign(x: Expr) -> Expr:
@@ -82,17 +55,15 @@ def sign(x: Expr) -> Expr:
 def saturated(b: Builder, x: Expr, dtype: str) -> Expr:
     """`x` as float32, clamped to the finite range of the 8-bit float `dtype`."""
     x, largest = arrays.cast(b, x, "float32"), float(ml_dtypes.finfo(dtype).max)
-    x = b.emit(maximum(x, constant(-largest, "float32")))
-    return b.emit(minimum(x, constant(largest, "float32")))
+    return clip(b, x, constant(-largest, "float32"), constant(largest, "float32"))
 
 
 def power(b: Builder, x: Expr, exponent: Expr) -> Expr:
     """`x ** exponent` in the type of `x`. Relax has no power of integers."""
     dtype = dtype_of(x)
-    if isinstance(exponent, tvm.ir.GenericConst) and exponent.ty.ndim == 0:
-        count = exponent.value.numpy().item()
-        if count in (1, 2, 3) or (isinstance(count, int) and count > 0 and not is_float(dtype)):
-            return _power_by_number(b, x, int(count))
+    count = arrays.number_in(exponent) or 0
+    if count in (1, 2, 3) or (isinstance(count, int) and count > 0 and not is_float(dtype)):
+        return _power_by_number(b, x, int(count))
     if is_float(dtype):
         return apply(b, relax.op.power, x, arrays.cast(b, exponent, dtype))
     if is_float(dtype_of(exponent)):
@@ -199,24 +170,7 @@ def reduce(
         return arrays.cast(b, b.emit(total / arrays.cast(b, b.most(count, 1), "int64")), dtype)
     result = b.emit(operator(wide, axes, keepdims))
     of_nothing = np.nan if operator is relax.op.mean else identity(_REDUCTIONS[operator], dtype)
-    if is_float(dtype) and operator in (relax.op.max, relax.op.min):
-        result = _beyond_finite(b, result, wide, of_nothing, axes, keepdims)
     return arrays.cast(b, arrays.unless_empty(b, result, count, of_nothing), dtype)
-
-
-def _beyond_finite(
-    b: Builder, extreme: Expr, x: Expr, infinity: float, axes: Sequence[int], keepdims: bool
-) -> Expr:
-    """Corrects a maximum or minimum for infinities and NaN.
-
-    Relax starts its search from the most extreme finite number, and skips a NaN.
-    """
-    far, nan = constant(infinity, dtype_of(x)), constant(np.nan, dtype_of(x))
-    only_far, some_other, some_nan = (constant(kind, "int32") for kind in range(3))
-    kinds = relax.op.where(relax.op.equal(x, far), only_far, some_other)
-    kind = b.emit(relax.op.max(relax.op.where(relax.op.isnan(x), some_nan, kinds), axes, keepdims))
-    extreme = relax.op.where(relax.op.greater(kind, only_far), extreme, far)
-    return b.emit(relax.op.where(relax.op.equal(kind, some_nan), nan, extreme))
 
 
 def position_of(b: Builder, extreme: Operator, x: Expr, axis: int, keepdims: bool) -> Expr:

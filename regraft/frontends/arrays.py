@@ -10,7 +10,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import tvm
 from tvm import relax, tirx
 
@@ -24,7 +23,6 @@ from regraft.frontends.builder import (
     dims,
     dtype_of,
     equal,
-    is_float,
     is_float8,
     prim,
     same,
@@ -36,8 +34,6 @@ from regraft.indexing.integers.slices import Window
 
 # How some exporters write a slice that has no end.
 _INT32_MAX = 2**31 - 1
-# TVM compiles the value of a `full` as a finite float32.
-_LARGEST_FILL = float(np.finfo("float32").max)
 
 
 def is_tensor(x: object) -> bool:
@@ -50,6 +46,12 @@ def is_one(size: Size) -> bool:
 
 def is_empty(shape: Sequence[Size]) -> bool:
     return any(isinstance(size, int) and size == 0 for size in shape)
+
+
+def number_in(x: Expr | None) -> Any:
+    """The Python number in `x`, if that is a constant of rank zero."""
+    is_number = isinstance(x, tvm.ir.GenericConst) and x.ty.ndim == 0
+    return x.value.numpy().item() if is_number else None
 
 
 def axis_of(axis: int, rank: int) -> int:
@@ -75,8 +77,6 @@ def cast(b: Builder, x: Any, dtype: str) -> Expr:
         return cast(b, bits.from_float8(b, x), dtype)
     if is_float8(dtype):
         return bits.to_float8(b, cast(b, x, "float32"), dtype)
-    if dtype == "bool" and is_float(dtype_of(x)):  # TVM's cast takes a NaN for false.
-        return b.emit(relax.op.logical_not(relax.op.equal(x, constant(0, dtype_of(x)))))
     return b.emit(relax.op.astype(x, dtype))
 
 
@@ -97,7 +97,7 @@ def full(b: Builder, shape: Sequence[Size], value: Any, dtype: str) -> Expr:
         return broadcast_to(b, fill, shape)
     if not any(fill.value.numpy().tobytes()):
         return b.emit(relax.op.zeros(shape_expr(shape), dtype))
-    if is_float8(dtype) or not abs(float(fill.value.numpy())) <= _LARGEST_FILL:
+    if is_float8(dtype):
         return broadcast_to(b, fill, shape)
     return b.emit(relax.op.full(shape_expr(shape), fill, dtype))
 

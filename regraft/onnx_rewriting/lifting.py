@@ -1,6 +1,5 @@
 """One ONNX graph as a Relax graph. What is not imported becomes a parameter or a result."""
 
-import functools
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -31,7 +30,6 @@ _SEEN_BY_THE_RULES = _STRICT | {
 }
 # These import as several gathers and scatters, which the rules would then try to rewrite.
 _NEVER_IMPORTED = ("Compress", "NonMaxSuppression", "NonZero", "TensorScatter", "Unique")
-_EXTREMES = {"Max": relax.op.maximum, "Min": relax.op.minimum}
 _REDUCTIONS = {"ReduceMax": relax.op.max, "ReduceMean": relax.op.mean, "ReduceMin": relax.op.min}
 _RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
 _SMALL, _LONGEST_TABLE = 1024, 2**24
@@ -214,9 +212,7 @@ class _Lifter:
 
 
 def _as_one_operator(call: Node) -> Expr | None:
-    """A node without what the importer adds for TVM's sake, which a user's rule should not see."""
-    if call.op in _EXTREMES:
-        return functools.reduce(_EXTREMES[call.op], call.tensors())
+    """A reduction without the importer's casts and its test for an empty axis, for users' rules."""
     if call.op in _REDUCTIONS and not call.attrs.get("noop_with_empty_axes"):
         keepdims = bool(call.attrs.get("keepdims", 1))
         return _REDUCTIONS[call.op](call.tensor(0), call.axes(1) or None, keepdims)

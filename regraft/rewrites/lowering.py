@@ -27,9 +27,9 @@ from regraft.rewrites.options import Options
 from regraft.rewrites.rules.empties import allocate_empty
 from regraft.rewrites.rules.ordering import SORTS
 from regraft.rewrites.shape_checks import with_checks_first
-from regraft.rewrites.tvm_repairs.arithmetic import shielded
 from regraft.rewrites.tvm_repairs.casts import with_cast_operands_exposed, with_opaque_casts
 from regraft.rewrites.tvm_repairs.empty_slices import with_empty_slices_repaired
+from regraft.rewrites.tvm_repairs.operators import with_arithmetic_repaired
 from regraft.rewrites.tvm_repairs.size_aliases import without_size_aliases
 
 _MOST_FOLDED = 2**14
@@ -54,8 +54,8 @@ class Lowering:
             repaired = rewrite_function(repaired, skip_masked_keys)
         lowered = rewrite_function(repaired, partial(self._lower_graph, name))
         if lowered.same_as(direct):
-            return function
-        return with_opaque_casts(with_cast_operands_exposed(shielded(lowered)))
+            return with_arithmetic_repaired(function)
+        return with_opaque_casts(with_cast_operands_exposed(with_arithmetic_repaired(lowered)))
 
     def _lower_graph(self, function: str, graph: Graph) -> None:
         backend, is_dense = backend_for(self.target), self._is_dense

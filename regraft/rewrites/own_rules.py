@@ -19,8 +19,8 @@ from regraft.rewrites.driver.built_in import Absorber, descriptions_in, finish, 
 from regraft.rewrites.driver.worklist import Driver, RuleSet, rewrite_function
 from regraft.rewrites.journal import recording
 from regraft.rewrites.options import Options, rule_list
-from regraft.rewrites.tvm_repairs.arithmetic import shielded
 from regraft.rewrites.tvm_repairs.empty_slices import with_empty_slices_repaired
+from regraft.rewrites.tvm_repairs.operators import with_numbers_shielded
 from regraft.rewrites.tvm_repairs.size_aliases import without_size_aliases
 from regraft.tvm_helpers.modules import map_functions
 
@@ -77,7 +77,7 @@ def edit_descriptions(
                 finish(name, graph, value, in_plain_relax(value), None)
 
     direct = with_empty_slices_repaired(without_size_aliases(function))
-    return shielded(rewrite_function(direct, edit_graph))
+    return with_numbers_shielded(rewrite_function(direct, edit_graph))
 
 
 def graphs_for(pattern: Pattern, program: Program) -> Graphs:

@@ -27,8 +27,8 @@ from regraft.rewrites.kernel_registry import KernelRegistry
 from regraft.rewrites.lowering import Lowering
 from regraft.rewrites.options import Options, rule_list
 from regraft.rewrites.own_rules import Rewriter
-from regraft.rewrites.tvm_repairs.arithmetic import shielded
 from regraft.rewrites.tvm_repairs.empty_slices import with_empty_slices_repaired
+from regraft.rewrites.tvm_repairs.operators import with_arithmetic_repaired
 from regraft.rewrites.tvm_repairs.size_aliases import without_size_aliases
 from regraft.tvm_helpers import donation
 from regraft.tvm_helpers.modules import map_functions, module_pass
@@ -67,7 +67,7 @@ def Simplify(*, assume_finite: bool = False, skip: Collection[str] = ()) -> Pass
     def once(name: str, function: relax.Function) -> relax.Function:
         direct = without_size_aliases(function)
         simpler = rewrite_function(direct, functools.partial(simplify_graph, name))
-        return function if simpler.same_as(direct) else shielded(simpler)
+        return with_arithmetic_repaired(function if simpler.same_as(direct) else simpler)
 
     def simplify(name: str, function: relax.Function) -> relax.Function:
         function = with_empty_slices_repaired(function)

@@ -21,14 +21,13 @@ from regraft.rewrites.options import Keywords, Options
 from regraft.rewrites.own_rules import on_plain_relax
 from regraft.rewrites.passes import Rewrite, UseInPlace, lowering_pass
 from regraft.rewrites.tvm_repairs.alignment import AllowAnyAlignment
-from regraft.rewrites.tvm_repairs.arithmetic import ShieldArithmetic
 from regraft.rewrites.tvm_repairs.branch_storage import sparing_branches
 from regraft.rewrites.tvm_repairs.casts import ProtectCasts
-from regraft.rewrites.tvm_repairs.divisions import GuardDivisions, GuardSizeDivisions
+from regraft.rewrites.tvm_repairs.divisions import GuardSizeDivisions
 from regraft.rewrites.tvm_repairs.empty_library import AddPlaceholderKernel
 from regraft.rewrites.tvm_repairs.fusion import ReshapeToViews, forgiving_fusion
-from regraft.rewrites.tvm_repairs.nans import KeepNans
 from regraft.rewrites.tvm_repairs.no_alias import DeclareNoAlias
+from regraft.rewrites.tvm_repairs.operators import RepairOperators
 from regraft.rewrites.tvm_repairs.size_checks import ExplainSizeChecks
 from regraft.rewrites.tvm_repairs.sorts import SortByIntegers
 from regraft.tvm_helpers.donation import as_list
@@ -53,7 +52,7 @@ def rewriting_stages(target: Target, options: Options) -> list[Pass]:
 
 def repairs() -> list[Pass]:
     """The passes that respell the operators left to TVM, so that it computes them rightly."""
-    return [SortByIntegers(), KeepNans(), GuardDivisions(), ShieldArithmetic(), ProtectCasts()]
+    return [SortByIntegers(), RepairOperators(), ProtectCasts()]
 
 
 def compiling_stages(target: Target, options: Options) -> list[Pass]:

@@ -46,7 +46,7 @@ LEFT = {
     "a join of a tuple that is given": (R.concat, relax.TupleType([relax.TensorType(ROWS)] * 2)),
     "a join of many": (lambda x: R.concat([x] * 17), ROWS),
     "parts that may differ": (lambda x, y: promised(R.concat([x, y]), 4, N), (2, N), (2, M)),
-    "reflected padding": (lambda x: nn.pad(x, [1] * 4, "reflect"), ROWS),
+    "a reflection beyond the axis": (lambda x: nn.pad(x, [99] * 4, "reflect"), ROWS),
     "another type than its operands give": (lambda x: promised(x + x, *ROWS), INTEGERS),
     "a softmax of integers": (lambda x: stated(nn.softmax(x), x.ty), INTEGERS),
     "a softmax of a scalar": (lambda x: stated(nn.softmax(x), x.ty), ()),

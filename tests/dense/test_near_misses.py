@@ -27,20 +27,6 @@ def fired(body, **types):
     return journal.fired
 
 
-@pytest.mark.parametrize(
-    ("far", "nan", "count"), [(-math.inf, math.nan, 1), (0, math.nan, 0), (-math.inf, 5, 0)]
-)
-def test_only_the_repair_of_a_maximum_is_dropped(far, nan, count):
-    def body(x):
-        end, kinds = number(far), [const(at, "int8") for at in range(3)]
-        usual = R.where(R.equal(x, end), kinds[0], kinds[1])
-        kind = emit(R.max(R.where(R.isnan(x), kinds[2], usual), 1))
-        highest = R.where(R.greater(kind, kinds[0]), R.max(x, 1), end)
-        return R.where(R.equal(kind, kinds[2]), number(nan), highest)
-
-    assert fired(body, x=(4, 6))["drop_extreme_repair"] == count
-
-
 TABLE = number(floats(4))
 
 

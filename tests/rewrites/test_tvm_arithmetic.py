@@ -88,10 +88,10 @@ def test_harmless_arithmetic_stays_as_it_is():
         two = const(2, "float32")
         return [
             *(op.multiply(x, two), op.subtract(x, y), op.add(x, x), op.full((2,), two)),
-            *(op.multiply(x, const([0], "float32")), op.maximum(x, const(0, "float32"))),
+            *(op.multiply(x, const([0], "float32")), op.maximum(i, const(0))),
             *(op.multiply(i, const(0)), op.add(i, const(2**40)), op.subtract(i, i)),
             op.subtract(op.reshape(y, (1, -1)), op.reshape(y, (-1, 1))),
-            *(op.astype(two, "bool"), op.subtract(y, op.flip(y, 0))),
+            *(op.astype(i, "bool"), op.subtract(y, op.flip(y, 0))),
         ]
 
     def read(x):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+import numpy as np
 from tvm import tirx
 
 from regraft.graph.sizes import is_integer
@@ -56,6 +57,15 @@ def literal(x: Value, dtype: str) -> Scalar:
         return cast(number(x.leaf.value, str(x.leaf.ty.dtype)), dtype)
     expect(is_integer(x.leaf))
     return cast(integer(x.scope.index(x.leaf)), dtype)
+
+
+def is_held_by(dtype: str, x: Value) -> bool:
+    """Whether the operand `x` is a number or a size that the integer type `dtype` can hold."""
+    if dtype not in INTEGERS or not is_integer(x.leaf):
+        return False
+    limits = np.iinfo(dtype)
+    is_small = isinstance(x.leaf, tirx.IntImm) and limits.min <= x.leaf.value <= limits.max
+    return is_small or dtype == "int64"
 
 
 def widened(x: Scalar) -> Scalar:

@@ -11,6 +11,7 @@ from regraft.describing.dense.elements import (
     Describer,
     broadcast,
     expect,
+    is_held_by,
     literal,
     widened,
 )
@@ -148,7 +149,7 @@ def _astype(call: Value, loops: Sequence[Loop]) -> Scalar:
 
 def _clip(call: Value, loops: Sequence[Loop]) -> Scalar:
     x, *bounds = call.operands
-    expect(x.dtype in FLOATS or (x.dtype == "int64" and all("int" in b.dtype for b in bounds)))
+    expect(x.dtype in FLOATS or all(is_held_by(x.dtype, bound) for bound in bounds))
     low, high = (literal(bound, x.dtype) for bound in bounds)
     return apply("minimum", apply("maximum", broadcast(x, loops), low), high)
 

@@ -1,7 +1,7 @@
 """Operators that fill, count, join or pad."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from regraft.describing.dense.elements import (
     Describer,
@@ -16,6 +16,8 @@ from regraft.graph.sizes import is_integer
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, Outside, checked, coordinates_among
 from regraft.indexing.integers.algebra import Index, Loop
+from regraft.indexing.integers.arithmetic import if_negative, maximum, minimum
+from regraft.indexing.integers.proofs import at_most
 from regraft.indexing.scalars import Scalar, apply, cast, integer, is_inside, number
 from regraft.tvm_helpers.expressions import TUPLE
 
@@ -65,11 +67,35 @@ def _joined(call: Value, loops: Sequence[Loop]) -> Scalar:
 
 
 def _padded(call: Value, loops: Sequence[Loop]) -> Scalar:
-    widths, fill = call.attrs["pad_width"], number(call.attrs["pad_value"], call.dtype)
-    expect(call.attrs["pad_mode"] == "constant")
+    x, widths, mode = call.operands[0], call.attrs["pad_width"], call.attrs["pad_mode"]
     positions = [loop - before for loop, before in zip(loops, widths[::2], strict=True)]
-    otherwise = None if fill == number(0, call.dtype) else fill  # Only saves time.
-    return if_inside(call.operands[0], positions, otherwise)
+    if mode == "constant":
+        fill = number(call.attrs["pad_value"], call.dtype)
+        otherwise = None if fill == number(0, call.dtype) else fill  # Only saves time.
+        return if_inside(x, positions, otherwise)
+    for axis, size in enumerate(shape_of(x)):
+        if sides := [n for n in widths[2 * axis : 2 * axis + 2] if n]:
+            expect(mode in _FOLDS and min(sides) > 0 and at_most(max(sides) + 1, size))
+            positions[axis] = _FOLDS[mode](positions[axis], size - 1)
+    return element(x, positions)
+
+
+def _reflected(position: Index, last: Index) -> Index:
+    distance = maximum(position, -position)
+    return minimum(distance, 2 * last - distance)
+
+
+def _wrapped(position: Index, last: Index) -> Index:
+    not_below = if_negative(last - position, position - last - 1, position)
+    return if_negative(position, position + last + 1, not_below)
+
+
+# Where a position beyond an axis is read, given the axis's last position.
+_FOLDS: dict[str, Callable[[Index, Index], Index]] = {
+    "replicate": lambda position, last: minimum(maximum(position, 0), last),
+    "reflect": _reflected,
+    "circular": _wrapped,
+}
 
 
 def _triangle(call: Value, loops: Sequence[Loop]) -> Scalar:

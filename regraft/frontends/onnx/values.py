@@ -133,6 +133,13 @@ class Node:
     def tensor(self, position: int) -> Expr:
         return self.value(position).tensor(self.b)
 
+    def scalar(self, position: int) -> Expr:
+        """An input with one element, as a tensor of rank zero."""
+        value = self.value(position)
+        if value.constant is not None and value.constant.size == 1:
+            return constant(value.constant.reshape(()), value.dtype)
+        return arrays.reshape(self.b, self.tensor(position), [])
+
     def tensors(self) -> list[Expr]:
         return [self.tensor(position) for position in range(len(self.inputs))]
 

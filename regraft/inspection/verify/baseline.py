@@ -1,7 +1,7 @@
 """A module as it was written, run without any of regraft's rules or kernels.
 
 Stock TVM is wrong on some indexed operators and checks no index, so each of them becomes a call
-of its NumPy meaning. The rest is TVM's plain build.
+of its NumPy meaning. The rest is TVM's plain build, with the repairs that keep its NaNs.
 """
 
 import json
@@ -19,6 +19,7 @@ from regraft.indexing.reference import Array
 from regraft.rewrites.kernel_registry import KernelRegistry
 from regraft.rewrites.tvm_repairs.empty_library import with_placeholder_kernel
 from regraft.rewrites.tvm_repairs.empty_slices import with_empty_slices_repaired
+from regraft.rewrites.tvm_repairs.operators import RepairOperators
 from regraft.testing.reference.indexed import OPERATORS, NumpyOperators
 from regraft.testing.running import Runner, to_tensor
 from regraft.tvm_helpers.donation import entry_name
@@ -39,7 +40,7 @@ class Baseline:
         in_numpy = map_functions(
             mod, lambda _, function: _Replacer(mod).visit_expr(with_empty_slices_repaired(function))
         )
-        executable = tvm.compile(with_placeholder_kernel(in_numpy), "llvm")
+        executable = tvm.compile(with_placeholder_kernel(RepairOperators()(in_numpy)), "llvm")
         self._program = Runner(executable, entry_name(mod), tvm.cpu())
 
     def run(self, inputs: Sequence[Array], last_wins: bool = True) -> tuple[list[Array], bool]:

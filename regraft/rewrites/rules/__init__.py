@@ -55,7 +55,6 @@ SORTED_VALUES = Stage(
 )
 PREFIXES = Stage("Sorting no more than is used", (ordering.sort_only_prefix,))
 SORTS = Stage("Lifting the other sorts", (ordering.lift_argsort,))
-REPAIRS = Stage("Undoing what only stock TVM needs", (dense.drop_extreme_repair,))
 FUSION = Stage(
     "Fusing gathers and scatters with what is around them",
     (fusion.fuse_into_users, fusion.fuse_operand),
@@ -77,7 +76,6 @@ STAGES = (
     SORTED_VALUES,
     PREFIXES,
     SORTS,
-    REPAIRS,
     FUSION,
     PADDING,
     VIEWS,
@@ -89,10 +87,10 @@ STAGES = (
 # A slice of the sorted values has to become part of their gather before its length can be seen.
 _SLICES = Stage("", (*SORTED_VALUES.rules, operands.absorb_result_view))
 WITH_SORTS = (_SLICES, PREFIXES, SORTS)
-WITH_INDEXED_WORK = (REPAIRS, FUSION)
+WITH_INDEXED_WORK = (FUSION,)
 # `compute_once` can make a view of an index tensor.
 _TOGETHER = Stage("", (*FUSION.rules, *DENSE.rules, indices.absorb_index_view))
-WITH_DENSE_WORK = (REPAIRS, PADDING, VIEWS, _TOGETHER, REST, LAYOUT)
+WITH_DENSE_WORK = (PADDING, VIEWS, _TOGETHER, REST, LAYOUT)
 """The order in which fusion runs."""
 
 RULES = {rule.name: rule for stage in STAGES for rule in stage.rules}

@@ -1,6 +1,5 @@
 """Dense operators on their way into fusion, and out of it."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,7 +7,6 @@ import numpy as np
 
 from regraft.describing.dense import computation_of
 from regraft.describing.indexed import Indexed, as_value, gather, is_indexed, weights_of
-from regraft.describing.uniform import only_number
 from regraft.describing.views import is_view
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, extents, flatten
@@ -22,7 +20,7 @@ from regraft.indexing.nests import canonical, estimate, reordered
 from regraft.indexing.operations import Gather
 from regraft.indexing.reference import evaluate
 from regraft.indexing.scalars import Fold, folds_in
-from regraft.matcher import build, capture, is_op, op, rule, wildcard
+from regraft.matcher import build, rule
 from regraft.rewrites.rules.common import all_at_once
 from regraft.rewrites.rules.fusion import COMPUTED
 from regraft.tvm_helpers.expressions import CONSTANT
@@ -30,26 +28,6 @@ from regraft.tvm_helpers.expressions import CONSTANT
 _MOST_FOLDED = 2**18
 _MOST_STEPS = 2**12
 _SMALL = 64
-
-_x, _axes, _keeps = capture("x"), capture("axes"), capture("keeps")
-_far = wildcard().named("far")
-_kind = op.max(
-    op.where(op.isnan(_x), 2, op.where(op.equal(_x, _far), 0, 1)), axis=_axes, keepdims=_keeps
-)
-_extreme = is_op("max", "min")(_x, axis=_axes, keepdims=_keeps).named("extreme")
-
-
-@rule(op.where(op.equal(_kind, 2), capture("nan"), op.where(op.greater(_kind, 0), _extreme, _far)))
-def drop_extreme_repair(extreme: Value, far: Value, nan: Value) -> Value | None:
-    """where(a NaN is among x, nan, where(all are -inf, -inf, max(x))) -> max(x)
-
-    The importers put back the NaN and the infinity that stock TVM loses. Our kernels keep them.
-    """
-    is_repair = only_number(far) == (-math.inf if extreme.op == "max" else math.inf)
-    computation = computation_of(extreme)
-    if computation is None or not is_repair or not math.isnan(only_number(nan) or 0):
-        return None
-    return Indexed(computation)
 
 
 @rule(COMPUTED)

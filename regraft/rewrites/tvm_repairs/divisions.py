@@ -7,31 +7,19 @@ The importers add the error that their frameworks raise for a zero.
 import numpy as np
 import tvm
 import tvm_ffi
-from tvm import relax, tirx
+from tvm import tirx
 
 from regraft.graph.build import build
-from regraft.graph.graph import Graph
 from regraft.graph.value import Value
-from regraft.graph.writing import edit_function, everywhere
-from regraft.rewrites.driver import replacing
-from regraft.tvm_helpers.modules import map_functions, module_pass
+from regraft.tvm_helpers.modules import module_pass
 
 _DIVISIONS = ("divide", "floor_divide", "mod", "floor_mod")
 _ON_SIZES = ("shape_func", "regraft_check_sizes")
 
 
-def GuardDivisions() -> tvm.transform.Pass:
-    def repair(name: str, function: relax.Function) -> relax.Function:
-        return edit_function(function, everywhere(_repair))
-
-    return module_pass("regraft.GuardDivisions", lambda mod: map_functions(mod, repair))
-
-
-def _repair(graph: Graph) -> None:
-    for value in graph.values:
-        if value.is_live and _may_trap(value):
-            changes = {value: _guarded(value.op, *value.operands)}
-            replacing.apply(graph, changes, replacing.fresh_values(changes))
+def with_division_guarded(value: Value) -> Value | None:
+    """A replacement for an integer division that may kill the process."""
+    return _guarded(value.op, *value.operands) if _may_trap(value) else None
 
 
 def _may_trap(value: Value) -> bool:

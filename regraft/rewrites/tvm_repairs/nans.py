@@ -1,33 +1,40 @@
-"""TVM's `relu`, `clip`, cast to bool and maximum pooling lose a NaN. The pooling loses -inf too."""
+"""Respells the operators for which TVM's kernels lose a NaN or an infinity.
+
+A repair leaves alone what it has repaired, so several passes may run it on one function.
+"""
 
 import math
 from collections.abc import Callable
+from functools import partial
 
-import tvm
 from tvm import relax, tirx
+from tvm.sym import Analyzer
 
 from regraft.graph.build import apply, build
-from regraft.graph.graph import Graph
 from regraft.graph.value import Value
-from regraft.graph.writing import edit_function, everywhere
-from regraft.rewrites.driver import replacing
+from regraft.matcher import Pattern, capture, op, wildcard
+from regraft.matcher.search import matches_at
 from regraft.tvm_helpers.expressions import put_together
-from regraft.tvm_helpers.modules import map_functions, module_pass
+
+# What a reduction or a window may hold, in rising order of precedence.
+_ONLY_INFINITY, _NUMBER, _NAN = range(3)
 
 
-def KeepNans() -> tvm.transform.Pass:
-    def repair(name: str, function: relax.Function) -> relax.Function:
-        return edit_function(function, everywhere(_repair))
+def with_nans_kept(call: Value) -> Value | None:
+    """A replacement for an extreme, a clamp or a comparison, if it needs one."""
+    if call.op == "clip":
+        return _clipped(call, call.operands[0])
+    return _of_floats(call, _ARITHMETIC)
 
-    return module_pass("regraft.KeepNans", lambda mod: map_functions(mod, repair))
+
+def with_nans_kept_in_layers(call: Value) -> Value | None:
+    """The same for `relu` and pooling, which libraries look for, so that they are repaired last."""
+    return _of_floats(call, _LAYERS)
 
 
-def _repair(graph: Graph) -> None:
-    for value in graph.values:
-        repair = _REPAIRS.get(value.op) if value.is_live else None
-        is_affected = repair and (value.op == "clip" or "float" in value.operands[0].dtype)
-        if repair and is_affected and (new := repair(value, value.operands[0])):
-            replacing.apply(graph, {value: new}, replacing.fresh_values({value: new}))
+def _of_floats(call: Value, repairs: dict[str, Callable[..., Value | None]]) -> Value | None:
+    repair = repairs.get(call.op)
+    return repair(call, *call.operands) if repair and "float" in call.operands[0].dtype else None
 
 
 def _on(call: Value, x: Value) -> Value:
@@ -41,37 +48,89 @@ def _is_nan(x: Value) -> Value:
     return build.isnan(build.astype(x, "float32") if x.dtype == "bfloat16" else x)
 
 
-def _elementwise(call: Value, x: Value) -> Value:
-    return build.where(_is_nan(x), x, _on(call, x))
+def _is_repaired(call: Value, repair: Pattern) -> bool:
+    """Whether the only use of `call` is in `repair`, which captures it and its operand."""
+    found = matches_at(repair, call.only_user) if call.only_user else ()
+    return any(each["call"] is call and each["x"] is call.operands[0] for each in found)
+
+
+_x, _call = capture("x"), capture("call")
+_IS_NAN = op.isnan(_x | op.astype(_x, dtype="float32"))
+_NAN_PUT_BACK = op.where(_IS_NAN, _x, _call)
+_KINDS = op.where(_IS_NAN, _NAN, op.where(op.equal(_x, wildcard()), _ONLY_INFINITY, _NUMBER))
+_INFINITY_PUT_BACK = op.where(op.equal(op.max(_KINDS).ignoring(), _NUMBER), _call, wildcard())
+
+
+def _elementwise(call: Value, x: Value) -> Value | None:
+    return None if _is_repaired(call, _NAN_PUT_BACK) else build.where(_is_nan(x), x, _on(call, x))
 
 
 def _clipped(clip: Value, x: Value) -> Value | None:
     """Where the bounds cross, NumPy gives the upper one, and TVM the lower."""
     low, high = (each.leaf for each in clip.operands[1:])
-    if not tvm.sym.Analyzer().can_prove(low <= high):
+    if not Analyzer().can_prove(low <= high):
         least = tirx.min(low, high.astype(low.ty))
         clipped = apply(lambda leaf: relax.op.clip(leaf, least, high), x)
         return build.where(_is_nan(x), x, clipped) if "float" in x.dtype else clipped
     return _elementwise(clip, x) if "float" in x.dtype else None
 
 
+def _chosen(beats: Callable[[Value, Value], Value], call: Value, x: Value, y: Value) -> Value:
+    """A maximum or minimum as a choice. A comparison with a NaN is false, and so keeps `x`."""
+    takes_y = beats(y, x)
+    if y.array is None or (y.array != y.array).any():
+        takes_y = build.logical_or(takes_y, _is_nan(y))
+    return build.where(takes_y, y, x)
+
+
+def _differ(call: Value, x: Value, y: Value) -> Value:
+    return build.logical_not(build.equal(x, y))
+
+
 def _truth(cast: Value, x: Value) -> Value | None:
-    return build.logical_or(_is_nan(x), _on(cast, x)) if cast.dtype == "bool" else None
+    return _differ(cast, x, build.const(0, x.dtype)) if cast.dtype == "bool" else None
+
+
+def _kinds(x: Value, infinity: Value, dtype: str) -> Value:
+    lowest, number, nan = (build.const(kind, dtype) for kind in (_ONLY_INFINITY, _NUMBER, _NAN))
+    return build.where(_is_nan(x), nan, build.where(build.equal(x, infinity), lowest, number))
+
+
+def _by_kind(kind: Value, extreme: Value, infinity: Value) -> Value:
+    def holds(which: int) -> Value:
+        return build.equal(kind, build.const(which, kind.dtype))
+
+    no_number = build.where(holds(_NAN), build.const(math.nan, extreme.dtype), infinity)
+    return build.where(holds(_NUMBER), extreme, no_number)
+
+
+def _reduced(call: Value, x: Value) -> Value | None:
+    """TVM starts from the most extreme finite number, and skips a NaN.
+
+    A second reduction finds whether there is a NaN, a number, or only the infinity.
+    """
+    if _is_repaired(call, _INFINITY_PUT_BACK):
+        return None
+    infinity = build.const(-math.inf if call.op == "max" else math.inf, x.dtype)
+    kind = build.max(_kinds(x, infinity, "int32"), **call.attrs)
+    return _by_kind(kind, _on(call, x), infinity)
 
 
 def _pooled(pool: Value, x: Value) -> Value:
     """A second pooling finds whether a window holds a NaN, a number, or only minus infinity."""
-    lowest, number, nan = (build.const(kind, x.dtype) for kind in range(3))
     infinity = build.const(-math.inf, x.dtype)
-    kinds = build.where(_is_nan(x), nan, build.where(build.equal(x, infinity), lowest, number))
-    kind = _on(pool, kinds)
-    largest = build.where(build.less(kind, number), infinity, _on(pool, x))
-    return build.where(build.equal(kind, nan), build.const(math.nan, x.dtype), largest)
+    return _by_kind(_on(pool, _kinds(x, infinity, x.dtype)), _on(pool, x), infinity)
 
 
-_REPAIRS: dict[str, Callable[[Value, Value], Value | None]] = {
-    "nn.relu": _elementwise,
-    "clip": _clipped,
+_ARITHMETIC: dict[str, Callable[..., Value | None]] = {
+    "maximum": partial(_chosen, build.greater),
+    "minimum": partial(_chosen, build.less),
+    "max": _reduced,
+    "min": _reduced,
+    "not_equal": _differ,
     "astype": _truth,
+}
+_LAYERS: dict[str, Callable[..., Value | None]] = {
+    "nn.relu": _elementwise,
     **{f"nn.max_pool{rank}d": _pooled for rank in (1, 2, 3)},
 }

@@ -37,8 +37,6 @@ def binary(b: Builder, node: Node) -> Expr:
     if "axis" in node.attrs:
         raise ModelError("broadcasting along an axis, from before opset 7, is not supported")
     result, *others = node.tensors()
-    if node.op == "Equal" and dtype_of(result) == "bool":  # TVM compares bools as floats.
-        return relax.op.logical_not(apply(b, relax.op.logical_xor, result, *others))
     if node.op == "Div":
         _check_divisor(b, node)
     for other in others:
@@ -109,13 +107,12 @@ def threshold(b: Builder, node: Node) -> Expr:
 
 @converts("Clip")
 def clip(b: Builder, node: Node) -> Expr:
-    x = node.tensor(0)
-    for position, name, limit in (1, "min", arithmetic.maximum), (2, "max", arithmetic.minimum):
+    def bound(position: int, name: str) -> Expr | None:
         if node.has(position):
-            x = b.emit(limit(x, arrays.reshape(b, node.tensor(position), [])))
-        elif name in node.attrs:
-            x = b.emit(limit(x, constant(node.attrs[name], dtype_of(x))))
-    return x
+            return node.scalar(position)
+        return constant(node.attrs[name], node.value(0).dtype) if name in node.attrs else None
+
+    return arithmetic.clip(b, node.tensor(0), bound(1, "min"), bound(2, "max"))
 
 
 @converts("MatMul")

@@ -5,8 +5,7 @@ import math
 import numpy as np
 from tvm import relax, tirx
 
-from regraft import ops
-from regraft.frontends import arrays
+from regraft.frontends import arrays, padding
 from regraft.frontends.arithmetic import saturated
 from regraft.frontends.bits import bitcast
 from regraft.frontends.builder import (
@@ -26,6 +25,8 @@ from regraft.frontends.errors import ModelError
 from regraft.frontends.onnx.folding import lengths, sizes
 from regraft.frontends.onnx.values import Node, Value, converts, dtype_named, refuse_packed
 from regraft.indexing.integers.arithmetic import BEYOND_ANY_SIZE
+
+_PAD_MODES = {"edge": "replicate", "reflect": "reflect", "wrap": "circular"}
 
 
 @converts("Constant")
@@ -256,30 +257,11 @@ def slice_(b: Builder, node: Node) -> Expr:
 def pad(b: Builder, node: Node) -> Expr:
     x, mode = node.tensor(0), node.attrs.get("mode", "constant")
     widths = sizes(node, 1) if node.has(1) else node.attrs["pads"]
-    given = node.has(2) and not arrays.is_empty(node.value(2).shape)
-    value = arrays.reshape(b, node.tensor(2), []) if given else node.attrs.get("value", 0)
     axes = [arrays.axis_of(axis, x.ty.ndim) for axis in node.axes(3) or range(x.ty.ndim)]
-    for axis, before, after in zip(axes, widths[: len(axes)], widths[len(axes) :], strict=True):
-        if mode == "constant" or (b.proves(before <= 0) and b.proves(after <= 0)):
-            x = arrays.pad(b, x, axis, before, after, value)
-        else:
-            x = arrays.pad(b, x, axis, b.least(before, 0), b.least(after, 0), 0)
-            x = _pad_from_itself(b, x, axis, b.most(before, 0), b.most(after, 0), mode)
-    return x
-
-
-def _pad_from_itself(b: Builder, x: Expr, axis: int, before: Size, after: Size, mode: str) -> Expr:
-    length = dims(x)[axis]
-    at = arrays.ramp(b, -before, b.simplify(before + length + after))
-    last = arrays.cast(b, length - 1, dtype_of(at))
-    match mode:
-        case "edge":
-            at = relax.op.minimum(relax.op.maximum(at, arrays.cast(b, 0, "int64")), last)
-        case "wrap":
-            at = relax.op.floor_mod(at, arrays.cast(b, length, "int64"))
-        case "reflect":
-            at = relax.op.floor_mod(at, arrays.cast(b, b.most(2 * length - 2, 1), "int64"))
-            at = relax.op.subtract(last, relax.op.abs(relax.op.subtract(at, last)))
-        case _:
-            raise ModelError(f"the mode {mode!r} is not supported")
-    return ops.take(x, b.emit(at), axis)
+    sides = dict(zip(axes, zip(widths[: len(axes)], widths[len(axes) :], strict=True), strict=True))
+    if mode in _PAD_MODES:
+        return padding.from_itself(b, x, sides, _PAD_MODES[mode])
+    if mode != "constant":
+        raise ModelError(f"the mode {mode!r} is not supported")
+    given = node.has(2) and not arrays.is_empty(node.value(2).shape)
+    return padding.with_value(b, x, sides, node.scalar(2) if given else node.attrs.get("value", 0))

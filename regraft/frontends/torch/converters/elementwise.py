@@ -109,7 +109,7 @@ def _comparing(name: str, b: Builder, node: Node, *operands: Any) -> Expr:
     dtype = common_dtype(*node.args)
     if not is_float(dtype) and not all(map(arrays.is_tensor, operands)):
         dtype = dtype if dtype == "bool" else "int64"  # The number may not fit a narrower type.
-    dtype = "uint8" if dtype == "bool" else dtype
+    dtype = "uint8" if dtype == "bool" and name not in ("eq", "ne") else dtype
     return apply(b, _COMPARISONS[name], *(arrays.cast(b, x, dtype) for x in operands))
 
 
@@ -190,10 +190,8 @@ def expm1(b: Builder, node: Node, x: Expr) -> Expr:
 
 @converts("clamp", "hardtanh")
 def clamp(b: Builder, node: Node, x: Expr, low: Any, high: Any) -> Expr:
-    for bound, limit in (low, arithmetic.maximum), (high, arithmetic.minimum):
-        if bound is not None:
-            x = apply(b, limit, *_promoted(b, node, x, bound))
-    return x
+    bounds = (None if each is None else _promoted(b, node, each)[0] for each in (low, high))
+    return arithmetic.clip(b, _promoted(b, node, x)[0], *bounds)
 
 
 @converts("where.self")

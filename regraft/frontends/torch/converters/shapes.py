@@ -7,7 +7,7 @@ import torch
 from tvm import relax, tirx
 
 from regraft import ops
-from regraft.frontends import arithmetic, arrays
+from regraft.frontends import arithmetic, arrays, padding
 from regraft.frontends.arrays import axis_of
 from regraft.frontends.builder import Builder, Expr, Size, dims, dtype_of, is_float8, prim
 from regraft.frontends.errors import blaming
@@ -138,10 +138,26 @@ def roll(b: Builder, node: Node, x: Expr, shifts: list[Size], axes: list[int]) -
 
 @converts("constant_pad_nd")
 def pad(b: Builder, node: Node, x: Expr, widths: list[Size], value: Any) -> Expr:
-    for back, (before, after) in enumerate(zip(widths[::2], widths[1::2], strict=True), start=1):
-        b.require(dims(x)[-back] + b.least(before, 0) + b.least(after, 0) >= 0)
-        x = arrays.pad(b, x, x.ty.ndim - back, before, after, value)
-    return x
+    sides = _by_axis(x, widths)
+    for axis, (before, after) in sides.items():
+        b.require(dims(x)[axis] + b.least(before, 0) + b.least(after, 0) >= 0)
+    return padding.with_value(b, x, sides, value)
+
+
+@converts(*(f"{kind}_pad{rank}d" for kind in ("reflection", "replication") for rank in (1, 2, 3)))
+def pad_from_itself(b: Builder, node: Node, x: Expr, widths: list[Size]) -> Expr:
+    """Unlike ONNX, PyTorch crops after it has padded."""
+    mode = "reflect" if "reflection" in str(node.target) else "replicate"
+    added, cropped = (_by_axis(x, [part(n, 0) for n in widths]) for part in (b.most, b.least))
+    for axis, sides in added.items():
+        b.require(dims(x)[axis] > (b.most(*sides) if mode == "reflect" else 0))
+    return padding.with_value(b, padding.from_itself(b, x, added, mode), cropped, 0)
+
+
+def _by_axis(x: Expr, widths: list[Size]) -> padding.Widths:
+    """PyTorch lists the two widths of the last axis first."""
+    pairs = zip(widths[::2], widths[1::2], strict=True)
+    return {x.ty.ndim - back: pair for back, pair in enumerate(pairs, start=1)}
 
 
 @converts("unfold")

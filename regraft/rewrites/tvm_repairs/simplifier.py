@@ -7,18 +7,13 @@ of a filled tensor becomes a number, and `x - x[:]` becomes `x - x`.
 import math
 from collections.abc import Mapping
 
-import tvm
-from tvm import relax, tirx
+from tvm import tirx
 
 from regraft.describing.views import traced
 from regraft.graph.build import apply, build
-from regraft.graph.graph import Graph
 from regraft.graph.value import RETURN, Value
-from regraft.graph.writing import edit_function, everywhere
 from regraft.indexing.composition import whole
-from regraft.rewrites.driver import replacing
 from regraft.tvm_helpers.expressions import put_together
-from regraft.tvm_helpers.modules import map_functions, module_pass
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _ARITHMETIC = ("add", "subtract", "multiply", "divide", "floor_divide", "floor_mod")
@@ -28,26 +23,9 @@ _COMPARISONS = (*_REFLEXIVE, "not_equal", "less", "greater")
 _LARGE_SCALE = 2**16
 
 
-def shielded(function: relax.Function) -> relax.Function:
-    return edit_function(function, everywhere(_shield))
-
-
-def ShieldArithmetic() -> tvm.transform.Pass:
-    """Hides what TVM would fold wrongly. `Lower` does this itself where it changes a function."""
-    return module_pass(
-        "regraft.ShieldArithmetic", lambda mod: map_functions(mod, lambda _, each: shielded(each))
-    )
-
-
-def _shield(graph: Graph) -> None:
-    scales: dict[Value, float] = {}
-    for value in graph.values:
-        scales[value] = scale = _scale(value, scales)
-        if value.is_live and (new := _repaired(value, scale)):
-            replacing.apply(graph, {value: new}, replacing.fresh_values({value: new}))
-
-
-def _repaired(value: Value, scale: float) -> Value | None:
+def shielded(value: Value, scales: dict[Value, float]) -> Value | None:
+    """A replacement for `value`, if it needs one. `scales` has to see each value, in order."""
+    scales[value] = scale = _scale(value, scales)
     return _with_numbers_hidden(value, scale) or _without_repeat(value) or _on_bytes(value)
 
 
@@ -79,7 +57,9 @@ def _misleads(operand: Value, user: Value, scale: float) -> bool:
     if (number := _number(operand)) is None:
         return False
     if user.op in _CONVERSIONS:
-        return not _is_in_range(number, user.dtype)  # TVM fails to compile the literal.
+        # TVM fails to compile a literal that is out of range, and writes a fill as a float32.
+        is_wide_fill = user.op != "astype" and user.dtype == "float64"
+        return not _is_in_range(number, "float32" if is_wide_fill else user.dtype)
     if operand.dtype in _FLOATS:
         return number == 0  # It takes `nan * 0` for 0, and `-0.0 + 0` for -0.0.
     # Its bounds on a product saturate, and it may then take the product for the largest int64.

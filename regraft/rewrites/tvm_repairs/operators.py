@@ -1,0 +1,55 @@
+"""Applies the repairs of single operators to whatever is left for TVM's kernels."""
+
+from collections.abc import Callable
+from functools import partial
+
+import tvm
+from tvm import relax
+
+from regraft.graph.graph import Graph
+from regraft.graph.value import Value
+from regraft.graph.writing import edit_function, everywhere, schedule
+from regraft.rewrites.driver import replacing
+from regraft.rewrites.tvm_repairs.divisions import with_division_guarded
+from regraft.rewrites.tvm_repairs.nans import with_nans_kept, with_nans_kept_in_layers
+from regraft.rewrites.tvm_repairs.simplifier import shielded
+from regraft.tvm_helpers.modules import map_functions, module_pass
+
+
+def with_arithmetic_repaired(function: relax.Function) -> relax.Function:
+    """`function` with its arithmetic spelt so that stock TVM gives NumPy's results."""
+    return edit_function(function, everywhere(_repair_arithmetic))
+
+
+def with_numbers_shielded(function: relax.Function) -> relax.Function:
+    """`function` without what TVM would simplify wrongly. Its other operators stay as they are."""
+    return edit_function(function, everywhere(_shield))
+
+
+def RepairOperators() -> tvm.transform.Pass:
+    """Makes the repairs of `Lower` and `Simplify`, and those of divisions, `relu` and pooling."""
+
+    def repair(graph: Graph) -> None:
+        _replace_each(graph, with_nans_kept_in_layers)
+        _replace_each(graph, with_division_guarded)
+        _repair_arithmetic(graph)
+
+    def repair_function(name: str, function: relax.Function) -> relax.Function:
+        return edit_function(function, everywhere(repair))
+
+    return module_pass("regraft.RepairOperators", lambda mod: map_functions(mod, repair_function))
+
+
+def _repair_arithmetic(graph: Graph) -> None:
+    _replace_each(graph, with_nans_kept)
+    _shield(graph)
+
+
+def _shield(graph: Graph) -> None:
+    _replace_each(graph, partial(shielded, scales={}))
+
+
+def _replace_each(graph: Graph, repair: Callable[[Value], Value | None]) -> None:
+    for value in schedule(graph):
+        if value.is_live and (new := repair(value)):
+            replacing.apply(graph, {value: new}, replacing.fresh_values({value: new}))

@@ -1,0 +1,150 @@
+"""Importers give the operator that a model means, and it is right whoever's kernel runs it."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+import tvm
+import tvm_ffi
+from tvm import relax
+
+import regraft
+from regraft.matcher import op, wildcard
+from tests.frontends.programs import exported, tensors
+from tests.frontends.samples import in_onnxruntime, onnx_model
+from tests.rewrites.checks import operators
+from tests.support import assert_same, call, compile_stock, floats, module, run
+
+LLVM = tvm.target.Target("llvm")
+ODD = np.array([np.nan, np.inf, -np.inf, 0, -1.5, 7], "float32")
+X = np.stack([ODD, np.full(6, -np.inf), np.full(6, np.inf), np.arange(6)]).astype("float32")
+Y = np.stack([np.roll(ODD, shift) for shift in range(4)])
+
+
+def after(stage):
+    def running(mod, *arrays):
+        pipeline = relax.get_default_pipeline(LLVM)
+        return call(compile_stock(stage(mod), LLVM, relax_pipeline=pipeline), *arrays)
+
+    return running
+
+
+ROUTES = {
+    "dense": run,
+    "not dense": lambda mod, *arrays: run(mod, *arrays, dense=False),
+    "Simplify": after(regraft.Simplify()),
+    "Lower": after(regraft.Lower(LLVM)),
+}
+on_every_route = pytest.mark.parametrize("route", ROUTES.values(), ids=ROUTES)
+
+PROGRAMS = {
+    "maximum": lambda x, y: [torch.maximum(x, y), x.clamp(min=0), torch.maximum(x, x)],
+    "minimum": lambda x, y: [torch.minimum(x, y), x.clamp(max=float("nan"))],
+    "clip": lambda x, y: [x.clamp(0, 6), x.clamp(2, 1), F.hardtanh(y), y.clamp(0, float("inf"))],
+    "max": lambda x, y: [x.amax(1), x.amax(0, keepdim=True), x[1].max()],
+    "min": lambda x, y: [x.amin(1)],
+    "not_equal": lambda x, y: [x != y, x != x],
+    "equal": lambda x, y: [x == x, (x > 0) == (y > 0)],
+    "astype": lambda x, y: [x.bool()],
+    "multiply": lambda x, y: [x * 0],
+    "divide": lambda x, y: [x / 0, torch.div(0, x)],
+    "full": lambda x, y: [torch.full((2,), -np.inf), torch.full((2,), 1e300, dtype=torch.float64)],
+    "nn.pad": lambda x, y: [
+        *(F.pad(x, (1, 2, 0, 1), value=value) for value in (0, -np.inf, np.nan)),
+        *(F.pad(x[None], (2, 5), mode) for mode in ("reflect", "replicate")),
+        *(F.pad(each, (1, 0), value=1) for each in (x > 0, (x > 0).long(), x.half(), x.double())),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_pytorch_operator_arrives_as_itself(name):
+    found = operators(regraft.from_torch(exported(PROGRAMS[name], X, Y)))
+    assert name in found and not {"where", "isnan", "concat", "logical_not"} & set(found)
+
+
+@pytest.fixture(scope="module")
+def everything():
+    def function(x, y):
+        return [result for program in PROGRAMS.values() for result in program(x, y)]
+
+    expected = [each.numpy() for each in function(*tensors([X, Y]))]
+    return regraft.from_torch(exported(function, X, Y)), expected
+
+
+@on_every_route
+def test_nans_and_infinities_come_through(everything, route):
+    mod, expected = everything
+    assert_same(route(mod, X, Y), expected)
+
+
+@pytest.mark.parametrize(
+    "stage", [regraft.Simplify(), regraft.Lower(LLVM)], ids=lambda x: x.info.name
+)
+def test_nothing_is_repaired_twice(everything, stage):
+    once = stage(everything[0])
+    assert tvm_ffi.structural_equal(stage(once), once)
+
+
+def test_a_repair_that_only_looks_like_one_is_completed():
+    def body(x, y):
+        return relax.op.where(relax.op.isnan(y), y, relax.op.clip(x, 0.0, 6.0))
+
+    expected = np.where(np.isnan(Y), Y, X.clip(0, 6))
+    assert_same(ROUTES["Simplify"](module(body, x=X, y=Y), X, Y), expected)
+
+
+def test_what_is_repaired_can_be_differentiated():
+    def body(x):
+        return relax.op.sum(relax.op.maximum(x, relax.op.negative(x)))
+
+    x = floats(4, 6)
+    mod = relax.transform.Gradient("main")(regraft.Simplify()(module(body, x=x)))
+    machine = relax.VirtualMachine(compile_stock(mod), tvm.cpu())
+    _, [gradient] = machine["main_adjoint"](tvm.runtime.tensor(x))
+    assert_same(gradient.numpy(), np.sign(x))
+
+
+def pad_node(mode):
+    return f'Pad<mode = "{mode}">(x, widths)'
+
+
+@pytest.mark.parametrize(
+    ("node", "dtype", "pattern"),
+    [
+        ("Clip(x, low, high)", "float", op.clip(wildcard(), 0, 6)),
+        ("Clip(x, low, high)", "int32", op.clip(wildcard(), 0, 6)),
+        ("Clip(x, low)", "float", op.maximum(wildcard(), 0)),
+        ("Max(x, high)", "float", op.maximum(wildcard(), 6)),
+        ("Min(x, high)", "float", op.minimum(wildcard(), 6)),
+        ("Relu(x)", "float", op.nn.relu(wildcard())),
+        ("ReduceMax(x)", "float", op.max(wildcard(), keepdims=True)),
+        ("Pad(x, widths, high)", "int32", op.nn.pad(wildcard(), pad_value=6).ignoring()),
+        (pad_node("constant"), "float", op.nn.pad(wildcard(), pad_width=(1, 2, 3, 0))),
+        (pad_node("reflect"), "float", op.nn.pad(wildcard(), pad_mode="reflect").ignoring()),
+        (pad_node("edge"), "float", op.nn.pad(wildcard(), pad_mode="replicate").ignoring()),
+        (pad_node("wrap"), "float", op.nn.pad(wildcard(), pad_mode="circular").ignoring()),
+    ],
+)
+def test_an_onnx_operator_arrives_as_itself(node, dtype, pattern):
+    graph = f"""({dtype}[4, 6] x) => ({dtype}[?, ?] y)
+        <{dtype} low = {{0}}, {dtype} high = {{6}}, int64[4] widths = {{1, 3, 2, 0}}> {{
+            y = {node}
+        }}"""
+    model, x = onnx_model(graph, 19), (9 * floats(4, 6)).astype(dtype.replace("float", "float32"))
+    mod = regraft.from_onnx(model)
+    assert len(regraft.find(pattern, mod)) == len(operators(mod)) == 1
+    for dense in (True, False):
+        assert_same([run(mod, x, dense=dense)], in_onnxruntime(model, x))
+
+
+@pytest.mark.parametrize("part", [slice(None, -1), slice(1, None)])
+def test_the_padding_of_a_slice_is_a_write(part):
+    def function(x):
+        return F.pad(x[part], (0, 0, 0, 1), value=2)
+
+    x = floats(64, 8)
+    mod = regraft.from_torch(exported(function, x))
+    fired = regraft.explain(mod).rules_fired
+    assert ("copy_shifted_parts" if part.start else "splice_concat") in fired
+    assert_same(run(mod, x), function(torch.tensor(x)).numpy())

@@ -50,8 +50,7 @@ def is_empty(shape: Sequence[Size]) -> bool:
 
 def number_in(x: Expr | None) -> Any:
     """The Python number in `x`, if that is a constant of rank zero."""
-    is_number = isinstance(x, tvm.ir.GenericConst) and x.ty.ndim == 0
-    return x.value.numpy().item() if is_number else None
+    return x.value.numpy().item() if isinstance(x, tvm.ir.GenericConst) and not dims(x) else None
 
 
 def axis_of(axis: int, rank: int) -> int:

@@ -18,9 +18,8 @@ _LARGEST_EXACT = 2**53
 
 def with_value(b: Builder, x: Expr, widths: Widths, value: Any) -> Expr:
     fill, dtype = arrays.cast(b, value, dtype_of(x)), dtype_of(x)
-    number = None if is_float8(dtype) else arrays.number_in(fill)
-    is_exact = number is not None and (is_float(dtype) or abs(number) <= _LARGEST_EXACT)
-    if is_exact and (known := _known(x, widths)):
+    number, known = None if is_float8(dtype) else arrays.number_in(fill), _known(x, widths)
+    if known and number is not None and (is_float(dtype) or abs(number) <= _LARGEST_EXACT):
         return b.emit(relax.op.nn.pad(x, known, pad_value=float(number)))
     for axis, (before, after) in widths.items():
         x = arrays.pad(b, x, axis, before, after, fill)

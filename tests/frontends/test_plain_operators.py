@@ -10,8 +10,10 @@ from tvm import relax
 
 import regraft
 from regraft.matcher import op, wildcard
+from tests import needs
 from tests.frontends.programs import exported, tensors
 from tests.frontends.samples import in_onnxruntime, onnx_model
+from tests.kernels.gpu import pocl
 from tests.rewrites.checks import operators
 from tests.support import assert_same, call, compile_stock, floats, module, run
 
@@ -35,7 +37,6 @@ ROUTES = {
     "Simplify": after(regraft.Simplify()),
     "Lower": after(regraft.Lower(LLVM)),
 }
-on_every_route = pytest.mark.parametrize("route", ROUTES.values(), ids=ROUTES)
 
 PROGRAMS = {
     "maximum": lambda x, y: [torch.maximum(x, y), x.clamp(min=0), torch.maximum(x, x)],
@@ -72,7 +73,7 @@ def everything():
     return regraft.from_torch(exported(function, X, Y)), expected
 
 
-@on_every_route
+@pytest.mark.parametrize("route", ROUTES.values(), ids=ROUTES)
 def test_nans_and_infinities_come_through(everything, route):
     mod, expected = everything
     assert_same(route(mod, X, Y), expected)
@@ -84,6 +85,16 @@ def test_nans_and_infinities_come_through(everything, route):
 def test_nothing_is_repaired_twice(everything, stage):
     once = stage(everything[0])
     assert tvm_ffi.structural_equal(stage(once), once)
+
+
+@needs.OPENCL
+def test_they_come_through_on_a_gpu():
+    def function(x, y):
+        negations = [~(x < y), ~((x < y) | (x > 2)), torch.where(~(x >= y), x, y)]
+        return negations + [result for name in PROGRAMS for result in PROGRAMS[name](x, y)[:2]]
+
+    expected = [each.numpy() for each in function(*tensors([X, Y]))]
+    assert_same(pocl.run(regraft.from_torch(exported(function, X, Y)), X, Y), expected)
 
 
 def test_a_repair_that_only_looks_like_one_is_completed():

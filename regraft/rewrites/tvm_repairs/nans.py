@@ -44,7 +44,7 @@ def _on(call: Value, x: Value) -> Value:
     )
 
 
-def _is_nan(x: Value) -> Value:
+def is_nan(x: Value) -> Value:
     return build.isnan(build.astype(x, "float32") if x.dtype == "bfloat16" else x)
 
 
@@ -62,7 +62,7 @@ _INFINITY_PUT_BACK = op.where(op.equal(op.max(_KINDS).ignoring(), _NUMBER), _cal
 
 
 def _elementwise(call: Value, x: Value) -> Value | None:
-    return None if _is_repaired(call, _NAN_PUT_BACK) else build.where(_is_nan(x), x, _on(call, x))
+    return None if _is_repaired(call, _NAN_PUT_BACK) else build.where(is_nan(x), x, _on(call, x))
 
 
 def _clipped(clip: Value, x: Value) -> Value | None:
@@ -71,7 +71,7 @@ def _clipped(clip: Value, x: Value) -> Value | None:
     if not Analyzer().can_prove(low <= high):
         least = tirx.min(low, high.astype(low.ty))
         clipped = apply(lambda leaf: relax.op.clip(leaf, least, high), x)
-        return build.where(_is_nan(x), x, clipped) if "float" in x.dtype else clipped
+        return build.where(is_nan(x), x, clipped) if "float" in x.dtype else clipped
     return _elementwise(clip, x) if "float" in x.dtype else None
 
 
@@ -79,7 +79,7 @@ def _chosen(beats: Callable[[Value, Value], Value], call: Value, x: Value, y: Va
     """A maximum or minimum as a choice. A comparison with a NaN is false, and so keeps `x`."""
     takes_y = beats(y, x)
     if y.array is None or (y.array != y.array).any():
-        takes_y = build.logical_or(takes_y, _is_nan(y))
+        takes_y = build.logical_or(takes_y, is_nan(y))
     return build.where(takes_y, y, x)
 
 
@@ -93,7 +93,7 @@ def _truth(cast: Value, x: Value) -> Value | None:
 
 def _kinds(x: Value, infinity: Value, dtype: str) -> Value:
     lowest, number, nan = (build.const(kind, dtype) for kind in (_ONLY_INFINITY, _NUMBER, _NAN))
-    return build.where(_is_nan(x), nan, build.where(build.equal(x, infinity), lowest, number))
+    return build.where(is_nan(x), nan, build.where(build.equal(x, infinity), lowest, number))
 
 
 def _by_kind(kind: Value, extreme: Value, infinity: Value) -> Value:

@@ -12,7 +12,7 @@ from regraft.graph.writing import edit_function, everywhere, schedule
 from regraft.rewrites.driver import replacing
 from regraft.rewrites.tvm_repairs.divisions import with_division_guarded
 from regraft.rewrites.tvm_repairs.nans import with_nans_kept, with_nans_kept_in_layers
-from regraft.rewrites.tvm_repairs.simplifier import shielded
+from regraft.rewrites.tvm_repairs.simplifier import shielded, with_negation_hidden
 from regraft.tvm_helpers.modules import map_functions, module_pass
 
 
@@ -27,12 +27,13 @@ def with_numbers_shielded(function: relax.Function) -> relax.Function:
 
 
 def RepairOperators() -> tvm.transform.Pass:
-    """Makes the repairs of `Lower` and `Simplify`, and those of divisions, `relu` and pooling."""
+    """Repairs what `Lower` and `Simplify` do, and divisions, negations, `relu` and pooling."""
 
     def repair(graph: Graph) -> None:
         _replace_each(graph, with_nans_kept_in_layers)
         _replace_each(graph, with_division_guarded)
         _repair_arithmetic(graph)
+        _replace_each(graph, with_negation_hidden)
 
     def repair_function(name: str, function: relax.Function) -> relax.Function:
         return edit_function(function, everywhere(repair))

@@ -13,6 +13,7 @@ from regraft.describing.views import traced
 from regraft.graph.build import apply, build
 from regraft.graph.value import RETURN, Value
 from regraft.indexing.composition import whole
+from regraft.rewrites.tvm_repairs.nans import is_nan
 from regraft.tvm_helpers.expressions import put_together
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
@@ -27,6 +28,14 @@ def shielded(value: Value, scales: dict[Value, float]) -> Value | None:
     """A replacement for `value`, if it needs one. `scales` has to see each value, in order."""
     scales[value] = scale = _scale(value, scales)
     return _with_numbers_hidden(value, scale) or _without_repeat(value) or _on_bytes(value)
+
+
+def with_negation_hidden(value: Value) -> Value | None:
+    """On a GPU TVM inlines comparisons, and takes `not x < y` for `y <= x`, which NaN refutes."""
+    if value.op not in ("logical_not", "bitwise_not") or value.dtype != "bool":
+        return None
+    [x] = value.operands
+    return build.logical_xor(x, build.const(True, "bool")) if x.dtype == "bool" else None
 
 
 def _number(value: Value) -> float | None:
@@ -87,7 +96,7 @@ def _without_repeat(value: Value) -> Value | None:
         return None
     if value.op == "subtract":
         return build.add(x, build.negative(x))
-    return build.greater_equal(x, build.const(-math.inf, x.dtype))
+    return build.logical_not(is_nan(x))
 
 
 def _have_the_same_elements(x: Value, y: Value) -> bool:

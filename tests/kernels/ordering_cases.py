@@ -89,7 +89,15 @@ def patterned_sort(inputs: Inputs, kept=None, dtype="int64"):
     """Rows that rise, fall or stay level, that have a period, and that lie at the type's limits."""
     ramp, limits = np.arange(3000), np.iinfo(dtype)
     ends = [limits.min, limits.min + 1, limits.max - 1, limits.max]
-    rows = [ramp, -ramp, 0 * ramp, ramp % 16, np.full(3000, limits.max), np.resize(ends, 3000)]
+    rows = [
+        ramp,
+        -ramp,
+        0 * ramp,
+        ramp % 16,
+        -ramp // 2,
+        np.full(3000, limits.max),
+        np.resize(ends, 3000),
+    ]
     return sort_of(inputs.given(np.array(rows, dtype)), kept)
 
 

@@ -8,22 +8,19 @@ from regraft.indexing.access import Result, extents
 from regraft.indexing.operations import Gather
 from regraft.indexing.ordering import Group
 from regraft.indexing.scalars import cast
-from regraft.kernels.code import Code, Expr, int64
+from regraft.kernels.code import int64
 from regraft.kernels.cpu.fused.row_by_row import RowByRow
 from regraft.kernels.cpu.fused.vectors import Vectors
-from regraft.kernels.cpu.loops import Span, quotient
+from regraft.kernels.cpu.loops import quotient
 from regraft.kernels.cpu.ordering.counting import Counters, Team
+from regraft.kernels.cpu.ordering.keys import is_monotonic
 from regraft.kernels.cpu.ordering.scratch import (
     Array,
     Scratch,
-    Variable,
-    repeat_while,
     type_to_count,
 )
 
 _BYTES_PER_ITEM = 8
-# So many keys are compared without a branch, to see whether they are sorted.
-_COMPARED_AT_ONCE = 1024
 
 
 def emit_group(group: Group, start: Vectors, result: Array) -> str:
@@ -40,7 +37,7 @@ def emit_group(group: Group, start: Vectors, result: Array) -> str:
             _store_buckets(group, start, keys, not team.is_alone)
         counters.count(items, buckets, lambda item: keys[item])
         counters.accumulate(buckets, starts=result)
-        with code.when(_is_sorted(code, keys, items)), team.each(items) as item:
+        with code.when(is_monotonic(keys, items, tirx.LE)), team.each(items) as item:
             order[item] = item
         with code.otherwise():
             counters.deal(items, lambda item: (keys[item], item), into=order)
@@ -51,13 +48,3 @@ def _store_buckets(group: Group, start: Vectors, keys: Array, is_threaded: bool)
     gather = Gather(extents(group.loops), group.loops, cast(group.bucket, keys.dtype))
     buffers = {**start.scope.buffers, Result(gather.shape, gather.dtype): keys.buffer}
     RowByRow(gather, start.at(replace(start.scope, buffers=buffers)), is_threaded).emit()
-
-
-def _is_sorted(code: Code, keys: Array, count: Expr) -> Expr:
-    done, falls = Variable(code, "done", 1), Variable(code, "falls", tirx.const(0, "int32"))
-    with repeat_while(code, tirx.all(done.value < count, tirx.EQ(falls.value, 0))):
-        block = Span(done.value, tirx.min(done.value + _COMPARED_AT_ONCE, count))
-        with block.named(code, "block").each(code, "item") as item:
-            falls.value |= (keys[item] < keys[item - 1]).astype("int32")
-        done.value += _COMPARED_AT_ONCE
-    return tirx.EQ(falls.value, 0)

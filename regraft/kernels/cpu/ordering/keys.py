@@ -1,5 +1,6 @@
-"""The keys of one row of a sort, computed in vectors."""
+"""The keys of one row of a sort, computed in vectors, and facts about an array of keys."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tvm import tirx
@@ -10,9 +11,12 @@ from regraft.kernels.cpu.fused.vectors import Vectors
 from regraft.kernels.cpu.loops import Span
 from regraft.kernels.cpu.machine import Machine
 from regraft.kernels.cpu.ordering.bits import WORD
-from regraft.kernels.cpu.ordering.scratch import Array, Scratch, Variable
+from regraft.kernels.cpu.ordering.scratch import Array, Scratch, Variable, repeat_while
 from regraft.kernels.elements import splat
 from regraft.kernels.sort_keys import key_type, sort_key
+
+# So many neighbours are compared without a branch.
+_COMPARED_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -71,3 +75,15 @@ def extremes(keys: Array, span: Span) -> tuple[Expr, Expr]:
         least.value = tirx.min(least.value, keys[item])
         greatest.value = tirx.max(greatest.value, keys[item])
     return code.let("least", least.value), code.let("greatest", greatest.value)
+
+
+def is_monotonic(keys: Array, count: Expr, relation: Callable[[Expr, Expr], Expr]) -> Expr:
+    """Whether `relation` holds between each key and the next. Random keys end the search early."""
+    code = keys.code
+    done, fails = Variable(code, "done", 1), Variable(code, "fails", tirx.const(0, "int32"))
+    with repeat_while(code, tirx.all(done.value < count, tirx.EQ(fails.value, 0))):
+        block = Span(done.value, tirx.min(done.value + _COMPARED_AT_ONCE, count))
+        with block.named(code, "block").each(code, "item") as item:
+            fails.value |= tirx.Not(relation(keys[item - 1], keys[item])).astype("int32")
+        done.value += _COMPARED_AT_ONCE
+    return tirx.EQ(fails.value, 0)

@@ -6,19 +6,22 @@ from tvm import tirx
 
 from regraft.kernels.code import Expr
 from regraft.kernels.cpu.loops import Span
+from regraft.kernels.cpu.machine import Machine
 from regraft.kernels.cpu.ordering.scratch import Array, Variable
-from regraft.kernels.elements import cast, splat
+from regraft.kernels.elements import Element, cast, splat
 
 
-def order_by_ranks(keys: Array, count: Expr, most: int, width: int) -> Array:
-    """The indices of `count` keys, at `most` so many, in sorted order."""
-    code = keys.code
+def order_by_ranks(keys: Array, count: Expr, most: int, machine: Machine) -> Callable[[Expr], Expr]:
+    """Sorts `count` keys, at `most` so many. Gives a function from a place to the index there."""
+    code, lanes = keys.code, machine.vector_bytes // Element(keys.dtype).size
+    # Two vectors keep the processor busy while each addition waits for the one before.
+    width = lanes if isinstance(count, tirx.IntImm) and count.value <= lanes else 2 * lanes
     order = Array(code, code.local("order", "int32", most))
     with Span.below(count).in_blocks(code, "block", width) as block:
         ranks = code.array_of("ranks", _ranks(keys, count, block, width))
         with code.loop("lane", block.length) as lane:
             order[ranks[lane]] = block.begin + lane
-    return order
+    return lambda place: order[place]
 
 
 def _ranks(keys: Array, count: Expr, block: Span, width: int) -> Expr:

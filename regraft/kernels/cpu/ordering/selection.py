@@ -74,15 +74,22 @@ class Selection:
         with share.in_blocks(code, "block", self.block) as block:
             row.store_keys(at, block, keys)
             self._lower(minima, keys, block.length, row.machine.lanes)
-            limit = splat(self._threshold(minima, row.kept), WORD)
-            with code.loop("word", blocks(block.length, WORD)) as word:
-                first = word * WORD
-                passing = mask_of(tirx.LE(keys.vector(first, WORD), limit))
-                with each_bit(code, passing & first_bits(block.length - first)) as bit:
-                    self.keys[end.value] = keys[first + bit]
-                    self.positions[end.value] = block.begin + first + bit
-                    end.value += 1
+            self._collect(keys, block, self._threshold(minima, row.kept), row.kept, end)
         return end.value
+
+    def _collect(
+        self, keys: Array, block: Span, threshold: Expr, wanted: Expr, end: Variable
+    ) -> None:
+        """Appends the keys up to `threshold`. Once there are enough, a tie comes too late."""
+        code, enough = keys.code, keys.code.let("enough", end.value + wanted)
+        below = code.let("below", tirx.max(threshold, tirx.min_value(keys.dtype) + 1) - 1)
+        with code.loop("word", blocks(block.length, WORD)) as word:
+            first, limit = word * WORD, tirx.Select(end.value < enough, threshold, below)
+            passing = mask_of(tirx.LE(keys.vector(first, WORD), splat(limit, WORD)))
+            with each_bit(code, passing & first_bits(block.length - first)) as bit:
+                self.keys[end.value] = keys[first + bit]
+                self.positions[end.value] = block.begin + first + bit
+                end.value += 1
 
     def _lower(self, minima: Array, keys: Array, count: Expr, lanes: int) -> None:
         """Takes `count` more keys into the minimum of each class."""

@@ -10,20 +10,19 @@ from regraft.kernels.cpu.fused.vectors import Vectors
 from regraft.kernels.cpu.loops import at_iteration, count_of, quotient
 from regraft.kernels.cpu.ordering.bits import WORD
 from regraft.kernels.cpu.ordering.counting import Team
-from regraft.kernels.cpu.ordering.keys import Row, key_array
+from regraft.kernels.cpu.ordering.keys import Row, is_monotonic, key_array
 from regraft.kernels.cpu.ordering.partition import Partition
 from regraft.kernels.cpu.ordering.radix import order_by_radix
 from regraft.kernels.cpu.ordering.ranking import order_by_ranks
 from regraft.kernels.cpu.ordering.scratch import Array, Scratch
 from regraft.kernels.cpu.ordering.selection import Selection
-from regraft.kernels.elements import Element
 
 # Threads work together on each row if there are fewer than this.
 _FEW_ROWS = 4
-# Comparing all pairs beats a radix sort while the keys fill at most so many vectors.
-_RANKED_VECTORS = 16
+# Comparing all pairs beats a radix sort up to so many keys for each byte of a vector.
+_RANKED_PER_BYTE = 3
 # Selecting candidates pays in a row of so many keys, of which at most this share is kept.
-_LEAST_SELECTED, _KEPT_ONE_IN = 64, 4
+_LEAST_SELECTED, _KEPT_ONE_IN = 48, 4
 # As much work as sorting a key is copying so many bytes.
 _BYTES_PER_KEY = 32
 
@@ -111,15 +110,19 @@ def _write_order(
     row: Row, team: Team, keys: Array, count: Expr, position_of: Callable[[Expr], Expr]
 ) -> None:
     """Sorts `count` keys, and writes the positions of those that are kept."""
-    code, lanes = row.code, row.machine.vector_bytes // Element(keys.dtype).size
-    most = _RANKED_VECTORS * lanes
-    for are_few in code.either(count <= most):
-        if are_few:
-            is_one_vector = isinstance(count, tirx.IntImm) and count.value <= lanes
-            order = order_by_ranks(keys, count, most, lanes if is_one_vector else 2 * lanes)
-            with code.loop("place", row.kept) as place:
-                row.result[place] = position_of(order[place])
-        else:
-            radix = order_by_radix(team, keys, count, row.sort.axis.extent)
-            with radix as index_at, team.each(row.kept) as place:
-                row.result[place] = position_of(index_at(place))
+    code, most = row.code, _RANKED_PER_BYTE * row.machine.vector_bytes
+
+    def write(writers: Team, index_at: Callable[[Expr], Expr]) -> None:
+        with writers.each(row.kept) as place:
+            row.result[place] = position_of(index_at(place))
+
+    for _ in code.provided(count <= most):
+        write(Team.alone(code), order_by_ranks(keys, count, most, row.machine))
+    for _ in code.provided(count > most):
+        with code.when(is_monotonic(keys, count, tirx.LE)):
+            write(team, lambda place: place)
+        with code.otherwise():
+            with code.when(is_monotonic(keys, count, tirx.GT)):
+                write(team, lambda place: count - 1 - place)
+            with code.otherwise(), order_by_radix(team, keys, count, row.sort.axis.extent) as index:
+                write(team, index)

@@ -335,6 +335,29 @@ def read_at_computed(d, x):
     return d.let(f"ops.setitem({x}, at[{':, ' * axis}{at},], {operands.element(d)}, {reduction!r})")
 
 
+def put_in_order(d, x):
+    """Sorted values, or a read or a write at sorted positions. Perhaps only a part is used."""
+    if d.settings.path == "simplify":
+        raise Undefined("stock TVM misorders a NaN, and sorts only some types")
+    keys = d.pick(read, arithmetic, arithmetic, any_view, pool, lambda d, x: x)(d, x)
+    axis, descending, dtype = any_axis(d, keys), d.one_in(2), d.pick("int64", "int64", "int32")
+    best = f"topk({keys}, {d.pick(1, 2, 3)}, {axis}, {{!r}}, {descending}, {dtype!r})".format
+
+    def part(whole):
+        bounds = f"[{d.pick(0, 0, 1)}], [{d.pick(1, 2, 3, 99)}], [{d.pick(1, 1, 2)}]"
+        return d.let(f"strided_slice({whole}, [{axis}], {bounds})") if d.one_in(2) else whole
+
+    if d.one_in(3):
+        values = d.pick(f"sort({keys}, {axis}, {descending})", best("values"))
+        return part(d.let(values))
+    at = part(d.let(d.pick(f"argsort({keys}, {axis}, {descending}, {dtype!r})", best("indices"))))
+    if d.one_in(3):
+        d.results.append(at)
+    if d.one_in(3):
+        return d.let(f"scatter_elements({keys}, {at}, {operands.values(d, at.shape)}, {axis})")
+    return d.let(f"gather_elements({d.pick(keys, operands.values(d, keys.shape))}, {at}, {axis})")
+
+
 def compute_on_a_read(d, x):
     return arithmetic(d, read(d, x)) if d.one_in(2) else read(d, arithmetic(d, x))
 
@@ -359,4 +382,5 @@ STEPS = (
     *(old_and_new, equal_producers, through_tuple, branch, update_constant_rows),
     *(combine_with_trivial_read, compute_on_a_read, compute_on_a_read, read_at_computed),
     *(pool, pool, pool, multiply_matrices, multiply_matrices),
+    *(put_in_order, put_in_order, put_in_order),
 )

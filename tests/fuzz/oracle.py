@@ -76,6 +76,30 @@ def _one_hot(indices, on, off, depth):
     return np.where(indices[..., None] == np.arange(depth), on, off)
 
 
+def _argsort(x, axis, descending, dtype):
+    """Python's sort is stable, also in reverse."""
+
+    def order(row):
+        keys = [(1, 0) if math.isnan(each) else (0, each) for each in row.tolist()]
+        return sorted(range(len(keys)), key=keys.__getitem__, reverse=descending)
+
+    rows = np.moveaxis(x, axis, -1)
+    orders = [order(rows[at]) for at in np.ndindex(rows.shape[:-1])]
+    return np.moveaxis(np.array(orders, dtype).reshape(rows.shape), -1, axis)
+
+
+def _sort(x, axis, descending):
+    return np.take_along_axis(x, _argsort(x, axis, descending, "int64"), axis)
+
+
+def _topk(x, k, axis, ret_type, largest, dtype):
+    if k > x.shape[axis]:
+        raise Undefined("there are fewer than k")
+    positions = _argsort(x, axis, largest, dtype).take(range(k), axis)
+    values = np.take_along_axis(x, positions, axis)
+    return {"values": values, "indices": positions, "both": (values, positions)}[ret_type]
+
+
 def _elements_key(indices, axis):
     key = list(np.indices(indices.shape))
     key[axis] = indices
@@ -131,6 +155,9 @@ class Call:
             "concat": np.concatenate,
             "strided_slice": _strided_slice,
             "one_hot": _one_hot,
+            "argsort": _argsort,
+            "sort": _sort,
+            "topk": _topk,
             "shape_tensor": lambda x: np.array(x.shape, "int64"),
             "pack": lambda *fields: fields,
             "recast": lambda x, like=None: x,

@@ -4,12 +4,14 @@ import random
 from contextlib import suppress
 from dataclasses import replace
 
-from tests.fuzz.pytorch import layers, steps
+from tests.fuzz.pytorch import layers, ordering, steps
 from tests.fuzz.pytorch.draft import Draft, Unfit
 from tests.fuzz.pytorch.program import Program, Settings, names_in
 from tests.fuzz.pytorch.shrinking import pruned
 
 ROUTES = {"export": 16, "onnx": 1, "legacy_onnx": 2, "torch.compile": 1}
+# ONNX has no stable sort and no median.
+_NOT_ONNX = ("stable=True", "kthvalue", "median", "unique")
 # The legacy exporter refuses these, and some writes in place.
 _NOT_LEGACY = ("_(", "rms_norm", "enable_gqa=True")
 _STEPS = {
@@ -26,6 +28,9 @@ _STEPS = {
     steps.lookup: 1,
     steps.write: 2,
     steps.update: 1,
+    ordering.sort: 2,
+    ordering.select: 1,
+    ordering.compact: 1,
     layers.linear: 3,
     layers.product: 3,
     layers.convolution: 3,
@@ -72,7 +77,8 @@ def generate(seed, routes=tuple(ROUTES)):
         with suppress(Unfit):
             _weighted(rng, _STEPS)(draft)
         new = str(draft.steps[before[0] :])
-        if settings.route == "legacy_onnx" and any(each in new for each in _NOT_LEGACY):
+        refused = _NOT_ONNX * is_onnx + _NOT_LEGACY * (settings.route == "legacy_onnx")
+        if any(each in new for each in refused):
             del draft.steps[before[0] :], draft.values[before[1] :]
     used = {name for _, expression in draft.steps for name in names_in(expression)}
     results = [name for name, _ in draft.steps if name not in used or rng.random() < 0.1]

@@ -56,7 +56,7 @@ def fenced_machine(executable) -> tvm_ffi.Function:
         return shared_with_tvm(fenced(x.numpy(), at_start)) if hasattr(x, "numpy") else x
 
     def rehearse(kernel, name, is_before, _, *arguments):
-        if is_before and name.startswith("regraft_"):
+        if is_before and name.startswith("regraft_") and callable(kernel):  # Not a Relax function.
             for at_start in (False, True):
                 kernel(*(fence(x, at_start) for x in arguments))
         return tvm.runtime.vm.VMInstrumentReturnKind.NO_OP

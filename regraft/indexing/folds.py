@@ -46,6 +46,12 @@ def _is_scan(fold: Fold, loop: Loop, operation: Operation) -> bool:
     )
 
 
+def independent_loops(operation: Operation) -> list[Loop]:
+    """The loops of a gather whose iterations need nothing from each other."""
+    scan = scan_in(operation)
+    return [loop for loop in operation.loops if scan is None or loop != scan.loop]
+
+
 def segment_loops(root: Scalar) -> list[Fold]:
     """The folds in `root` whose bounds are loaded."""
     return [x for x in folds_in(root) if isinstance(x, Fold) and _segment_count(x)]

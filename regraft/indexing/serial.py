@@ -7,6 +7,7 @@ are the format, and the names of classes and fields are not.
 import dataclasses
 import functools
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from regraft.indexing import migrations
@@ -21,8 +22,8 @@ from regraft.indexing.access import (
     Result,
 )
 from regraft.indexing.computed import Computed
-from regraft.indexing.integers.algebra import Loop, Polynomial, Symbol, product, total
-from regraft.indexing.integers.arithmetic import Maximum, Minimum, Quotient, Remainder
+from regraft.indexing.integers.algebra import Index, Loop, Polynomial, Symbol, product, total
+from regraft.indexing.integers.arithmetic import Binary, Maximum, Minimum, Quotient, Remainder
 from regraft.indexing.operations import Gather, Operation, Scatter
 from regraft.indexing.ordering import Group, Sort
 from regraft.indexing.scalars import Apply, Combiner, Fold, Reduce
@@ -77,6 +78,11 @@ def to_json(operation: Operation) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def from_json(text: str) -> Operation:
+    return with_sizes(text, {})
+
+
+def with_sizes(text: str, sizes: Mapping[str, Index]) -> Operation:
+    """The operation in `text`, with `sizes` in place of the symbols of those names."""
     document = json.loads(text)
     if document["format"] not in range(1, FORMAT + 1):
         raise ValueError(
@@ -84,18 +90,22 @@ def from_json(text: str) -> Operation:
             f"regraft reads formats up to {FORMAT}; upgrade regraft"
         )
     stored = document["operation"]
-    operation = _decode(stored if document["format"] == FORMAT else migrations.upgraded(stored))
+    operation = _decode(
+        stored if document["format"] == FORMAT else migrations.upgraded(stored), sizes
+    )
     assert isinstance(operation, Operation)
     return operation
 
 
-def _decode(item: Any) -> Any:
+def _decode(item: Any, sizes: Mapping[str, Index]) -> Any:
     if isinstance(item, list):
-        return tuple(map(_decode, item))
+        return tuple(_decode(each, sizes) for each in item)
     if not isinstance(item, dict):
         return item
     [(tag, fields)] = item.items()
-    record = _RECORDS[tag](*_decode(fields))
+    record = _RECORDS[tag](*_decode(fields, sizes))
     if isinstance(record, Polynomial):  # Summed again, since renaming changes the order of terms.
         return total(product(atoms) * number for atoms, number in record.terms)
-    return record
+    if isinstance(record, Symbol):
+        return sizes.get(record.name, record)
+    return record.rebuilt(*record.parts) if sizes and isinstance(record, Binary) else record

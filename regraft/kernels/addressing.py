@@ -182,20 +182,20 @@ class Signature:
 
     def function(self, body: tirx.Stmt) -> tirx.PrimFunc:
         """A private function that TVM will neither schedule, fuse, nor take for a reshape."""
+        return self.unscheduled(self.with_views(body)).with_attr("tirx.is_scheduled", True)
+
+    def with_views(self, body: tirx.Stmt) -> tirx.Stmt:
+        """`body`, after the declarations of the flat buffers."""
         views = [
             tirx.DeclBuffer(self.scope.buffers[tensor], data=tirx.buffer_data(declared))
             for tensor, declared in self._declared.items()
         ]
-        root = s_tir.SBlock([], [], [], "root", tirx.SeqStmt([*views, body]))
-        function = tirx.PrimFunc(self.parameters, s_tir.SBlockRealize([], True, root))
-        return function.with_attr(
-            {
-                "s_tir": True,
-                "tirx.is_scheduled": True,
-                "tirx.noalias": True,
-                "op_pattern": _OPAQUE_TO_FUSION,
-            }
-        )
+        return tirx.SeqStmt([*views, body])
+
+    def unscheduled(self, body: tirx.Stmt) -> tirx.PrimFunc:
+        root = s_tir.SBlockRealize([], True, s_tir.SBlock([], [], [], "root", body))
+        attributes = {"s_tir": True, "tirx.noalias": True, "op_pattern": _OPAQUE_TO_FUSION}
+        return tirx.PrimFunc(self.parameters, root).with_attr(attributes)
 
 
 def _declared_buffer(tensor: Tensor, sizes: Scope, any_alignment: bool) -> Buffer:

@@ -9,8 +9,9 @@ from tvm import tirx
 
 from regraft.indexing.access import Access, Number, Offsets
 from regraft.indexing.combiners import STEP_OF
-from regraft.indexing.folds import Scan
+from regraft.indexing.folds import Scan, scan_in
 from regraft.indexing.integers.algebra import Loop
+from regraft.indexing.operations import Operation, as_scatter
 from regraft.indexing.reference import identity
 from regraft.indexing.scalars import Fold, Looping, Reduce, Scalar
 from regraft.kernels.addressing import Scope
@@ -192,6 +193,23 @@ class Evaluator:
         """The value of `node` in its final `state`. The other fields become known too."""
         self.known.update(zip(node.fields, state, strict=True))
         return state[node.field]
+
+    def compute(self, gather: Operation) -> None:
+        """Store the results for the known counters of the `independent_loops` of `gather`."""
+        scan, target = scan_in(gather), as_scatter(gather).target
+
+        def store(at: Evaluator) -> None:
+            value = at.stored(gather.body)
+            at.code.store(at.scope.buffers[target.tensor], at.scope.value(target.offset), value)
+
+        if scan is None:
+            store(self)
+            return
+        states = [State.of(self, fold) for fold in scan.folds]
+        with self.code.loop("step", self.scope.value(scan.loop.extent).astype("int64")) as counter:
+            at = self.given({scan.loop: counter})
+            at.advance(scan, states)
+            store(at)
 
     def advance(self, scan: Scan, states: Sequence[State]) -> None:
         """Take in the items of the iteration that this evaluator is at."""

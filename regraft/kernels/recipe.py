@@ -1,6 +1,7 @@
 """What a kernel is built from. It travels in the kernel's attributes, as part of format 1."""
 
 import json
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -51,9 +52,16 @@ def recipes_in(mod: tvm.IRModule) -> dict[relax.GlobalVar, Recipe]:
     return {name: recipe for name, each in mod.functions_items() if (recipe := Recipe.of(each))}
 
 
-def without_unused_kernels(mod: tvm.IRModule) -> tvm.IRModule:
+def without_unused_kernels(
+    mod: tvm.IRModule, others: Container[relax.GlobalVar] = ()
+) -> tvm.IRModule:
+    """`mod` without those of our kernels, and of the `others`, that nothing calls."""
     functions = dict(mod.functions_items())
     callers = (each for each in functions.values() if isinstance(each, relax.Function))
     used = {name for each in callers for name in relax.analysis.all_global_vars(each)}
-    kept = {name: each for name, each in functions.items() if name in used or not Recipe.of(each)}
+    kept = {
+        name: each
+        for name, each in functions.items()
+        if name in used or not (name in others or Recipe.of(each))
+    }
     return mod if len(kept) == len(functions) else tvm.IRModule(kept, mod.attrs, mod.global_infos)

@@ -62,7 +62,7 @@ class KernelRegistry:
         """A call of the kernel for `operation`, whose tensors are values, and its strategy."""
         abstract = operation.abstract()
         recipe = Recipe(to_json(abstract), str(target), settings)
-        arguments = _arguments(operation.tensors, abstract.symbols, recipe.operation)
+        arguments = arguments_for(operation.tensors, abstract.symbols, recipe.operation)
         return apply(relax.call_tir, self.name(recipe), arguments, ty), self.strategy(recipe)
 
     def added_to(self, mod: tvm.IRModule) -> tvm.IRModule:
@@ -74,7 +74,7 @@ class KernelRegistry:
         return mod
 
 
-def _arguments(
+def arguments_for(
     tensors: Sequence[Tensor], symbols: Sequence[Symbol], stored: Operation
 ) -> Sequence[Any]:
     """A stored description may list its tensors and symbols in another order."""

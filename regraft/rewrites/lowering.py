@@ -1,5 +1,6 @@
 """Each gather and scatter of a graph as a call of its kernel."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -21,6 +22,7 @@ from regraft.kernels import Settings, backend_for, runs_orderings
 from regraft.rewrites import rules
 from regraft.rewrites.driver.built_in import Absorber, descriptions_in, finish, in_plain_relax
 from regraft.rewrites.driver.worklist import Driver, RuleSet, rewrite_function
+from regraft.rewrites.embedded import lift_embedded
 from regraft.rewrites.kernel_registry import KernelRegistry
 from regraft.rewrites.masked_keys import skip_masked_keys
 from regraft.rewrites.options import Options
@@ -41,6 +43,7 @@ class Lowering:
     kernels: KernelRegistry
     target: Target
     options: Options
+    embedded: Mapping[relax.GlobalVar, str]
 
     @property
     def _is_dense(self) -> bool:
@@ -61,10 +64,13 @@ class Lowering:
         backend, is_dense = backend_for(self.target), self._is_dense
         self.absorber.absorb(function, graph)
         self._lift_sorts(function, graph)
+        lift_embedded(graph, self.embedded)
         if not backend.runs_bodies:
             self._finish(function, graph)
         elif not is_dense and any(map(is_indexed, graph.values)):
             self.absorber.fuse(function, graph, rules.WITH_INDEXED_WORK)
+            if self.options.deterministic and not backend.kernels_run_on_host:
+                self.absorber.fuse(function, graph, rules.WITHOUT_ATOMICS)
         if is_dense:
             self.absorber.fuse(function, graph, rules.WITH_DENSE_WORK)
         self._finish(function, graph, is_dense)

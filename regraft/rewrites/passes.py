@@ -19,6 +19,7 @@ from regraft.kernels.targets import TargetLike, resolve_target
 from regraft.matcher import Rule
 from regraft.rewrites.driver.built_in import Absorber, descriptions_in, finish, in_plain_relax
 from regraft.rewrites.driver.worklist import rewrite_function
+from regraft.rewrites.embedded import embedded_in
 from regraft.rewrites.gradients import Gradients
 from regraft.rewrites.in_place.planner import Context, plan
 from regraft.rewrites.in_place.results import separate_results
@@ -107,9 +108,10 @@ def lowering_pass(target: Target | None, options: Options) -> Pass:
     absorber = Absorber.chosen(options, keeps_plain=False)
 
     def lower(mod: tvm.IRModule) -> tvm.IRModule:
-        kernels = KernelRegistry(mod)
-        lowering = Lowering(absorber, kernels, resolve_target(target), options)
-        return kernels.added_to(map_functions(mod, lowering.lower))
+        kernels, embedded = KernelRegistry(mod), embedded_in(mod)
+        lowering = Lowering(absorber, kernels, resolve_target(target), options, embedded)
+        lowered = kernels.added_to(map_functions(mod, lowering.lower))
+        return without_unused_kernels(lowered, embedded) if embedded else lowered
 
     return module_pass("regraft.Lower", adding_kernels(lower))
 

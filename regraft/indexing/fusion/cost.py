@@ -21,6 +21,7 @@ from regraft.indexing.dependence import index_loops
 from regraft.indexing.folds import likely_steps, scan_in
 from regraft.indexing.fusion.lanes import is_regular
 from regraft.indexing.fusion.products import Product, Weights, products_in
+from regraft.indexing.grouping import Grouping
 from regraft.indexing.integers.algebra import Loop, atoms, loops_in, product, stride_of
 from regraft.indexing.integers.arithmetic import divisions
 from regraft.indexing.nests import estimate, likely_length
@@ -46,6 +47,10 @@ _INDEX_LOAD, _DIVISION = 2, 3
 _ACROSS_LANES = 7
 """Combining the lanes of a vector into one number."""
 _TILE_ROWS, _TILE_COLUMNS = 6, 64
+_UPDATE_IN_MEMORY = 4
+"""What adding a vector to a row in memory costs more than adding it to a register."""
+_SEGMENT, _GROUPING, _ORDERING = 16, 16, 4
+"""Starting a segment; and for each index, grouping it, and reading by that order."""
 _DOTS = 4
 """How many dot products share a read."""
 
@@ -100,6 +105,19 @@ def best_product(operation: Operation, weights: Weights = ()) -> Plan | None:
     plans = (Plan(*way, _work_of_product(*way, weights)) for way in ways)
     best = min(plans, key=lambda plan: plan.work, default=None)
     return best if best and (packed or best.work <= _work(operation, weights)) else None
+
+
+def saving_by_groups(scatters: Sequence[Grouping], is_grouped: bool) -> float:
+    """The cycles that scatters by one index save as gathers, less those of grouping it."""
+    saved = 0.0
+    for each in scatters:
+        points, rows = likely_length(each.point_count), _length(each.row)
+        vectors = -(-likely_length(each.width) // LANES)
+        saved += points * vectors * _UPDATE_IN_MEMORY - rows * _SEGMENT
+        saved -= (
+            0 if is_grouped else points * _ORDERING * (each.scatter.body.size > 1 or vectors > 1)
+        )
+    return saved if is_grouped else saved - 2 * _CALL - points * _GROUPING
 
 
 @cached_on_first
@@ -230,7 +248,8 @@ def _forms(each: Product) -> list[Form]:
 def _work_of_product(each: Product, form: Form, weights: Weights) -> float:
     """A tile shares its reads, so only what its operands compute adds to the multiplications."""
     gather, depth, column = each.gather, each.total.loops, each.column
-    rows, others = _count(each.rows), _count([*each.batches, *each.panels])
+    rows = -(-_count(each.rows) // each.matrices)
+    others = _count([*each.batches, *each.panels]) * each.matrices
     results = _Level([loop for loop in gather.loops if loop != column]), _Level([column], column)
     finishing = _Tally(weights, [each.total]).of(gather.body, results)
     finishing += _Tally().of(as_scatter(gather).target, results)

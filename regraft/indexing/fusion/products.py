@@ -1,18 +1,20 @@
 """Matrix products and convolutions: nests whose work is one sum of products."""
 
 from collections.abc import Container, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
-from regraft.indexing.access import Tensor, extents, is_stored
-from regraft.indexing.integers.algebra import Index, Loop, product
-from regraft.indexing.nests import estimate
+from regraft.indexing.access import Access, Coordinate, Load, Tensor, extents, is_stored
+from regraft.indexing.integers.algebra import Atom, Index, Loop, atoms, is_fixed, loops_in, product
+from regraft.indexing.nests import estimate, likely_length
 from regraft.indexing.operations import Gather, Operation
-from regraft.indexing.scalars import Apply, Reduce, Scalar, accesses_in, folds_in
+from regraft.indexing.scalars import Apply, Reduce, Scalar, accesses_in, folds_in, map_accesses
 
 _ACCUMULATORS = ("float32", "float64", "int32")
 _FEWEST_PACKED_COLUMNS = 8
+# Most groups have fewer rows than this many times their mean.
+_SPREAD = 2
 
 Weights: TypeAlias = Container[Tensor]
 """Constants that may be laid out anew, so that any way of reading them is fast."""
@@ -31,6 +33,34 @@ class Product:
     left: Scalar
     right: Scalar
     column: Loop
+    selector: Coordinate | None = None
+    """An index by which each row picks its matrix. In `right`, the loop `group` stands for it."""
+
+    @property
+    def group(self) -> Loop:
+        assert self.selector is not None
+        return _group_for(self.selector)
+
+    def as_written(self, access: Access) -> Access:
+        """One of the reads of `right`, as the gather has it."""
+        if self.selector is None or self.group not in access.free_loops:
+            return access
+        picked = access.at_iteration({self.group: self.selector})
+        return replace(picked, guards=(self.selector, *access.guards))
+
+    @property
+    def matrices(self) -> int:
+        """About how many of those that the selector picks from are used."""
+        if self.selector is None:
+            return 1
+        rows, groups = likely_length(self.row_count), likely_length(self.selector.size)
+        return max(round(groups * (1 - (1 - 1 / groups) ** rows)), 1)
+
+    @property
+    def rows_per_matrix(self) -> Index:
+        if self.selector is None or not isinstance(self.row_count, int):
+            return self.row_count
+        return max(round(_SPREAD * self.row_count / self.matrices - 1), 1)
 
     @cached_property
     def rows(self) -> tuple[Loop, ...]:
@@ -77,6 +107,30 @@ def products_in(operation: Operation) -> Iterator[Product]:
     if not total.free_loops.issuperset(operation.loops):
         return
     for left, right in (term.operands, term.operands[::-1]):
+        selector = _selector_of(right, operation)
+        right = right if selector is None else _for_a_group(right, selector)
         for loop in reversed(operation.loops):
             if loop in right.free_loops - left.free_loops:
-                yield Product(operation, total, left, right, loop)
+                yield Product(operation, total, left, right, loop, selector)
+
+
+def _group_for(selector: Coordinate) -> Loop:
+    return Loop.named("group", selector.size)
+
+
+def _for_a_group(right: Scalar, selector: Coordinate) -> Scalar:
+    def grouped(atom: Atom) -> Index | None:
+        return _group_for(selector) if atom == selector else None
+
+    return map_accesses(right, lambda access: access.substituted(grouped))
+
+
+def _selector_of(right: Scalar, gather: Gather) -> Coordinate | None:
+    """A loaded index through which alone `right` depends on some loops of the nest."""
+    found = atoms(*(index for access in accesses_in(right) for index in access.indices))
+    for each in (x for x in found if isinstance(x, Coordinate) and is_fixed(x.size)):
+        loops, is_loaded = loops_in(each), any(isinstance(x, Load) for x in atoms(each))
+        is_per_row = is_loaded and loops and loops <= set(gather.loops)
+        if is_per_row and loops.isdisjoint(_for_a_group(right, each).free_loops):
+            return each
+    return None

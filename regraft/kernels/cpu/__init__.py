@@ -25,6 +25,7 @@ from regraft.kernels.backend import Backend, NewConstant
 from regraft.kernels.bodies import computing_indices
 from regraft.kernels.code import Code
 from regraft.kernels.cpu import checks
+from regraft.kernels.cpu.fused.grouped import TiledByGroup
 from regraft.kernels.cpu.fused.instructions import Instructions
 from regraft.kernels.cpu.fused.packing import Packer
 from regraft.kernels.cpu.fused.products import Tiled
@@ -117,7 +118,8 @@ def _compute(gather: Gather, start: Vectors) -> str:
 
 def _way_to_compute(gather: Gather, start: Vectors, is_threaded: bool) -> Tiled | RowByRow:
     if plan := best_product(gather):
-        return Tiled(plan.product, plan.form, start, is_threaded)
+        tiling = Tiled if plan.product.selector is None else TiledByGroup
+        return tiling(plan.product, plan.form, start, is_threaded)
     if scan := scan_in(gather):
         kind = ScanAlongRows if scan.loop == gather.loops[-1] else ScanDownColumns
         return kind(gather, start, is_threaded, scan)

@@ -67,9 +67,12 @@ class Absorber:
     def fuse(self, function: str, graph: Graph, stages: Sequence[Stage]) -> None:
         """Run `stages` in turn. What stopped a fusion is recorded only beside indexed work."""
         _, driver = self._drivers(graph)
-        for stage in stages:
-            driver.run(self._rules(stage))
-        reported = {rule.name for rule in rules.FUSION.rules}
+        has_changed = True
+        for at, stage in enumerate(stages):
+            # A stage comes again only for the sake of the one before it.
+            if has_changed or stage not in stages[:at]:
+                has_changed = driver.run(self._rules(stage))
+        reported = {rule.name for rule in (*rules.FUSION.rules, *rules.GROUPS.rules)}
         for value, reasons in driver.refusals.items():
             _record(function, [(value, {x: reasons[x] for x in reasons.keys() & reported})])
 

@@ -17,6 +17,7 @@ from regraft.rewrites.rules import (
     masks,
     operands,
     ordering,
+    segments,
     selects,
     updates,
     views,
@@ -65,8 +66,10 @@ PADDING = Stage(
 )
 VIEWS = Stage("Reading through views", (dense.fold_constants, fusion.fuse_view))
 DENSE = Stage("Fusing dense work", (dense.compute_once, fusion.fuse_dense))
+GROUPS = Stage("Grouping indices", (segments.group_scatter,))
+IN_ORDER = Stage("Keeping sums in order on a GPU, if `deterministic`", (segments.group_for_order,))
 REST = Stage("Making kernels of what is left", (dense.lift_dense,))
-LAYOUT = Stage("Choosing layouts", (dense.store_as_computed,))
+LAYOUT = Stage("Choosing layouts", (dense.store_as_computed, segments.order_indices))
 STAGES = (
     SPELLINGS,
     LIFTS,
@@ -80,6 +83,8 @@ STAGES = (
     PADDING,
     VIEWS,
     DENSE,
+    GROUPS,
+    IN_ORDER,
     REST,
     LAYOUT,
 )
@@ -90,7 +95,8 @@ WITH_SORTS = (_SLICES, PREFIXES, SORTS)
 WITH_INDEXED_WORK = (FUSION,)
 # `compute_once` can make a view of an index tensor.
 _TOGETHER = Stage("", (*FUSION.rules, *DENSE.rules, indices.absorb_index_view))
-WITH_DENSE_WORK = (PADDING, VIEWS, _TOGETHER, REST, LAYOUT)
+WITHOUT_ATOMICS = (IN_ORDER, FUSION)
+WITH_DENSE_WORK = (PADDING, VIEWS, _TOGETHER, GROUPS, _TOGETHER, REST, LAYOUT)
 """The order in which fusion runs."""
 
 RULES = {rule.name: rule for stage in STAGES for rule in stage.rules}

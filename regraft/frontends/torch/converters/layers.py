@@ -7,16 +7,17 @@ numbers, and gives zeros for the indices of a pooling.
 from typing import Any
 
 import torch
-from tvm import relax, te, tirx
+from tvm import relax
 from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
 
-from regraft.frontends import arrays
+from regraft.frontends import arrays, segments
 from regraft.frontends.arithmetic import accumulator, remainder
 from regraft.frontends.builder import Builder, Expr, constant, dims, dtype_of
 from regraft.frontends.errors import ModelError
 from regraft.frontends.pooling import Sliding, positions_of_maxima
 from regraft.frontends.sampling import Sampling, sample
 from regraft.frontends.torch.registry import CONVERTERS, Node, converts
+from regraft.indexing.integers.slices import Window
 
 
 @converts("_adaptive_avg_pool2d", "_adaptive_avg_pool3d", "leaky_relu")
@@ -106,31 +107,21 @@ def _reflected(b: Builder, grid: Expr) -> Expr:
 def grouped_matmul(
     b: Builder, node: Node, x: Expr, weights: Expr, ends: Expr | None, bias: Any = None, *dtype: Any
 ) -> Expr:
-    """Rows up to `ends[0]` times `weights[0]`, and so on: a layer of a mixture of experts.
-
-    Gathering a matrix for each row first would take far more memory than all the weights.
-    """
+    """Rows up to `ends[0]` times `weights[0]`, and so on. Rows after the last end give zeros."""
     if (x.ty.ndim, weights.ty.ndim) != (2, 3) or ends is None or bias is not None:
         raise ModelError("only groups of rows without a bias are supported")
     (count, depth), (groups, _, width) = dims(x), dims(weights)
+    if arrays.is_empty([count, depth, groups, width]):
+        return arrays.full(b, [count, width], 0, dtype_of(x))
+    edges = segments.edges_of(b, b.conform(ends, [groups]), count)
+    ends = arrays.narrow(b, edges, 0, Window(0, groups))
     rows = arrays.unsqueeze(b, arrays.ramp(b, 0, count), [1])
-    is_past = relax.op.less_equal(arrays.cast(b, b.conform(ends, [groups]), "int64"), rows)
-    group = b.emit(relax.op.sum(relax.op.astype(is_past, "int64"), 1))
-    weights = b.conform(weights, [groups, depth, width])
-    product = b.bb.emit_te(_rows_by_group, x, weights, group, primfunc_name_hint="grouped_matmul")
-    return arrays.unless_empty(b, product, depth, 0)
-
-
-def _rows_by_group(x: te.Tensor, weights: te.Tensor, group: te.Tensor) -> te.Tensor:
-    """Multiplies each row by its group's matrix. Rows after the last group give zeros."""
-    k, dtype = te.reduce_axis((0, x.shape[1])), accumulator(str(x.dtype))
-
-    def element(row: Any, column: Any) -> Any:
-        product = x[row, k].astype(dtype) * weights[group[row], k, column].astype(dtype)
-        is_grouped = group[row] < weights.shape[0]
-        return te.sum(tirx.if_then_else(is_grouped, product, tirx.const(0, dtype)), k)
-
-    return te.compute((x.shape[0], weights.shape[2]), element)
+    group = b.emit(relax.op.sum(relax.op.astype(relax.op.less_equal(ends, rows), "int64"), 1))
+    last = arrays.cast(b, groups - 1, "int64")
+    operands = x, b.conform(weights, [groups, depth, width]), b.emit(relax.op.minimum(group, last))
+    product = segments.emit_loops(b, "grouped_matmul", segments.multiply_by_group, *operands)
+    is_grouped = arrays.unsqueeze(b, b.emit(relax.op.less_equal(group, last)), [1])
+    return relax.op.where(is_grouped, product, constant(0, dtype_of(x)))
 
 
 CONVERTERS["transformers.grouped_mm_fallback"] = grouped_matmul

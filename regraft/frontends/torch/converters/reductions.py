@@ -7,10 +7,11 @@ from typing import Any
 from tvm import relax
 
 from regraft import ops
-from regraft.frontends import arithmetic, arrays, checks, searching, sorting
+from regraft.frontends import arithmetic, arrays, checks, scans, searching, sorting
 from regraft.frontends.arithmetic import Operator, accumulator
 from regraft.frontends.builder import Builder, Expr, Size, constant, dims, dtype_of, is_float
 from regraft.frontends.errors import ModelError
+from regraft.frontends.segments import emit_loops
 from regraft.frontends.torch.registry import (
     Node,
     common_dtype,
@@ -87,6 +88,24 @@ def scan(b: Builder, node: Node, x: Expr, dim: int, dtype: Any) -> Expr:
     operator = relax.op.cumsum if "sum" in str(node.target) else relax.op.cumprod
     x = arrays.cast(b, x, result_dtype(node))
     return arithmetic.scan(b, operator, x, arrays.axis_of(dim, x.ty.ndim)) if x.ty.ndim else x
+
+
+@converts("cummax", "cummin")
+def running_extreme(b: Builder, node: Node, x: Expr, dim: int) -> list[Expr]:
+    if not x.ty.ndim or arrays.is_empty(dims(x)):
+        return [x, arrays.full(b, dims(x), 0, "int64")]
+    how = "max" if "max" in str(node.target) else "min"
+    options: dict[str, Any] = {"how": how, "axis": arrays.axis_of(dim, x.ty.ndim)}
+    parts = scans.running_extreme, scans.running_position
+    return [emit_loops(b, f"cum{how}", functools.partial(each, **options), x) for each in parts]
+
+
+@converts("logcumsumexp", "_logcumsumexp")
+def log_sum_exp_so_far(b: Builder, node: Node, x: Expr, dim: int) -> Expr:
+    if not x.ty.ndim or arrays.is_empty(dims(x)):
+        return x
+    describe = functools.partial(scans.running_log_sum_exp, axis=arrays.axis_of(dim, x.ty.ndim))
+    return emit_loops(b, "logcumsumexp", describe, x)
 
 
 @converts("topk")

@@ -1,20 +1,20 @@
 """Converters for writes that combine what falls on one place: sums, means, products, extremes."""
 
 import math
+from functools import partial
 from typing import Any
 
-import numpy as np
 from tvm import relax
 
 from regraft import ops
-from regraft.frontends import arrays, checks
-from regraft.frontends.arithmetic import accumulator, apply
+from regraft.frontends import arithmetic, arrays, checks, segments
+from regraft.frontends.arithmetic import apply
 from regraft.frontends.arrays import along, at_least_1d, axis_of
-from regraft.frontends.builder import Builder, Expr, Size, constant, dims, dtype_of, equal, same
-from regraft.frontends.errors import ModelError
+from regraft.frontends.builder import Builder, Expr, Size, dims, dtype_of, equal, same
 from regraft.frontends.torch.combining import Key, combine_at, put_at
 from regraft.frontends.torch.registry import Node, converts
 from regraft.indexing.integers.slices import Window
+from regraft.indexing.scalars import Reduction
 
 
 @converts("scatter.src", "scatter.value", "scatter.reduce", "scatter.value_reduce")
@@ -121,24 +121,6 @@ def max_unpool(b: Builder, node: Node, x: Expr, indices: Expr, size: list[Size],
     return arrays.reshape(b, scatter(b, node, zeros, -1, indices, x), [*outer, *size])
 
 
-def _segments(b: Builder, starts: Expr, length: Size) -> Expr:
-    """For each of `length` positions, the last of the sorted `starts` at or before it."""
-    marks = put_at(b, arrays.full(b, [length + 1], 0, "int64"), (starts,), 1, "add")
-    ranks = arrays.narrow(b, b.emit(relax.op.cumsum(marks, 0)), 0, Window(0, length))
-    return b.emit(relax.op.subtract(ranks, constant(1, "int64")))
-
-
-def _check_offsets(b: Builder, offsets: Expr, length: Size, starts_at_zero: bool = False) -> None:
-    """Raises unless `offsets` rise from zero or more to at most `length`."""
-    offsets, (count,) = arrays.cast(b, offsets, "int64"), dims(offsets)
-    before = arrays.narrow(b, arrays.pad(b, offsets, 0, 1, 0, 0), 0, Window(0, count))
-    is_bad = relax.op.logical_or(offsets < before, offsets > arrays.cast(b, length, "int64"))
-    if starts_at_zero:
-        is_first = relax.op.equal(arrays.ramp(b, 0, count), constant(0, "int64"))
-        is_bad = relax.op.logical_or(is_bad, relax.op.logical_and(is_first, offsets > before))
-    checks.require_none(b, is_bad, "offsets_out_of_order_or_range")
-
-
 @converts("repeat_interleave.Tensor")
 def repeat_interleave(b: Builder, node: Node, repeats: Expr, length: Size | None) -> Expr:
     repeats = arrays.cast(b, repeats, "int64")
@@ -146,8 +128,10 @@ def repeat_interleave(b: Builder, node: Node, repeats: Expr, length: Size | None
     total = arrays.read_total(b, repeats, "length")
     length = total if length is None else length
     b.require(equal(total, length), always=True)
+    # The number of a position's run is that of the runs which end at or before it.
     ends = arrays.scan(b, relax.op.cumsum, repeats, 0)
-    return _segments(b, b.emit(relax.op.subtract(ends, repeats)), length)
+    marks = put_at(b, arrays.full(b, [length + 1], 0, "int64"), (ends,), 1, "add")
+    return arrays.narrow(b, b.emit(relax.op.cumsum(marks, 0)), 0, Window(0, length))
 
 
 @converts("_embedding_bag", "_embedding_bag_forward_only")
@@ -164,28 +148,28 @@ def embedding_bag(
     has_last_offset: bool,
     padding: int,
 ) -> list[Expr]:
-    """Each row is reduced into its bag. Those that belong to none go to a spare bag at the end."""
-    dtype, (count,) = accumulator(dtype_of(table)), dims(indices)
     bags = b.simplify(dims(offsets)[0] - int(has_last_offset))
-    if arrays.is_empty([bags, count]):
+    if arrays.is_empty([bags, *dims(indices), dims(table)[1]]):
         return [arrays.full(b, [bags, dims(table)[1]], 0, dtype_of(table))]
-    _check_offsets(b, offsets, count, starts_at_zero=True)
-    bag = _segments(b, offsets, count)
-    if padding >= 0:
-        is_padding = relax.op.equal(indices, constant(padding, dtype_of(indices)))
-        bag = b.emit(relax.op.where(is_padding, arrays.cast(b, bags, "int64"), bag))
-    rows = arrays.cast(
-        b, b.emit(ops.take(table, checks.from_start(b, indices, dims(table)[0]), 0)), dtype
+    b.require(bags >= 0)
+    edges = segments.edges_of(b, offsets, dims(indices)[0], starts_at_zero=True)
+    scales = [] if weights is None else [b.conform(weights, dims(indices))]
+    pool = partial(
+        segments.pool_bags,
+        mode=("sum", "mean", "max")[mode],
+        padding=padding,
+        has_spare=has_last_offset,
     )
-    if weights is not None:
-        rows = b.emit(rows * arrays.reshape(b, arrays.cast(b, weights, dtype), [count, 1]))
-    spare = has_last_offset or padding >= 0
-    empty = arrays.full(b, [b.simplify(bags + int(spare)), dims(table)[1]], 0, dtype)
-    pooled = combine_at(b, empty, (bag,), rows, ("sum", "mean", "amax")[mode], mode == 0)
-    return [arrays.narrow(b, pooled, 0, Window(0, bags))]
+    return [segments.emit_loops(b, "embedding_bag", pool, table, indices, edges, *scales)]
 
 
-_OF_NOTHING = {"sum": 0, "mean": 0, "prod": 1, "max": -np.inf, "min": np.inf}
+_REDUCTIONS: dict[str, Reduction] = {
+    "sum": "add",
+    "mean": "add",
+    "prod": "mul",
+    "max": "max",
+    "min": "min",
+}
 
 
 @converts("segment_reduce")
@@ -201,25 +185,20 @@ def segment_reduce(
     unsafe: bool,
     initial: float | None,
 ) -> Expr:
-    """Reduces each segment of rows. Rows outside them go to a spare last one, as index -1 does."""
     axis, reduce = axis_of(dim, x.ty.ndim), reduce.replace("am", "m")
-    if axis != 0:
-        raise ModelError("only segments along the first axis are supported")
+    length = dims(x)[axis]
     if offsets is None:
         lengths = arrays.cast(b, lengths, "int64")
-        offsets = arrays.pad(b, arrays.scan(b, relax.op.cumsum, lengths, 0), 0, 1, 0, 0)
+        offsets = arrays.pad(b, arrays.scan(b, relax.op.cumsum, lengths, axis), axis, 1, 0, 0)
         if not unsafe:
-            b.require(equal(arrays.read_total(b, lengths, "sum_of_lengths"), dims(x)[0]), True)
-    (length, *row), (count,) = dims(x), dims(offsets)
-    _check_offsets(b, offsets, length)
-    x, key = arrays.cast(b, x, accumulator(dtype_of(x))), (_segments(b, offsets, length),)
-    start = _OF_NOTHING[reduce] if initial is None else initial
-    base = arrays.full(b, [count, *row], start, dtype_of(x))
-    result = combine_at(b, base, key, x, "sum" if reduce == "mean" else reduce)
-    if reduce == "mean":
-        sizes = put_at(b, arrays.full(b, [count], 0, "int64"), key, 1, "add")
-        # Without `initial`, the mean of nothing is 0 / 0.
-        sizes = b.emit(relax.op.maximum(sizes, constant(initial is not None, "int64")))
-        divisor = arrays.unsqueeze(b, arrays.cast(b, sizes, dtype_of(x)), range(1, x.ty.ndim))
-        result = b.emit(result / divisor)
-    return arrays.narrow(b, result, 0, Window(0, b.simplify(count - 1)))
+            totals = arithmetic.reduce(b, relax.op.sum, lengths, [-1], False)
+            differs = relax.op.not_equal(totals, arrays.cast(b, length, "int64"))
+            checks.require_none(b, differs, "sums_of_lengths_that_differ_from_the_axis")
+    offsets = b.conform(offsets, [*dims(x)[:axis], dims(offsets)[-1]])
+    b.require(dims(offsets)[-1] > 0)
+    describe = partial(
+        segments.reduce_segments, how=_REDUCTIONS[reduce], initial=initial, is_mean=reduce == "mean"
+    )
+    return segments.emit_loops(
+        b, "segment_reduce", describe, x, segments.edges_of(b, offsets, length)
+    )

@@ -47,8 +47,11 @@ class Packer:
 
     def _product_in(self, gather: Gather) -> Product | None:
         """`gather` as a product whose right operand is made of weights."""
-        movable = {x.tensor for x in gather.reads if self._can_move(x, gather)}
-        return next((each for each in products_in(gather) if each.multiplies_by(movable)), None)
+        for each in products_in(gather):
+            movable = {x.tensor for x in accesses_in(each.right) if self._can_move(x, gather)}
+            if each.multiplies_by(movable):
+                return each
+        return None
 
     def _can_move(self, access: Access, gather: Gather) -> bool:
         if access.tensor not in self.weights or access.guards:
@@ -67,16 +70,21 @@ class Packer:
         column, depth = each.column, each.total.loops
         width = Tile.of(self.machine, each.total.dtype, each.row_count, column.extent).columns
         panel, lane = divide(column, width)
+        around = [*([] if each.selector is None else [each.group]), *each.gather.loops]
 
         def moved(access: Access) -> Access:
-            outer = [x for x in each.gather.loops if x != column and x in access.free_loops]
+            outer = [x for x in around if x != column and x in access.free_loops]
             inner = [x for x in depth if x in access.free_loops]
             panels = self._packed(access, [*outer, *inner, column], len(outer), width)
             positions: list[Index] = [*outer, panel, *inner, lane]
-            return Access.at(self.constant(panels, access.dtype), positions)
+            return each.as_written(Access.at(self.constant(panels, access.dtype), positions))
 
         reads = (x for x in accesses_in(each.right) if x.tensor in self.weights)
-        return {x: moved(x) for x in reads if column in x.free_loops and x.free_loops & {*depth}}
+        return {
+            each.as_written(x): moved(x)
+            for x in reads
+            if column in x.free_loops and x.free_loops & {*depth}
+        }
 
     def _along_rows(self, gather: Gather) -> dict[Access, Access]:
         """With the row's loop last, where all else is read along it, as in a depthwise layer."""

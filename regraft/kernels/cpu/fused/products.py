@@ -47,86 +47,89 @@ class Tiled:
 
     def __str__(self) -> str:
         sharing = "threads take ranges" if self.is_threaded else "on one thread"
-        tile = f"{self._tile.rows} x {self._tile.columns}"
-        return f"product in tiles of {tile}, {self._sums.how}, {sharing}"
+        tile = f"{self.tile.rows} x {self.tile.columns}"
+        return f"product in tiles of {tile}, {self.sums.how}, {sharing}"
 
     @property
     def _code(self) -> Code:
         return self.start.code
 
     @cached_property
-    def _sums(self) -> Sums:
+    def sums(self) -> Sums:
         can_pair = (
-            self.form is Form.PACKED or likely_length(self.product.row_count) > _FEWEST_PAIRED
+            self.form is Form.PACKED or likely_length(self.product.rows_per_matrix) > _FEWEST_PAIRED
         )
         if can_pair and (paired := in_pairs(self.product)):
             return PairedProducts(paired, self.start)
         return _SUMS[self.form](self.product, self.start)
 
     @property
-    def _tile(self) -> Tile:
-        return self._sums.tile
+    def tile(self) -> Tile:
+        return self.sums.tile
+
+    @property
+    def tiles_per_block(self) -> int:
+        row_bytes = likely_length(self.product.depth) * Element(self.product.total.dtype).size
+        return max(self.start.machine.cache // (row_bytes * self.tile.rows), _FEWEST_TILES)
 
     def emit(self) -> None:
-        each, code, scope, tile = self.product, self._code, self.start.scope, self._tile
-        tiles = _parts(each.row_count, tile.rows)
-        row_bytes = likely_length(each.depth) * Element(each.total.dtype).size
-        most = max(self.start.machine.cache // (row_bytes * tile.rows), _FEWEST_TILES)
-        block = Loop.named("block", _parts(tiles, most))
-        panel = Loop.named("panel", _parts(each.column.extent, tile.columns))
-        step = Loop.named("tile", _parts(tiles, maximum(block.extent, 1)))
+        each, code, scope, tile = self.product, self._code, self.start.scope, self.tile
+        tiles = parts(each.row_count, tile.rows)
+        block = Loop.named("block", parts(tiles, self.tiles_per_block))
+        panel = Loop.named("panel", parts(each.column.extent, tile.columns))
+        step = Loop.named("tile", parts(tiles, maximum(block.extent, 1)))
         loops = [*each.batches, block, *each.panels, panel, step]
-        with workers(code, self.is_threaded) as worker, self._sums.on_a_thread():
+        is_whole = divide(each.row_count, tile.rows)[1] == 0
+        end = None if is_whole else scope.value(each.row_count)
+        with workers(code, self.is_threaded) as worker, self.sums.on_a_thread():
             share = None if worker.is_alone else worker.share(count_of(scope, loops))
             with runs(code, scope, loops, share and share.named(code, "share")) as (at, steps):
-                columns = self._columns(at, panel)
+                columns = self.columns(at, panel)
                 first = code.let("first", at.value(block * step.extent))
                 mine = Span(first + steps.begin, tirx.min(first + steps.end, at.value(tiles)))
                 with code.when(mine.begin < mine.end):
-                    self._sums.start_panel(columns)
+                    self.sums.start_panel(columns)
                     with mine.named(code, "tiles").each(code, "tile") as number:
-                        self._emit_tile(columns, code.let("row", number * tile.rows))
+                        self.emit_tile(columns, code.let("row", number * tile.rows), end)
 
-    def _columns(self, scope: Scope, panel: Loop) -> Vectors:
+    def columns(self, scope: Scope, panel: Loop) -> Vectors:
         """An evaluator whose lanes are the columns of a panel."""
-        column, width = self.product.column, self._tile.columns
+        column, width = self.product.column, self.tile.columns
         first, count = self._code.let("column", scope.value(panel * width)), None
         if divide(column.extent, width)[1] != 0:
             left = minimum(column.extent - panel * width, width)
             count = self._code.let("columns", scope.value(left))
         return self.start.at(scope).along(column, first, width, count)
 
-    def _row(self, at: Vectors, number: Expr) -> Vectors:
+    def row(self, at: Vectors, number: Expr) -> Vectors:
         scope = at_iteration(self._code, at.scope, self.product.rows, number)
         return at.given({loop: scope.value(loop) for loop in self.product.rows})
 
-    def _emit_tile(self, columns: Vectors, first: Expr) -> None:
-        """Rows past the end repeat the last one, and are not written."""
-        each, code, tile = self.product, self._code, self._tile
-        count = columns.scope.value(each.row_count)
-        is_whole = divide(each.row_count, tile.rows)[1] == 0
+    def emit_tile(self, columns: Vectors, first: Expr, end: Expr | None) -> None:
+        """Rows past the `end` repeat the last one, and are not written."""
+        code, tile = self._code, self.tile
         numbers = [first + at for at in range(tile.rows)]
-        numbers = numbers if is_whole else [tirx.min(number, count - 1) for number in numbers]
-        rows = [self._row(columns, code.let("row", number)) for number in numbers]
+        numbers = numbers if end is None else [tirx.min(number, end - 1) for number in numbers]
+        rows = [self.row(columns, code.let("row", number)) for number in numbers]
         self._prefetch_results(rows)
-        totals = self._sums.emit(columns, rows)
-        with code.loop("row", tile.rows if is_whole else tirx.min(count - first, tile.rows)) as at:
-            self._finish(self._row(columns, code.let("row", first + at)), totals, at * tile.columns)
+        totals = self.sums.emit(columns, rows)
+        with code.loop("row", tile.rows if end is None else tirx.min(end - first, tile.rows)) as at:
+            self._finish(self.row(columns, code.let("row", first + at)), totals, at * tile.columns)
 
     def _prefetch_results(self, rows: Sequence[Vectors]) -> None:
         """Their lines then arrive while the sums are taken."""
         each, target = self.product, as_scatter(self.product.gather).target
         is_large = may_miss(target.tensor, self.start.machine)
         for row in rows if is_large and stride_of(target.offset, each.column) == 1 else ():
-            prefetch_run(self._code, row.scope, target.tensor, target.offset, self._tile.columns)
+            prefetch_run(self._code, row.scope, target.tensor, target.offset, self.tile.columns)
 
     def _finish(self, row: Vectors, tile: Buffer, start: Expr) -> None:
         """Apply the rest of the body to one row of a tile, and write that."""
         each, gather = self.product, self.product.gather
         assert row.lanes is not None
         first, count = row.scope.value(each.column), row.lanes.count
-        width = min(self.start.machine.lanes, self._tile.columns)
-        span = Span(first, first + (self._tile.columns if count is None else count))
+        width = min(self.start.machine.lanes, self.tile.columns)
+        span = Span(first, first + (self.tile.columns if count is None else count))
         for at in row.each_vector(each.column, span, width):
             place = self._code.let("place", start + at.scope.value(each.column) - first)
             totals = tirx.BufferLoad(tile, [tirx.Ramp(place, int64(1), width)])
@@ -134,5 +137,5 @@ class Tiled:
             at.write(as_scatter(gather).target, at.stored(gather.body))
 
 
-def _parts(count: Index, size: Index) -> Index:
+def parts(count: Index, size: Index) -> Index:
     return divide(count + size - 1, size)[0]

@@ -48,7 +48,9 @@ class Sums(ABC):
     @cached_property
     def tile(self) -> Tile:
         each = self.product
-        return Tile.of(self.start.machine, each.total.dtype, each.row_count, each.column.extent)
+        return Tile.of(
+            self.start.machine, each.total.dtype, each.rows_per_matrix, each.column.extent
+        )
 
     @contextmanager
     def on_a_thread(self) -> Iterator[None]:
@@ -162,7 +164,7 @@ class DotProducts(Sums):
     @cached_property
     def tile(self) -> Tile:
         machine = self.start.machine
-        rows = evenly(self.product.row_count, machine.registers // (2 * _DOTS))
+        rows = evenly(self.product.rows_per_matrix, machine.registers // (2 * _DOTS))
         return Tile(rows, max(machine.lanes, _DOTS))
 
     def add_up(self, columns: Vectors, rows: Sequence[Vectors], spans: Spans, tile: Buffer) -> None:

@@ -5,11 +5,13 @@ from functools import partial
 from tvm import tirx
 
 from regraft.indexing.dependence import shows_base
-from regraft.indexing.folds import scan_in
+from regraft.indexing.folds import independent_loops, scan_in
 from regraft.indexing.integers.algebra import product
 from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Operation, Scatter, as_scatter
 from regraft.indexing.ordering import Ordering
+from regraft.kernels.bodies import Evaluator
+from regraft.kernels.gpu.bodies import DeviceArithmetic
 from regraft.kernels.gpu.code import GpuCode, Strategy
 from regraft.kernels.gpu.ordering import emit_ordering
 from regraft.kernels.gpu.strategies.atomics import has_atomics_for, reduce_atomically
@@ -20,7 +22,6 @@ from regraft.kernels.gpu.strategies.in_order import in_order, one_by_one
 from regraft.kernels.gpu.strategies.inverse import Inverse, write_inverted
 from regraft.kernels.gpu.strategies.last_writer import find_by_hashing, fits_a_tag
 from regraft.kernels.gpu.strategies.pairwise import compare_pairwise, has_few_collisions
-from regraft.kernels.gpu.strategies.scans import scan_rows
 from regraft.kernels.gpu.vectors import widest_lanes
 from regraft.kernels.settings import Settings
 
@@ -36,8 +37,10 @@ def emit(code: GpuCode, operation: Operation, settings: Settings) -> str:
     if isinstance(operation, Ordering):
         return emit_ordering(code, operation)
     scatter = as_scatter(operation)
-    if scan := scan_in(operation):
-        return scan_rows(code, scatter, scan)
+    if scan_in(operation):
+        with code.each(independent_loops(operation)) as row:
+            Evaluator(DeviceArithmetic(code, code.device), row.scope).compute(operation)
+        return "scan, with a thread for each row"
     collisions = Collisions.of(scatter)
 
     def over_the_base(write: Strategy) -> str:

@@ -1,0 +1,154 @@
+"""Operators on segments, which Relax lacks, written in the loop IR.
+
+Segment i of a tensor runs from `edges[i]` to `edges[i + 1]`. Its items are combined in order.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from tvm import relax
+
+from regraft.frontends import arrays
+from regraft.frontends.arithmetic import accumulator
+from regraft.frontends.builder import Builder, Expr, Size, dims
+from regraft.indexing.access import (
+    Access,
+    Coordinate,
+    Load,
+    Offsets,
+    Outside,
+    Tensor,
+    checked,
+    loops_over,
+)
+from regraft.indexing.combiners import reducing
+from regraft.indexing.computed import Computed
+from regraft.indexing.integers.algebra import Index, Loop
+from regraft.indexing.integers.arithmetic import minimum
+from regraft.indexing.operations import Gather
+from regraft.indexing.reference import identity
+from regraft.indexing.scalars import (
+    Reduction,
+    Scalar,
+    apply,
+    cast,
+    folded,
+    integer,
+    number,
+    reduced,
+)
+from regraft.rewrites.embedded import embedded
+
+
+def emit_loops(b: Builder, name: str, describe: Callable[..., Gather], *tensors: Expr) -> Expr:
+    return b.emit(embedded(b.bb, name, describe, *tensors))
+
+
+def edges_of(b: Builder, offsets: Expr, length: Size, starts_at_zero: bool = False) -> Expr:
+    """`offsets` and then `length`, along the last axis. Unless they rise from zero, it raises."""
+    end = arrays.full(b, [*dims(offsets)[:-1], 1], length, "int64")
+    edges = b.emit(relax.op.concat([arrays.cast(b, offsets, "int64"), end], -1))
+    return emit_loops(b, "checked_offsets", partial(_checked, starts_at_zero), edges)
+
+
+def _checked(starts_at_zero: bool, edges: Tensor) -> Gather:
+    """An offset may not exceed the next. If that is out of range itself, it gets the blame."""
+    *outer, at = loops = loops_over(edges.shape)
+    last, zero = at.extent - 1, number(0, "int64")
+    own, after, end = (Access.at(edges, [*outer, x]) for x in (at, minimum(at + 1, last), last))
+    limit: Scalar = apply("where", apply("less", after, zero), end, apply("minimum", after, end))
+    if starts_at_zero:
+        limit = apply("where", apply("equal", integer(at), zero), zero, limit)
+    guard = Coordinate(Load(edges, own.offset), Computed(limit) + 1, False, Outside.DISORDER)
+    return Gather(edges.shape, loops, Access(Offsets(), guard, (guard,)))
+
+
+def _bounds(edges: Tensor, positions: Sequence[Index]) -> list[Index]:
+    begin = Access.at(edges, positions).offset
+    return [Load(edges, begin), Load(edges, begin + 1)]
+
+
+def _combined(
+    how: Reduction, start: Scalar, item: Callable[[Loop], Scalar], size: Index, bounds: list[Index]
+) -> Scalar:
+    return folded(reducing(how, start.dtype, False), [start], size, lambda j: [item(j)], bounds)[0]
+
+
+def _mean(total: Scalar, count: Scalar, least: int) -> Scalar:
+    return apply(
+        "divide", total, cast(apply("maximum", count, number(least, "int64")), total.dtype)
+    )
+
+
+def reduce_segments(
+    x: Tensor, edges: Tensor, *, how: Reduction, initial: float | None, is_mean: bool
+) -> Gather:
+    """Each segment but the last, along the axis of `x` that the last axis of `edges` stands for."""
+    axis, dtype = len(edges.shape) - 1, accumulator(x.dtype)
+    shape = (*x.shape[:axis], edges.shape[-1] - 2, *x.shape[axis + 1 :])
+    loops = loops_over(shape)
+    begin, end = bounds = _bounds(edges, loops[: axis + 1])
+
+    def item(j: Loop) -> Scalar:
+        return cast(Access.at(x, [*loops[:axis], j, *loops[axis + 1 :]]), dtype)
+
+    start = number(identity(how, dtype) if initial is None else initial, dtype)
+    total = _combined(how, start, item, x.shape[axis], bounds)
+    # Without `initial`, the mean of nothing is 0 / 0.
+    total = _mean(total, integer(end - begin), int(initial is not None)) if is_mean else total
+    return Gather(shape, loops, cast(total, x.dtype))
+
+
+def pool_bags(
+    table: Tensor,
+    indices: Tensor,
+    edges: Tensor,
+    weights: Tensor | None = None,
+    *,
+    mode: str,
+    padding: int,
+    has_spare: bool,
+    wraps: bool = False,
+) -> Gather:
+    """The "sum", "mean" or "max" of each bag's rows, without those whose index is `padding`.
+
+    If it `has_spare`, the last segment is no bag. An empty bag gives zeros.
+    """
+    (rows, width), [size], dtype = table.shape, indices.shape, accumulator(table.dtype)
+    bag, column = loops = loops_over(shape := (edges.shape[0] - 1 - has_spare, width))
+    how: Reduction = "max" if mode == "max" else "add"
+    nothing, bounds = number(identity(how, dtype), dtype), _bounds(edges, [bag])
+
+    def is_padding(j: Loop) -> Scalar:
+        return apply("equal", integer(Load(indices, j)), number(padding, "int64"))
+
+    def row(j: Loop) -> Scalar:
+        value = cast(Access.at(table, [checked(Load(indices, j), rows, wraps), column]), dtype)
+        if weights is not None:
+            value = apply("multiply", value, cast(Access(weights, j), dtype))
+        return apply("where", is_padding(j), nothing, value) if padding >= 0 else value
+
+    def is_counted(j: Loop) -> Scalar:
+        return cast(apply("invert", is_padding(j)), "int64")
+
+    total, zero = _combined(how, nothing, row, size, bounds), number(0, "int64")
+    count: Scalar = integer(bounds[1] - bounds[0])
+    count = _combined("add", zero, is_counted, size, bounds) if padding >= 0 else count
+    if mode == "mean":
+        total = _mean(total, count, 1)
+    elif mode == "max":
+        total = apply("where", apply("less", zero, count), total, number(0, dtype))
+    return Gather(shape, loops, cast(total, table.dtype))
+
+
+def multiply_by_group(x: Tensor, weights: Tensor, groups: Tensor) -> Gather:
+    """Row i of `x` times the matrix `weights[groups[i]]`."""
+    (count, depth, width), dtype = weights.shape, accumulator(x.dtype)
+    row, column = loops = loops_over(shape := (x.shape[0], width))
+    group = checked(Load(groups, row), count, wraps=False)
+
+    def term(k: Sequence[Loop]) -> Scalar:
+        left, right = Access.at(x, [row, *k]), Access.at(weights, [group, *k, column])
+        return apply("multiply", cast(left, dtype), cast(right, dtype))
+
+    return Gather(shape, loops, cast(reduced("add", [depth], term), x.dtype))

@@ -1,0 +1,155 @@
+"""Ragged operators and scans, against PyTorch eager."""
+
+from functools import partial
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import randint, randn, tensor
+from torch.export import Dim
+
+import regraft
+from tests import needs
+from tests.support import run_stock
+
+TARGETS = ["cpu", pytest.param("opencl", marks=needs.OPENCL)]
+NAN, INF = float("nan"), float("inf")
+
+
+class Program(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
+def exported(function, inputs, symbolic=False):
+    sizes = tuple([Dim.AUTO] * x.ndim for x in inputs)
+    return torch.export.export(
+        Program(function), inputs, dynamic_shapes=(sizes,) if symbolic else None
+    )
+
+
+def agrees(model, function, *inputs):
+    torch.testing.assert_close(
+        model(*inputs), function(*inputs), equal_nan=True, check_device=False
+    )
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def bag_inputs(count=40, offsets=(0, 0, 7, 8, 30)):
+    return randn(9, 20), randint(9, (count,)), tensor(offsets, dtype=torch.int64), randn(count)
+
+
+def bags(table, ids, offsets, weights, **options):
+    weights = weights if options["mode"] == "sum" else None
+    return F.embedding_bag(ids, table, offsets, per_sample_weights=weights, **options)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_bags_in_every_mode(target):
+    def every_mode(*inputs):
+        last = F.pad(inputs[2], (0, 1), value=inputs[1].shape[0])
+        return [
+            bags(
+                *inputs[:2],
+                offsets,
+                None,
+                mode=mode,
+                padding_idx=padding,
+                include_last_offset=offsets is last,
+            )
+            for mode in ("sum", "mean", "max")
+            for padding, offsets in ((None, inputs[2]), (3, last))
+        ]
+
+    model = regraft.Model(exported(every_mode, bag_inputs(), symbolic=True), target)
+    agrees(model, every_mode, *bag_inputs())
+    agrees(model, every_mode, *bag_inputs(3, (0, 3, 3)))
+    agrees(model, every_mode, *bag_inputs(0, (0, 0)))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_bad_offsets_are_named(target):
+    model = regraft.Model(exported(partial(bags, mode="sum"), bag_inputs()), target)
+    agrees(model, partial(bags, mode="sum"), *bag_inputs())
+    for offsets, blamed in [
+        ((0, 9, 7, 8, 30), 9),
+        ((0, 1, 2, 3, 41), 41),
+        ((0, 1, -5, 3, 4), -5),
+        ((2, 3, 4, 5, 6), 2),
+    ]:
+        with pytest.raises(IndexError, match=f"offset {blamed} is not in range"):
+            model(*bag_inputs(offsets=offsets))
+    table, ids, offsets, weights = bag_inputs()
+    with pytest.raises(IndexError, match="index -1 is out of bounds"):
+        model(table, ids.index_fill(0, tensor(5), -1), offsets, weights)
+
+
+def test_a_bag_is_one_loop_over_its_offsets():
+    mod = regraft.from_torch(exported(partial(bags, mode="sum"), bag_inputs()))
+    kernels = [each.kernel for each in regraft.explain(mod).operations]
+    assert len(kernels) == 2 and kernels[1].startswith("segments into rows of 20")
+
+
+def test_stock_tvm_runs_an_embedded_description():
+    def both(*inputs):
+        return bags(*inputs, mode="mean").cummax(1).values
+
+    inputs = bag_inputs()
+    result = run_stock(regraft.from_torch(exported(both, inputs)), *(x.numpy() for x in inputs))
+    torch.testing.assert_close(torch.from_numpy(result), both(*inputs))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_segments_along_any_axis(target):
+    def reduce(x, lengths, offsets):
+        inner = [
+            torch.segment_reduce(x, how, lengths=lengths, axis=1) for how in ("sum", "mean", "max")
+        ]
+        return *inner, torch.segment_reduce(x, "prod", offsets=offsets, initial=2)
+
+    inputs = randn(2, 6, 3), tensor([[1, 0, 5], [2, 2, 2]]), tensor([1, 1, 2])
+    agrees(regraft.Model(exported(reduce, inputs), target), reduce, *inputs)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_scans_and_positions(target):
+    def scans(x):
+        along = [
+            (*x.cummax(at), *x.cummin(at), x.logcumsumexp(at), x.argmax(at), x.cumsum(at))
+            for at in (0, 1)
+        ]
+        return [*along[0], *along[1], x.argmin()]
+
+    x = randint(-3, 4, (5, 70)).float()
+    x[1, 40:42], x[2, :3], x[3, 20], x[3, 50], x[4] = NAN, -INF, INF, INF, -INF
+    agrees(regraft.Model(exported(scans, (x,), symbolic=True), target), scans, x)
+
+
+class Experts(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weights = torch.nn.Parameter(randn(6, 72, 16), requires_grad=False)
+
+    def forward(self, x, ends):
+        return torch._grouped_mm(x, self.weights.mT, ends)
+
+
+def test_rows_times_the_matrices_of_their_groups():
+    experts, ends = Experts(), tensor([3, 3, 4, 20, 20, 23], dtype=torch.int32)
+    inputs = randn(23, 16), ends
+    expected = experts(*inputs)
+    program = torch.export.export(experts.bfloat16(), (inputs[0].bfloat16(), ends))
+    model = regraft.Model(program)
+    torch.testing.assert_close(
+        model(inputs[0].bfloat16(), ends).float(), expected, atol=0.2, rtol=0.02
+    )
+    with pytest.raises(IndexError, match="offset 24 is not in range"):
+        model(inputs[0].bfloat16(), ends + 1)

@@ -42,6 +42,10 @@ def eager(workload: Workload) -> Call:
     return partial(workload.function, *workload.inputs)
 
 
+def by_hand(workload: Workload) -> Call:
+    return partial(workload.by_hand, *workload.inputs)
+
+
 def inductor(workload: Workload) -> Call:
     torch.compiler.reset()
     return _frozen(workload, "inductor")
@@ -155,7 +159,13 @@ def first_output(result: object) -> np.ndarray:
     return result.numpy() if hasattr(result, "numpy") else first_output(result[0])
 
 
-PEERS = {"eager": eager, "torch.compile": inductor, "onnxruntime": onnx_runtime, "tvm": stock_tvm}
+PEERS = {
+    "eager": eager,
+    "torch.compile": inductor,
+    "onnxruntime": onnx_runtime,
+    "tvm": stock_tvm,
+    "by hand": by_hand,
+}
 ROUTES = {"regraft-onnx": regraft_from_onnx, "regraft-torch": regraft_from_torch}
 SYMBOLIC = {
     "regraft-varying": partial(regraft_from_torch, symbolic=varying_sizes),

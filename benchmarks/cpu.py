@@ -24,6 +24,7 @@ from benchmarks import (
 from benchmarks.fused import FUSED
 from benchmarks.models import MODELS
 from benchmarks.ordering import ORDERING
+from benchmarks.ragged import RAGGED, RAGGED_VARIANTS
 
 
 class Group(NamedTuple):
@@ -39,6 +40,9 @@ GROUPS = {
     "models": Group("model", MODELS, MODELS, _SLOW),
     "fused": Group("workload", FUSED, FUSED, (*_SLOW, *contenders.FRONTS)),
     "ordering": Group("workload", ORDERING, ORDERING, (*_SLOW, *contenders.FRONTS)),
+    "ragged": Group(
+        "workload", RAGGED | RAGGED_VARIANTS, RAGGED, (*_SLOW, "regraft-varying", "regraft-model")
+    ),
     "kernels": Group(
         "workload", workloads.MAIN | workloads.VARIANTS, workloads.MAIN, ["regraft-backend"]
     ),

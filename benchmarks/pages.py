@@ -31,6 +31,7 @@ def rewrite_headline(group: str, races: Sequence[Race]) -> None:
     mean = f"**{times(tables.mean_speedup(races))}**"
     text = {
         "models": tables.headline(races),
+        "ragged": tables.headline(races),
         "kernels": f"Over {len(races)} single gathers and scatters, the mean is {mean}.",
         "fused": f"Over {len(races)} that are fused with arithmetic or a reduction, it is {mean}.",
     }

@@ -35,10 +35,9 @@ class Race:
 
     @property
     def ours(self) -> float | None:
-        """The slower of the two routes, which should end in the same kernels."""
-        return max(
-            (self.seconds[name] for name in contenders.ROUTES if name in self.seconds), default=None
-        )
+        """The slower of the two routes, which should end in the same kernels, or the back end."""
+        routes = (self.seconds[name] for name in contenders.ROUTES if name in self.seconds)
+        return max(routes, default=self.seconds.get("regraft-backend"))
 
     @property
     def speedup(self) -> float | None:
@@ -58,7 +57,7 @@ def run(name: str, names: Iterable[str], scale: float = 1, rounds: int = timing.
     referee, calls, left_out = Referee(workload), {}, {}
     for contender in names:
         exactly = workload.is_exact and contender not in contenders.PEERS
-        if "onnx" in contender and not workload.has_onnx:
+        if not workload.suits(contender):
             continue
         try:
             calls[contender] = referee.checked(contenders.CONTENDERS[contender](workload), exactly)

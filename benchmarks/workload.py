@@ -34,6 +34,17 @@ class Workload:
     """False if it has sums that may be reordered, or functions such as `exp`."""
     has_onnx: bool = True
     """False if PyTorch's ONNX exporter cannot express it but by a loop."""
+    is_exportable: bool = True
+    """False if torch.export cannot trace it, so that only the back end can run it."""
+    by_hand: Callable[..., Tensor] | None = None
+    """The same, as a specialist would spell it in PyTorch."""
+
+    def suits(self, contender: str) -> bool:
+        if "onnx" in contender:
+            return self.has_onnx
+        if contender == "by hand":
+            return self.by_hand is not None
+        return self.is_exportable or contender not in ("regraft-torch", "regraft-model")
 
     @property
     def model(self) -> Model:

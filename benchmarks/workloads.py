@@ -12,6 +12,7 @@ from torch import Tensor, randint, randn, randperm
 from benchmarks.fused import FUSED
 from benchmarks.models import MODELS
 from benchmarks.ordering import ORDERING
+from benchmarks.ragged import RAGGED, RAGGED_VARIANTS
 from benchmarks.workload import Workload
 
 
@@ -202,7 +203,7 @@ VARIANTS: dict[str, Callable[[float], Workload]] = {
     "message_passing_power_law": partial(message_passing, power_law=True),
 }
 
-WORKLOADS = MAIN | VARIANTS | FUSED | ORDERING | MODELS
+WORKLOADS = MAIN | VARIANTS | FUSED | ORDERING | MODELS | RAGGED | RAGGED_VARIANTS
 
 
 def make(name: str, scale: float = 1) -> Workload:

@@ -97,15 +97,23 @@ class Load(Atom):
 
     tensor: Tensor
     offset: Index
+    below: Index | None = None
+    """A size in whose range the element is known to lie, as the positions of a grouping do."""
 
     is_fixed = False
+
+    def lower_bounds(self) -> Iterable[Index]:
+        return () if self.below is None else (0,)
+
+    def upper_bounds(self) -> Iterable[Index]:
+        return () if self.below is None else (self.below - 1,)
 
     @property
     def parts(self) -> tuple[Index, ...]:
         return (self.offset,)
 
     def rebuilt(self, *parts: Index) -> Index:
-        return Load(self.tensor, undo_divisions(parts[0]))
+        return Load(self.tensor, undo_divisions(parts[0]), self.below)
 
     def __str__(self) -> str:
         return f"{self.tensor.name}.flat[{self.offset}]"

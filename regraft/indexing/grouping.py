@@ -103,11 +103,10 @@ class Grouping:
         bounds = [Load(groups, renamed[self.row] + end) for end in (0, 1)]
         assert scatter.base is not None
         start = Access(scatter.base, flatten(loops, extents(loops)) if scatter.copies_base else 0)
-        body = map_accesses(scatter.body, self._with_key_known)
+        body = scatter.body
 
         def items(j: Loop) -> list[Scalar]:
-            point = unflatten(Load(groups, self.key.size + 1 + j), extents(self.points))
-            return [at_iteration(body, renamed | dict(zip(self.points, point, strict=True)))]
+            return [at_iteration(body, renamed | _point(groups, self.key.size, self.points, j))]
 
         if self.only_marks:
             is_written = apply("less", *map(integer, bounds))
@@ -117,16 +116,39 @@ class Grouping:
             [value] = folded(combiner, [start], self.point_count, items, bounds)
         return canonical(Gather(scatter.shape, loops, value))
 
-    def _with_key_known(self, access: Access) -> Access:
-        """`access`, reading at the row itself where it would read at the key, as `x[dst]` does."""
-        key = self.key
 
-        def is_key(atom: Atom) -> bool:
-            if not isinstance(atom, Coordinate) or atom.parts != key.parts:
-                return False
-            return atom == key or (key.outside is Outside.FAULT and not key.wraps)
+def _point(groups: Tensor, count: Index, loops: Sequence[Loop], j: Loop) -> dict[Loop, Index]:
+    """The counters of the iteration that comes at place `j` in a grouping of `loops`."""
+    number = Load(groups, count + 1 + j, below=product(extents(loops)))
+    return dict(zip(loops, unflatten(number, extents(loops)), strict=True))
 
-        return access.substituted(lambda atom: self.row if is_key(atom) else None)
+
+def with_keys_known(operation: AnyOperation, groups: Tensor, group: Group) -> AnyOperation:
+    """`operation`, in whose loops over `groups` a read at the key, as in `x[dst]`, is at the row."""
+
+    def changed(fold: Fold) -> Scalar:
+        begin, end = (x.offset if isinstance(x, Access) else None for x in fold.bounds)
+        if not isinstance(begin, Load) or begin.tensor != groups or end != Load(groups, begin.offset + 1):
+            return fold
+        key = at_iteration(group.body, _point(groups, group.count, group.loops, fold.loop))
+        if not isinstance(key, Access) or key.guards != (key.offset,):
+            return fold
+        [own], row = key.guards, begin.offset
+
+        def known(atom: Atom) -> Index | None:
+            if not isinstance(atom, Coordinate) or atom.parts != own.parts:
+                return None
+            return row if atom == own or (own.outside is Outside.FAULT and not own.wraps) else None
+
+        items = (map_accesses(item, lambda x: x.substituted(known)) for item in fold.items)
+        return replace(fold, items=tuple(items))
+
+    return _with_segments(operation, changed)
+
+
+def _with_segments(operation: AnyOperation, change: Callable[[Fold], Scalar]) -> AnyOperation:
+    body = map_folds(operation.body, lambda x: change(x) if isinstance(x, Fold) and x.bounds else x)
+    return replace(operation, body=body)
 
 
 def _loads_in(index: Index) -> list[Load]:

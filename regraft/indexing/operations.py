@@ -127,7 +127,7 @@ class Operation:
     def with_tensors(self, new: Mapping[Tensor, Tensor]) -> Self:
         def reload(atom: Atom) -> Index | None:
             if isinstance(atom, Load) and atom.tensor in new:
-                return Load(new[atom.tensor], substitute(atom.offset, reload))
+                return Load(new[atom.tensor], substitute(atom.offset, reload), atom.below)
             return None
 
         def retarget(access: Access) -> Access:

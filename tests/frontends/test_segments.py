@@ -5,12 +5,15 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
+import tvm
 from torch import randint, randn, tensor
 from torch.export import Dim
+from torch.utils._pytree import tree_map
 
 import regraft
 from tests import needs
-from tests.support import run_stock
+from tests.kernels.gpu import pocl
+from tests.support import machine, run_stock, to_numpy
 
 TARGETS = ["cpu", pytest.param("opencl", marks=needs.OPENCL)]
 NAN, INF = float("nan"), float("inf")
@@ -30,6 +33,18 @@ def exported(function, inputs, symbolic=False):
     return torch.export.export(
         Program(function), inputs, dynamic_shapes=(sizes,) if symbolic else None
     )
+
+
+def built(program, target):
+    if target == "cpu":
+        return regraft.Model(program)
+    main = machine(pocl.compile(regraft.from_torch(program)))
+
+    def call(*inputs):
+        results = to_numpy(main(*(tvm.runtime.tensor(each.numpy()) for each in inputs)))
+        return tree_map(torch.from_numpy, results)
+
+    return call
 
 
 def agrees(model, function, *inputs):
@@ -55,7 +70,7 @@ def bags(table, ids, offsets, weights, **options):
 @pytest.mark.parametrize("target", TARGETS)
 def test_bags_in_every_mode(target):
     def every_mode(*inputs):
-        last = F.pad(inputs[2], (0, 1), value=inputs[1].shape[0])
+        last = torch.cat([inputs[2], torch.full([1], inputs[1].shape[0])])
         return [
             bags(
                 *inputs[:2],
@@ -69,7 +84,7 @@ def test_bags_in_every_mode(target):
             for padding, offsets in ((None, inputs[2]), (3, last))
         ]
 
-    model = regraft.Model(exported(every_mode, bag_inputs(), symbolic=True), target)
+    model = built(exported(every_mode, bag_inputs(), symbolic=True), target)
     agrees(model, every_mode, *bag_inputs())
     agrees(model, every_mode, *bag_inputs(3, (0, 3, 3)))
     agrees(model, every_mode, *bag_inputs(0, (0, 0)))
@@ -77,7 +92,7 @@ def test_bags_in_every_mode(target):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_bad_offsets_are_named(target):
-    model = regraft.Model(exported(partial(bags, mode="sum"), bag_inputs()), target)
+    model = built(exported(partial(bags, mode="sum"), bag_inputs()), target)
     agrees(model, partial(bags, mode="sum"), *bag_inputs())
     for offsets, blamed in [
         ((0, 9, 7, 8, 30), 9),
@@ -116,7 +131,7 @@ def test_segments_along_any_axis(target):
         return *inner, torch.segment_reduce(x, "prod", offsets=offsets, initial=2)
 
     inputs = randn(2, 6, 3), tensor([[1, 0, 5], [2, 2, 2]]), tensor([1, 1, 2])
-    agrees(regraft.Model(exported(reduce, inputs), target), reduce, *inputs)
+    agrees(built(exported(reduce, inputs), target), reduce, *inputs)
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -130,7 +145,7 @@ def test_scans_and_positions(target):
 
     x = randint(-3, 4, (5, 70)).float()
     x[1, 40:42], x[2, :3], x[3, 20], x[3, 50], x[4] = NAN, -INF, INF, INF, -INF
-    agrees(regraft.Model(exported(scans, (x,), symbolic=True), target), scans, x)
+    agrees(built(exported(scans, (x,), symbolic=True), target), scans, x)
 
 
 class Experts(torch.nn.Module):

@@ -17,11 +17,11 @@ _INSTRUCTION = "regraft_llvm_"
 tvm_ffi.register_error("ZeroDivisionError", ZeroDivisionError)
 
 
-def prefetch(code: Code, address: Expr) -> None:
-    """Into the second-level cache, which can wait for more lines at once. Never faults."""
-    for_reading, level_two, is_data = (tirx.const(flag, "int32") for flag in (0, 2, 1))
+def prefetch(code: Code, address: Expr, level: int = 2) -> None:
+    """Into the cache of that level. The second can wait for more lines at once. Never faults."""
+    for_reading, locality, is_data = (tirx.const(flag, "int32") for flag in (0, 4 - level, 1))
     code.run(
-        tirx.call_llvm_intrin("void", "llvm.prefetch", address, for_reading, level_two, is_data)
+        tirx.call_llvm_intrin("void", "llvm.prefetch", address, for_reading, locality, is_data)
     )
 
 

@@ -12,7 +12,7 @@ from regraft.kernels.cpu.machine import LINE, Machine
 from regraft.kernels.cpu.support import prefetch
 from regraft.kernels.elements import Element
 
-_INDICES_AHEAD = 16
+_INDICES_AHEAD = 32
 
 
 def may_miss(tensor: Tensor, machine: Machine) -> bool:
@@ -31,14 +31,14 @@ def prefetch_later_row(
     """
     later = substitute(access.offset, _later)
     if later != access.offset and may_miss(access.tensor, machine):
-        prefetch_run(code, scope, access.tensor, later, lanes)
+        prefetch_run(code, scope, access.tensor, later, lanes, level=1)
 
 
-def prefetch_run(code: Code, scope: Scope, tensor: Tensor, offset: Index, count: int) -> None:
+def prefetch_run(code: Code, scope: Scope, tensor: Tensor, offset: Index, count: int, level: int = 2) -> None:
     """Prefetch `count` elements from `offset`, which need not be in range."""
     start = code.let("later", scope.value(offset))
     for at in range(0, count, LINE // Element(tensor.dtype).size):
-        prefetch(code, tirx.address_of(tirx.BufferLoad(scope.buffers[tensor], [start + at])))
+        prefetch(code, tirx.address_of(tirx.BufferLoad(scope.buffers[tensor], [start + at])), level)
 
 
 def _later(atom: Atom) -> Index | None:

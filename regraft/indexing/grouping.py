@@ -128,7 +128,11 @@ def with_keys_known(operation: AnyOperation, groups: Tensor, group: Group) -> An
 
     def changed(fold: Fold) -> Scalar:
         begin, end = (x.offset if isinstance(x, Access) else None for x in fold.bounds)
-        if not isinstance(begin, Load) or begin.tensor != groups or end != Load(groups, begin.offset + 1):
+        if (
+            not isinstance(begin, Load)
+            or begin.tensor != groups
+            or end != Load(groups, begin.offset + 1)
+        ):
             return fold
         key = at_iteration(group.body, _point(groups, group.count, group.loops, fold.loop))
         if not isinstance(key, Access) or key.guards != (key.offset,):

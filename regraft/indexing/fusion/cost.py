@@ -47,7 +47,7 @@ _INDEX_LOAD, _DIVISION = 2, 3
 _ACROSS_LANES = 7
 """Combining the lanes of a vector into one number."""
 _TILE_ROWS, _TILE_COLUMNS = 6, 64
-_UPDATE_IN_MEMORY = 4
+_UPDATE_IN_MEMORY = 6
 """What adding a vector to a row in memory costs more than adding it to a register."""
 _SEGMENT, _GROUPING, _ORDERING = 16, 16, 4
 """Starting a segment; and for each index, grouping it, and reading by that order."""
@@ -113,11 +113,18 @@ def saving_by_groups(scatters: Sequence[Grouping], is_grouped: bool) -> float:
     for each in scatters:
         points, rows = likely_length(each.point_count), _length(each.row)
         vectors = -(-likely_length(each.width) // LANES)
-        saved += points * vectors * _UPDATE_IN_MEMORY - rows * _SEGMENT
-        saved -= (
-            0 if is_grouped else points * _ORDERING * (each.scatter.body.size > 1 or vectors > 1)
-        )
+        # Each band would go through the segment again.
+        saved += points * vectors * (-1 if each.has_bands else _UPDATE_IN_MEMORY) - rows * _SEGMENT
+        saved -= 0 if is_grouped else points * _ORDERING * len(_read_by_point(each))
     return saved if is_grouped else saved - 2 * _CALL - points * _GROUPING
+
+
+def _read_by_point(each: Grouping) -> set[Tensor]:
+    """The vectors that a scatter reads in order, and its gather would read by the grouping."""
+    reads = each.scatter.reads
+    loads = {x for x in atoms(*(read.offset for read in reads)) if isinstance(x, Load)}
+    numbers = (x for x in reads if x.free_loops and x.free_loops <= set(each.points))
+    return {x.tensor for x in numbers} | {x.tensor for x in loads.difference(atoms(each.key))}
 
 
 @cached_on_first

@@ -34,7 +34,9 @@ def prefetch_later_row(
         prefetch_run(code, scope, access.tensor, later, lanes, level=1)
 
 
-def prefetch_run(code: Code, scope: Scope, tensor: Tensor, offset: Index, count: int, level: int = 2) -> None:
+def prefetch_run(
+    code: Code, scope: Scope, tensor: Tensor, offset: Index, count: int, level: int = 2
+) -> None:
     """Prefetch `count` elements from `offset`, which need not be in range."""
     start = code.let("later", scope.value(offset))
     for at in range(0, count, LINE // Element(tensor.dtype).size):

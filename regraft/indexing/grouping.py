@@ -6,7 +6,7 @@
 A grouping is stable and the fold keeps its order, so the result is the same bit for bit.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from regraft.indexing.access import (
@@ -33,7 +33,7 @@ from regraft.indexing.integers.algebra import (
     product,
     substitute,
 )
-from regraft.indexing.nests import canonical
+from regraft.indexing.nests import AnyOperation, canonical
 from regraft.indexing.operations import Gather, Operation, Scatter
 from regraft.indexing.ordering import Group
 from regraft.indexing.scalars import (
@@ -84,6 +84,11 @@ class Grouping:
         return product(loop.extent for loop in self.order if loop != self.row)
 
     @property
+    def has_bands(self) -> bool:
+        """Whether a row takes several loops, as one with a weight for each head does."""
+        return len(self.order) > 2
+
+    @property
     def group(self) -> Group:
         loops = loops_over(extents(self.points))
         keys = Access(Offsets(), self.key, (self.key,))
@@ -124,7 +129,7 @@ def _point(groups: Tensor, count: Index, loops: Sequence[Loop], j: Loop) -> dict
 
 
 def with_keys_known(operation: AnyOperation, groups: Tensor, group: Group) -> AnyOperation:
-    """`operation`, in whose loops over `groups` a read at the key, as in `x[dst]`, is at the row."""
+    """`operation`, whose loops over `groups` read at the row where they read at the key."""
 
     def changed(fold: Fold) -> Scalar:
         begin, end = (x.offset if isinstance(x, Access) else None for x in fold.bounds)
@@ -188,7 +193,4 @@ def with_reads_in_order(
 
         return replace(fold, items=tuple(map_accesses(item, read) for item in fold.items))
 
-    body = map_folds(
-        operation.body, lambda x: changed(x) if isinstance(x, Fold) and x.bounds else x
-    )
-    return replace(operation, body=body)
+    return _with_segments(operation, changed)

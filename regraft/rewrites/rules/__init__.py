@@ -66,7 +66,7 @@ PADDING = Stage(
 )
 VIEWS = Stage("Reading through views", (dense.fold_constants, fusion.fuse_view))
 DENSE = Stage("Fusing dense work", (dense.compute_once, fusion.fuse_dense))
-GROUPS = Stage("Grouping indices", (segments.group_scatter,))
+GROUPS = Stage("Grouping indices", (segments.group_scatter, segments.read_at_row))
 IN_ORDER = Stage("Keeping sums in order on a GPU, if `deterministic`", (segments.group_for_order,))
 REST = Stage("Making kernels of what is left", (dense.lift_dense,))
 LAYOUT = Stage("Choosing layouts", (dense.store_as_computed, segments.order_indices))
@@ -96,7 +96,7 @@ WITH_INDEXED_WORK = (FUSION,)
 # `compute_once` can make a view of an index tensor.
 _TOGETHER = Stage("", (*FUSION.rules, *DENSE.rules, indices.absorb_index_view))
 WITHOUT_ATOMICS = (IN_ORDER, FUSION)
-WITH_DENSE_WORK = (PADDING, VIEWS, _TOGETHER, GROUPS, _TOGETHER, REST, LAYOUT)
+WITH_DENSE_WORK = (PADDING, VIEWS, _TOGETHER, GROUPS, _TOGETHER, GROUPS, REST, LAYOUT)
 """The order in which fusion runs."""
 
 RULES = {rule.name: rule for stage in STAGES for rule in stage.rules}

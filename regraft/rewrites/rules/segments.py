@@ -8,9 +8,9 @@ from regraft.indexing.access import Tensor
 from regraft.indexing.composition import nests_coordinates
 from regraft.indexing.folds import segment_loops
 from regraft.indexing.fusion.cost import saving_by_groups
-from regraft.indexing.grouping import Grouping, with_reads_in_order
+from regraft.indexing.grouping import Grouping, with_keys_known, with_reads_in_order
 from regraft.indexing.integers.algebra import product
-from regraft.indexing.nests import estimate
+from regraft.indexing.nests import canonical, estimate
 from regraft.indexing.operations import Gather, Operation, Scatter
 from regraft.indexing.ordering import Group
 from regraft.matcher import require, rule
@@ -80,6 +80,16 @@ def group_for_order(write: Scatter) -> Value | None:
     """zeros[dst] += f(e) -> the same loops on a GPU, which need no atomics to keep their order"""
     is_rounded = write.dtype in FLOATS and write.reduction in ("add", "mul")
     return _as_gather(grouping) if is_rounded and (grouping := _grouping(write)) else None
+
+
+@rule(gather("computation"))
+def read_at_row(computation: Gather) -> Value | None:
+    """x[dst[order[j]]], in the loop over group i of dst -> x[i], which is read once"""
+    known = computation
+    for tensor in computation.index_tensors:
+        if group := described(tensor, Group):
+            known = with_keys_known(known, tensor, group)
+    return None if known == computation else Indexed(canonical(known))
 
 
 @rule(gather("computation"))

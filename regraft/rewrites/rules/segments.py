@@ -1,5 +1,7 @@
 """Reducing scatters as loops over the groups of their index."""
 
+import functools
+
 from regraft.describing.dense import computation_of
 from regraft.describing.dense.elements import FLOATS, INTEGERS
 from regraft.describing.indexed import Indexed, as_value, described, gather, scatter
@@ -97,5 +99,5 @@ def order_indices(computation: Gather) -> Value | None:
     """x[src[order[j]]] -> x[ordered_src[j]], where all loops over one grouping share ordered_src"""
     if not segment_loops(computation.body):  # Only saves time.
         return None
-    ordered = with_reads_in_order(computation, _shared, _is_constant)
+    ordered = with_reads_in_order(computation, functools.cache(_shared), _is_constant)
     return None if ordered == computation else Indexed(ordered)

@@ -13,7 +13,7 @@ from regraft.indexing.folds import Scan, scan_in
 from regraft.indexing.integers.algebra import Loop
 from regraft.indexing.operations import Operation, as_scatter
 from regraft.indexing.reference import identity
-from regraft.indexing.scalars import Fold, Looping, Reduce, Scalar
+from regraft.indexing.scalars import Apply, Fold, Looping, Reduce, Scalar
 from regraft.kernels.addressing import Scope
 from regraft.kernels.arithmetic import Arithmetic, working_type
 from regraft.kernels.code import Buffer, Code, Expr, first_lanes, int64
@@ -132,10 +132,29 @@ class Evaluator:
             for item in node.items:
                 self.hoist(item, node.loops)
             value = self.fold(node)
+        elif self._can_skip(node):
+            value = self._branch(node)
         else:
             operands, given = list(map(self.value, node.operands)), node.operands[-1].dtype
             value = self.arithmetic.apply(node.function, operands, given, node.dtype)
         return self.known.setdefault(node, value)
+
+    def width_of(self, node: Scalar) -> int:
+        """How many lanes the value of `node` has."""
+        return 1
+
+    def _can_skip(self, node: Apply) -> bool:
+        """Whether `node` chooses a reduction by a condition that all lanes share."""
+        if node.function != "where" or not isinstance(node.operands[1], Reduce):
+            return False
+        return node.operands[1] not in self.known and self.width_of(node.operands[0]) == 1
+
+    def _branch(self, node: Apply) -> Expr:
+        (condition, then, otherwise), width = node.operands, self.width_of(node)
+        chosen = self.code.array_of("chosen", splat(self.value(otherwise), width))
+        with self.code.when(self.value(condition)):
+            self.code.store(chosen, first_lanes(width), splat(self.given({}).value(then), width))
+        return self.arithmetic.keep(tirx.BufferLoad(chosen, [first_lanes(width)]))
 
     def hoist(self, node: Scalar, loops: Collection[Loop]) -> None:
         """Evaluate now the parts of `node` that will not change along `loops`."""

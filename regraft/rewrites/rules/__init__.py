@@ -19,6 +19,7 @@ from regraft.rewrites.rules import (
     ordering,
     segments,
     selects,
+    sparsity,
     updates,
     views,
 )
@@ -66,7 +67,10 @@ PADDING = Stage(
 )
 VIEWS = Stage("Reading through views", (dense.fold_constants, fusion.fuse_view))
 DENSE = Stage("Fusing dense work", (dense.compute_once, fusion.fuse_dense))
-GROUPS = Stage("Grouping indices", (segments.group_scatter, segments.read_at_row))
+GROUPS = Stage(
+    "Grouping indices, and skipping those that are missing",
+    (segments.group_scatter, segments.read_at_row, sparsity.skip_missing_rows),
+)
 IN_ORDER = Stage("Keeping sums in order on a GPU, if `deterministic`", (segments.group_for_order,))
 REST = Stage("Making kernels of what is left", (dense.lift_dense,))
 LAYOUT = Stage("Choosing layouts", (dense.store_as_computed, segments.order_indices))

@@ -59,6 +59,9 @@ class Vectors(Evaluator):
         has_totals = any(lanes_of_reduction(each, loop) == loop for each in reductions)
         return self.fitted(loop, _INDEPENDENT if has_totals else 1)
 
+    def width_of(self, node: Scalar) -> int:
+        return lanes.width if (lanes := self._lanes_for(node)) else 1
+
     def fitted(self, loop: Loop, vectors: int = 1) -> int:
         """The lanes of so many `vectors`, or fewer if half of them would cover `loop`."""
         width = self.machine.lanes * vectors

@@ -13,7 +13,7 @@ from regraft.describing.indexed import Indexed
 from regraft.graph.build import apply, nested_expr, stand_ins
 from regraft.graph.graph import Graph
 from regraft.graph.sizes import tensor_type
-from regraft.indexing.access import Operand
+from regraft.indexing.access import Operand, Tensor
 from regraft.indexing.nests import canonical
 from regraft.indexing.operations import Gather
 from regraft.indexing.serial import from_json, to_json, with_sizes
@@ -55,6 +55,8 @@ def lift_embedded(graph: Graph, descriptions: Mapping[relax.GlobalVar, str]) -> 
         sized = with_sizes(text, {x.name: call.scope.index(n.leaf) for x, n in pairs})
         places = [each.position for each in stored.tensors if isinstance(each, Operand)]
         by_place = dict(zip(places, tensors, strict=True))
-        new = {x: by_place[x.position] for x in sized.tensors if isinstance(x, Operand)}
+        new: dict[Tensor, Tensor] = {
+            x: by_place[x.position] for x in sized.tensors if isinstance(x, Operand)
+        }
         changes = {call: Indexed(canonical(sized.with_tensors(new)))}
         replacing.apply(graph, changes, replacing.fresh_values(changes))

@@ -177,14 +177,8 @@ def position_of(b: Builder, extreme: Operator, x: Expr, axis: int, keepdims: boo
     """Where the first maximum or minimum along an axis is, or the first NaN."""
     b.require(dims(x)[axis] > 0)
     x = arrays.cast(b, x, "int32" if dtype_of(x) == "bool" else accumulator(dtype_of(x)))
-    if is_float(dtype_of(x)):
-        is_extreme = relax.op.equal(x, reduce(b, extreme, x, [axis], True))
-        found = b.emit(relax.op.logical_or(is_extreme, relax.op.isnan(x)))
-        return b.emit(relax.op.argmax(arrays.cast(b, found, "int32"), axis, keepdims))
     search = relax.op.argmax if extreme is relax.op.max else relax.op.argmin
-    # Relax answers -1 when every element is the last value of its type.
-    position = arrays.cast(b, b.emit(search(x, axis, keepdims)), "int64")
-    return b.emit(relax.op.maximum(position, constant(0, "int64")))
+    return arrays.cast(b, b.emit(search(x, axis, keepdims)), "int64")
 
 
 def shift(operator: Operator, x: Expr, count: Expr) -> Expr:

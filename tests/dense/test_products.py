@@ -7,9 +7,9 @@ from tvm import relax, tirx
 from tvm.relax import op as R
 
 import regraft
+from regraft.kernels.recipe import recipes_in
 from regraft.tvm_helpers.expressions import parts_of
 from tests.dense.support import agrees, kernels_of
-from tests.rewrites.checks import operators
 from tests.support import assert_same, const, emit, floats, ints, module, run
 
 
@@ -139,7 +139,8 @@ def test_a_product_is_not_computed_twice_when_a_view_of_its_operand_is_shared():
         return relax.Tuple([product + flipped, R.cumsum(product, 0)])
 
     lowered = regraft.Lower("cpu", dense=True)(module(body, x=(99, 64), w=(64, 64)))
-    assert operators(lowered).count("call_tir") == 2
+    recipes = recipes_in(lowered).values()
+    assert sum("multiply" in str(each.operation) for each in recipes) == 1
 
 
 @pytest.mark.parametrize("cpu", ["haswell", "skylake-avx512"])

@@ -109,8 +109,11 @@ def _position_of(b: Builder, extreme: Operator, x: Expr, axis: int, is_last: boo
         x = arrays.cast(b, x, arithmetic.accumulator(dtype_of(x)))
         worst = constant(-np.inf if extreme is relax.op.max else np.inf, dtype_of(x))
         numbers = b.emit(relax.op.where(relax.op.isnan(x), worst, x))
-        is_best = b.emit(relax.op.equal(x, arithmetic.reduce(b, extreme, numbers, [axis], True)))
-        position = _position_of(b, relax.op.max, is_best, axis, is_last)
+        if is_last:  # A NaN must not tie with an infinity.
+            is_best = relax.op.equal(x, arithmetic.reduce(b, extreme, numbers, [axis], True))
+            position = _position_of(b, relax.op.max, b.emit(is_best), axis, is_last)
+        else:
+            position = arithmetic.position_of(b, extreme, numbers, axis, True)
         return b.emit(relax.op.where(_starts_with_nan(b, x, axis), constant(0, "int64"), position))
     if not is_last:
         return arithmetic.position_of(b, extreme, x, axis, True)

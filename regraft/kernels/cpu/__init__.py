@@ -15,6 +15,7 @@ from regraft.indexing.access import Tensor, extents
 from regraft.indexing.dependence import colliding_loops
 from regraft.indexing.folds import scan_in, segment_loops
 from regraft.indexing.fusion.cost import best_product, cost
+from regraft.indexing.fusion.pieces import pieces_of
 from regraft.indexing.integers.algebra import Loop, Symbol, loops_in, product, substitute
 from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Gather, Operation, Scatter, as_scatter
@@ -25,7 +26,9 @@ from regraft.kernels.backend import Backend, NewConstant
 from regraft.kernels.bodies import computing_indices
 from regraft.kernels.code import Code
 from regraft.kernels.cpu import checks
+from regraft.kernels.cpu.fused.blocks import Blocks
 from regraft.kernels.cpu.fused.grouped import TiledByGroup
+from regraft.kernels.cpu.fused.in_pieces import InPieces
 from regraft.kernels.cpu.fused.instructions import Instructions
 from regraft.kernels.cpu.fused.packing import Packer
 from regraft.kernels.cpu.fused.products import Tiled
@@ -85,16 +88,24 @@ def build(
     scope = computing_indices(
         replace(signature.scope, wrapping_sum=wrapping_sum), Instructions(code)
     )
-    if isinstance(operation, Gather) and not operation.is_move:
+    start = Vectors(Instructions(code), scope, machine=machine, looks_ahead=True)
+    if isinstance(operation, Gather) and (not operation.is_move or _rearranges(operation, start)):
         if raises:
             checks.check_first(code, scope, scatter, machine)
-        start = Vectors(Instructions(code), scope, machine=machine, looks_ahead=True)
         strategy = _compute(replace(operation, body=checked.body), start)
     else:
         job = Job(checked, colliding_loops(scatter), scope, machine, settings.in_place)
         with _checking(code, scatter, job) if raises else nullcontext() as watch:
             strategy = _move(code, job, watch)
     return Kernel(signature.function(with_support(code.finish())), strategy)
+
+
+def _rearranges(move: Gather, start: Vectors) -> bool:
+    """Whether a large move would go element by element, though it can be done in vectors."""
+    is_large = cost(move) * _BYTES_PER_CYCLE >= start.machine.worth_threads
+    if not is_large or move.dtype.startswith("float8"):
+        return False
+    return len(pieces_of(move)) > 1 or Blocks.of(move, start, is_threaded=True) is not None
 
 
 def _compute(gather: Gather, start: Vectors) -> str:
@@ -116,7 +127,7 @@ def _compute(gather: Gather, start: Vectors) -> str:
     return "; if each symbolic size of its rows is 1: ".join(reversed(described))
 
 
-def _way_to_compute(gather: Gather, start: Vectors, is_threaded: bool) -> Tiled | RowByRow:
+def _way_to_compute(gather: Gather, start: Vectors, is_threaded: bool) -> Tiled | Blocks | RowByRow:
     if plan := best_product(gather):
         tiling = Tiled if plan.product.selector is None else TiledByGroup
         return tiling(plan.product, plan.form, start, is_threaded)
@@ -125,7 +136,9 @@ def _way_to_compute(gather: Gather, start: Vectors, is_threaded: bool) -> Tiled 
         return kind(gather, start, is_threaded, scan)
     if segments := segment_loops(gather.body):
         return BySegment(gather, start, is_threaded, max(segments, key=lambda fold: fold.size))
-    return RowByRow(gather, start, is_threaded)
+    if len(pieces := pieces_of(gather)) > 1:
+        return InPieces(gather, start, is_threaded, pieces)
+    return Blocks.of(gather, start, is_threaded) or RowByRow(gather, start, is_threaded)
 
 
 def _with_fewest_rows(gather: Gather) -> Gather:

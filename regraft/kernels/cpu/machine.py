@@ -36,6 +36,8 @@ class Machine:
     vector_bytes: int = 16
     registers: int = 16
     """How many vectors they hold."""
+    permutes: bool = False
+    """Whether it has AVX2's permutation of a vector by a vector of places."""
 
     @staticmethod
     @functools.cache
@@ -43,7 +45,8 @@ class Machine:
         triple = str(target.attrs.get("mtriple") or codegen.llvm_get_system_triple())
         found = (size for name, size in _VECTORS if codegen.llvm_cpu_has_features([name], target))
         vector_bytes, registers = next(found, (Machine.vector_bytes, Machine.registers))
-        machine = Machine(vector_bytes=vector_bytes, registers=registers)
+        permutes = bool(codegen.llvm_cpu_has_features(["avx2"], target))
+        machine = Machine(vector_bytes=vector_bytes, registers=registers, permutes=permutes)
         return machine if triple.startswith(_CAN_STREAM) else replace(machine, worth_streaming=None)
 
     @property

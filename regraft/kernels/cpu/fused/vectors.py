@@ -10,6 +10,7 @@ from tvm import tirx
 from regraft.indexing.access import Access, Coordinate, Number, Offsets, is_stored
 from regraft.indexing.fusion.cost import lanes_of_reduction
 from regraft.indexing.fusion.lanes import is_regular, lane_stride
+from regraft.indexing.fusion.unpacking import can_be_unpacked, made_up
 from regraft.indexing.integers.algebra import Index, Loop, atoms, product
 from regraft.indexing.integers.arithmetic import divide
 from regraft.indexing.integers.proofs import is_within
@@ -22,6 +23,7 @@ from regraft.kernels.bodies import Accumulator, Evaluator, State, combined
 from regraft.kernels.code import Expr, first_lanes, int64
 from regraft.kernels.cpu.fused.instructions import Instructions
 from regraft.kernels.cpu.fused.look_ahead import prefetch_later_row
+from regraft.kernels.cpu.fused.windows import may_fit_a_window, read_window
 from regraft.kernels.cpu.loops import Span
 from regraft.kernels.cpu.machine import Machine
 from regraft.kernels.elements import Element, lanes_of, splat, with_lanes
@@ -86,12 +88,7 @@ class Vectors(Evaluator):
         if lanes is None:
             return super().read(access)
         if not is_regular(access, lanes.loop, lanes.width):
-            storage = Element(access.dtype).storage
-            if is_stored(access.tensor):
-                stored = self._lane_by_lane(storage, lambda at: at.scope.read(access))
-            else:
-                stored = self._lane_by_lane(storage, lambda at: at.stored(access))
-            return self.arithmetic.loaded(stored, access.dtype)
+            return self._irregular(access, lanes)
         if not is_stored(access.tensor):
             return self._computed(access, lanes)
         if self._stride(access.offset) == 0:
@@ -214,6 +211,17 @@ class Vectors(Evaluator):
         for lane, at in self._each_lane():
             self.code.store(values, lane, element(at))
         return self.arithmetic.keep(tirx.BufferLoad(values, [first_lanes(self.lanes.width)]))
+
+    def _irregular(self, access: Access, lanes: Lanes) -> Expr:
+        def element(at: Self) -> Expr:
+            return at.scope.read(access) if is_stored(access.tensor) else at.stored(access)
+
+        if not is_stored(access.tensor) and can_be_unpacked(access):
+            return self.value(made_up(access, lanes.loop))
+        if may_fit_a_window(access, lanes.loop, lanes.width, self.machine):
+            return read_window(self, access)
+        stored = self._lane_by_lane(Element(access.dtype).storage, element)
+        return self.arithmetic.loaded(stored, access.dtype)
 
     def _computed(self, access: Access, lanes: Lanes) -> Expr:
         if isinstance(access.tensor, Offsets):

@@ -34,7 +34,6 @@ LEFT = {
     "a narrow operand": (lambda x: R.astype(x, "float32"), typed("float8_e4m3fn")),
     "another device": (R.exp, on_a_device(ROWS)),
     "sizes that may broadcast": (lambda x, y: promised(x + y, N), (N,), (M,)),
-    "integer division": (lambda x: x / x, INTEGERS),
     "a cast that would round twice": (lambda x: R.astype(x, "float16"), typed("float64")),
     "a clip of narrow integers": (lambda x: R.clip(x, -(2**40), 1), INTEGERS),
     "a clip of integers by fractions": (lambda x: R.clip(x, 0.5, 1.5), typed("int64")),

@@ -16,7 +16,7 @@ from regraft.graph.sizes import is_integer
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, Outside, checked, coordinates_among
 from regraft.indexing.integers.algebra import Index, Loop
-from regraft.indexing.integers.arithmetic import if_negative, maximum, minimum
+from regraft.indexing.integers.arithmetic import divide, maximum, minimum
 from regraft.indexing.integers.proofs import at_most
 from regraft.indexing.scalars import Scalar, apply, cast, integer, is_inside, number
 from regraft.tvm_helpers.expressions import TUPLE
@@ -85,16 +85,11 @@ def _reflected(position: Index, last: Index) -> Index:
     return minimum(distance, 2 * last - distance)
 
 
-def _wrapped(position: Index, last: Index) -> Index:
-    not_below = if_negative(last - position, position - last - 1, position)
-    return if_negative(position, position + last + 1, not_below)
-
-
 # Where a position beyond an axis is read, given the axis's last position.
 _FOLDS: dict[str, Callable[[Index, Index], Index]] = {
     "replicate": lambda position, last: minimum(maximum(position, 0), last),
     "reflect": _reflected,
-    "circular": _wrapped,
+    "circular": lambda position, last: divide(position, last + 1)[1],
 }
 
 

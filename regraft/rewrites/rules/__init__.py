@@ -13,10 +13,12 @@ from regraft.rewrites.rules import (
     exporters,
     fusion,
     indices,
+    layouts,
     lifting,
     masks,
     operands,
     ordering,
+    reductions,
     segments,
     selects,
     sparsity,
@@ -73,7 +75,13 @@ GROUPS = Stage(
 )
 IN_ORDER = Stage("Keeping sums in order on a GPU, if `deterministic`", (segments.group_for_order,))
 REST = Stage("Making kernels of what is left", (dense.lift_dense,))
-LAYOUT = Stage("Choosing layouts", (dense.store_as_computed, segments.order_indices))
+SHARING = Stage(
+    "Sharing out reductions", (reductions.store_shared_reduction, reductions.split_reduction)
+)
+LAYOUT = Stage(
+    "Choosing layouts",
+    (dense.store_as_computed, segments.order_indices, layouts.sample_channels_last),
+)
 STAGES = (
     SPELLINGS,
     LIFTS,
@@ -90,6 +98,7 @@ STAGES = (
     GROUPS,
     IN_ORDER,
     REST,
+    SHARING,
     LAYOUT,
 )
 
@@ -101,6 +110,7 @@ WITH_INDEXED_WORK = (FUSION,)
 _TOGETHER = Stage("", (*FUSION.rules, *DENSE.rules, indices.absorb_index_view))
 WITHOUT_ATOMICS = (IN_ORDER, FUSION)
 WITH_DENSE_WORK = (PADDING, VIEWS, _TOGETHER, GROUPS, _TOGETHER, GROUPS, REST, LAYOUT)
+WITH_DENSE_WORK = (PADDING, VIEWS, _TOGETHER, REST, SHARING, LAYOUT)
 """The order in which fusion runs."""
 
 RULES = {rule.name: rule for stage in STAGES for rule in stage.rules}

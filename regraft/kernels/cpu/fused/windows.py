@@ -48,7 +48,7 @@ def read_window(at: "Vectors", access: Access) -> Expr:
     assert at.lanes is not None
     code, loop, width = at.code, at.lanes.loop, at.lanes.width
     own_guards = [guard for guard in access.guards if loop in loops_in(guard)]
-    holds = at.existing(at.value(all_hold(own_guards, loop)), False, "bool")
+    holds = at.existing(at.value(all_hold(own_guards, loop)), tirx.const(False), "bool")
     mask, lanes = Register(at.arithmetic, splat(holds, width)), min(width, at.machine.lanes)
     start, offsets, are_even = _addresses(at, access, loop, width)
     buffer, size = at.scope.buffers[access.tensor], at.scope.value(product(access.tensor.shape))

@@ -109,8 +109,7 @@ WITH_INDEXED_WORK = (FUSION,)
 # `compute_once` can make a view of an index tensor.
 _TOGETHER = Stage("", (*FUSION.rules, *DENSE.rules, indices.absorb_index_view))
 WITHOUT_ATOMICS = (IN_ORDER, FUSION)
-WITH_DENSE_WORK = (PADDING, VIEWS, _TOGETHER, GROUPS, _TOGETHER, GROUPS, REST, LAYOUT)
-WITH_DENSE_WORK = (PADDING, VIEWS, _TOGETHER, REST, SHARING, LAYOUT)
+WITH_DENSE_WORK = (PADDING, VIEWS, _TOGETHER, GROUPS, _TOGETHER, GROUPS, REST, SHARING, LAYOUT)
 """The order in which fusion runs."""
 
 RULES = {rule.name: rule for stage in STAGES for rule in stage.rules}

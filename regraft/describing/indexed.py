@@ -10,14 +10,14 @@ from regraft.graph.sizes import SizeContext, tensor_type, to_expr
 from regraft.graph.value import Value
 from regraft.indexing import verifier
 from regraft.indexing.access import Access, Tensor
-from regraft.indexing.operations import Operation, Scatter
+from regraft.indexing.operations import Gathers, Operation, Scatter
 from regraft.indexing.ordering import Ordering
 from regraft.matcher import Pattern, capture, is_op
 from regraft.tvm_helpers.expressions import CONSTANT
 
 GATHER, SCATTER = "gather", "scatter"
-ORDER = "order"
-"""A sort or a grouping. No user's rule meets one."""
+ORDER, GATHERS = "order", "gathers"
+"""A sort or a grouping, and a gather with several results. No user's rule meets these."""
 
 
 Kind = TypeVar("Kind", bound=Operation)
@@ -32,9 +32,14 @@ class Indexed(Value):
         inputs = list(map(as_value, operation.tensors))
         placed = next((each.ty for each in inputs if each.ty.vdevice is not None), None)
         ty = tensor_type(operation.shape, operation.dtype, placed)
+        if isinstance(operation, Gathers):
+            ty = relax.TupleType(
+                [tensor_type(operation.shape, x.dtype, placed) for x in operation.body.operands]
+            )
         scope = best_scope(inputs) or SizeContext([ty])
         op = SCATTER if isinstance(operation, Scatter) else GATHER
         op = ORDER if isinstance(operation, Ordering) else op
+        op = GATHERS if isinstance(operation, Gathers) else op
         super().__init__(op, inputs, None, relax.DataflowVar("lv", ty), scope)
         self.hidden = [to_expr(symbol) for symbol in operation.symbols]
         self.feeds_write = op == SCATTER

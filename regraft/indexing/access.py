@@ -50,14 +50,15 @@ class Operand:
 
 @dataclass(frozen=True)
 class Result:
-    """The tensor that a scatter produces."""
+    """A tensor that an operation produces."""
 
     shape: Shape
     dtype: str
+    position: int = 0
 
     @property
     def name(self) -> str:
-        return "result"
+        return f"result{self.position or ''}"
 
 
 @dataclass(frozen=True)

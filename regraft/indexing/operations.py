@@ -27,7 +27,7 @@ from regraft.indexing.integers.algebra import (
     product,
     substitute,
 )
-from regraft.indexing.scalars import Reduction, Scalar, accesses_in, folds_in, map_accesses
+from regraft.indexing.scalars import Apply, Reduction, Scalar, accesses_in, folds_in, map_accesses
 
 __all__ = ["Gather", "Operation", "Reduction", "Scatter", "as_scatter"]
 
@@ -163,6 +163,15 @@ class Gather(Operation):
 
 
 @dataclass(frozen=True)
+class Gathers(Gather):
+    """Each iteration computes the next element of several results. The body is a tuple of those."""
+
+    @staticmethod
+    def of(shape: Shape, loops: tuple[Loop, ...], bodies: Sequence[Scalar]) -> "Gathers":
+        return Gathers(shape, loops, Apply("tuple", tuple(bodies), bodies[0].dtype))
+
+
+@dataclass(frozen=True)
 class Scatter(Operation):
     """The result starts as `base`; each iteration, in order, combines `body` into `target`.
 
@@ -206,6 +215,16 @@ class Scatter(Operation):
     def __str__(self) -> str:
         assign = "=" if self.reduction == "update" else f"{self.reduction}="
         return f"{self.target} {assign} {self.body}{self._format_loops()}"
+
+
+def stores_of(operation: Operation) -> list[tuple[Access, Scalar]]:
+    """Where each iteration writes, and what."""
+    target = as_scatter(operation).target
+    if not isinstance(operation, Gathers):
+        return [(target, operation.body)]
+    bodies = operation.body.operands
+    results = (Result(operation.shape, body.dtype, at) for at, body in enumerate(bodies))
+    return [(Access(x, target.offset), body) for x, body in zip(results, bodies, strict=True)]
 
 
 def as_scatter(operation: Operation) -> Scatter:

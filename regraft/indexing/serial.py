@@ -24,7 +24,7 @@ from regraft.indexing.access import (
 from regraft.indexing.computed import Computed
 from regraft.indexing.integers.algebra import Index, Loop, Polynomial, Symbol, product, total
 from regraft.indexing.integers.arithmetic import Binary, Maximum, Minimum, Quotient, Remainder
-from regraft.indexing.operations import Gather, Operation, Scatter
+from regraft.indexing.operations import Gather, Gathers, Operation, Scatter
 from regraft.indexing.ordering import Group, Sort
 from regraft.indexing.scalars import Apply, Combiner, Fold, Reduce
 
@@ -32,6 +32,7 @@ FORMAT = 3
 
 _RECORDS: dict[str, Any] = {
     "gather": Gather,
+    "gathers": Gathers,
     "scatter": Scatter,
     "sort": Sort,
     "group": Group,

@@ -82,6 +82,8 @@ def _of_node(node: Scalar, checks_bounds: bool) -> Iterator[str]:
 
 def _of_step(node: Apply) -> Iterator[str]:
     dtypes = [each.dtype for each in node.operands]
+    if node.function == "tuple":
+        return
     if node.function not in FUNCTIONS:
         yield f"there is no function {node.function}"
     if node.function == "where" and dtypes.pop(0) != "bool":

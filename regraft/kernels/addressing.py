@@ -13,7 +13,7 @@ from regraft.indexing.computed import Computed
 from regraft.indexing.integers.algebra import Atom, Index, Term, loops_in, product, terms
 from regraft.indexing.integers.arithmetic import Binary, Maximum, Minimum, Quotient, Remainder
 from regraft.indexing.integers.overflow import may_overflow
-from regraft.indexing.operations import Operation
+from regraft.indexing.operations import Gathers, Operation, stores_of
 from regraft.indexing.scalars import Scalar
 from regraft.kernels.code import Buffer, Expr
 from regraft.kernels.elements import Element
@@ -168,7 +168,12 @@ class Signature:
         symbols: dict[Atom, Expr] = {at: tirx.Var(at.name, "int64") for at in operation.symbols}
         sizes = Scope({}, symbols)
         result = Result(operation.shape, operation.dtype)
-        outputs = [] if settings.in_place else [result]
+        results = (
+            [target.tensor for target, _ in stores_of(operation)]
+            if isinstance(operation, Gathers)
+            else [result]
+        )
+        outputs = [] if settings.in_place else results
         tensors: list[Tensor] = [*operation.tensors, *outputs]
         self._declared = {each: _declared_buffer(each, sizes, any_alignment) for each in tensors}
         buffers = {tensor: _flat_buffer(tensor, sizes) for tensor in tensors}

@@ -11,6 +11,7 @@ from tvm.relax import pipeline as stock
 from tvm.target import Target
 
 from regraft.indexing.access import Tensor
+from regraft.indexing.fusion.processor import Processor
 from regraft.indexing.operations import Operation
 from regraft.indexing.ordering import Ordering
 from regraft.indexing.reference import Array
@@ -37,6 +38,11 @@ class Backend(ABC):
     @staticmethod
     @abstractmethod
     def accepts(target: Target) -> bool: ...
+
+    @property
+    def processor(self) -> Processor:
+        """What the cost model assumes when it decides what to fuse."""
+        return Processor()
 
     @property
     def runs_bodies(self) -> bool:

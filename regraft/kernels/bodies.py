@@ -158,7 +158,7 @@ class Evaluator:
 
     def hoist(self, node: Scalar, loops: Collection[Loop]) -> None:
         """Evaluate now the parts of `node` that will not change along `loops`."""
-        if node.free_loops.isdisjoint(loops):
+        if node.free_loops.isdisjoint(loops) and getattr(node, "function", "") != "tuple":
             self.value(node)
             return
         for operand in node.operands:

@@ -63,7 +63,8 @@ class KernelRegistry:
         abstract = operation.abstract()
         recipe = Recipe(to_json(abstract), str(target), settings)
         arguments = arguments_for(operation.tensors, abstract.symbols, recipe.operation)
-        return apply(relax.call_tir, self.name(recipe), arguments, ty), self.strategy(recipe)
+        types = list(ty.fields) if isinstance(ty, relax.TupleType) else ty
+        return apply(relax.call_tir, self.name(recipe), arguments, types), self.strategy(recipe)
 
     def added_to(self, mod: tvm.IRModule) -> tvm.IRModule:
         """`mod` with the kernels that were built here."""

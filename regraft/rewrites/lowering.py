@@ -13,6 +13,7 @@ from regraft.graph.graph import Graph
 from regraft.graph.value import Value
 from regraft.indexing.access import Tensor
 from regraft.indexing.composition import is_in_order
+from regraft.indexing.fusion.processor import costing_for
 from regraft.indexing.integers.algebra import product
 from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Gather, Operation, Scatter
@@ -55,7 +56,8 @@ class Lowering:
         may_skip = self.options.assume_finite and rules.SKIP_MASKED_KEYS not in self.options.skip
         if self._is_dense and may_skip:
             repaired = rewrite_function(repaired, skip_masked_keys)
-        lowered = rewrite_function(repaired, partial(self._lower_graph, name))
+        with costing_for(backend_for(self.target).processor):
+            lowered = rewrite_function(repaired, partial(self._lower_graph, name))
         if lowered.same_as(direct):
             return with_arithmetic_repaired(function)
         return with_opaque_casts(with_cast_operands_exposed(with_arithmetic_repaired(lowered)))
@@ -73,6 +75,8 @@ class Lowering:
                 self.absorber.fuse(function, graph, rules.WITHOUT_ATOMICS)
         if is_dense:
             self.absorber.fuse(function, graph, rules.WITH_DENSE_WORK)
+        if not backend.kernels_run_on_host:
+            self.absorber.fuse(function, graph, [rules.SCANS])
         self._finish(function, graph, is_dense)
         Driver(graph).run(RuleSet([allocate_empty]))
 
@@ -104,7 +108,7 @@ class Lowering:
 
     def _target_of(self, value: Value) -> Target:
         """In a module for several devices, a tensor's type says which one it is on."""
-        placed = getattr(value.ty.vdevice, "target", None)
+        placed = getattr(getattr(value.ty, "vdevice", None), "target", None)
         is_elsewhere = placed is not None and placed.kind.name != self.target.kind.name
         return placed if is_elsewhere else self.target
 

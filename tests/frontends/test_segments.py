@@ -11,6 +11,8 @@ from torch.export import Dim
 from torch.utils._pytree import tree_map
 
 import regraft
+from regraft.indexing.operations import Gathers
+from regraft.kernels.recipe import recipes_in
 from tests import needs
 from tests.kernels.gpu import pocl
 from tests.support import machine, run_stock, to_numpy
@@ -168,3 +170,32 @@ def test_rows_times_the_matrices_of_their_groups():
     )
     with pytest.raises(IndexError, match="offset 24 is not in range"):
         model(inputs[0].bfloat16(), ends + 1)
+
+
+def test_an_extreme_and_its_position_are_one_kernel():
+    def extremes(x):
+        return *x.max(1), *x.cummin(1)
+
+    x = randint(-3, 4, (40, 70)).float()
+    x[1, 40:42] = NAN
+    program = exported(extremes, (x,))
+    agrees(regraft.Model(program), extremes, x)
+    lowered = regraft.Lower("cpu", dense=True)(regraft.from_torch(program))
+    assert [type(each.operation) for each in recipes_in(lowered).values()] == [Gathers, Gathers]
+
+
+def test_explain_says_who_shares_a_grouping():
+    def two_layers(x, src, dst):
+        for _ in range(2):
+            x = torch.zeros_like(x).index_add(0, dst, x[src]).relu()
+        return x
+
+    def report(edges):
+        inputs = randn(100, 64), randint(100, (edges,)), randint(100, (edges,))
+        return regraft.explain(regraft.from_torch(exported(two_layers, inputs)))
+
+    operations = report(5000).operations
+    [group] = [each for each in operations if each.kind == "ordering"]
+    assert group.shared_by == [each.name for each in operations if "fold(add" in each.notation]
+    assert len(group.shared_by) == 2
+    assert "group_scatter: grouping the index would cost more" in str(report(10))

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 from regraft.describing.dense.elements import FLOATS, Describer, element, expect, shape_of, widened
 from regraft.describing.dense.elementwise import reciprocal, with_number
-from regraft.describing.dense.layout import if_inside
 from regraft.graph.attributes import normalised
 from regraft.graph.value import Value
-from regraft.indexing.access import unflatten
+from regraft.indexing.access import Access, Outside, checked, unflatten
 from regraft.indexing.combiners import (
     exponential_sum,
     extreme_with_position,
@@ -26,6 +25,7 @@ from regraft.indexing.scalars import (
     cast,
     folded,
     integer,
+    is_inside,
     number,
     reduced,
 )
@@ -104,15 +104,16 @@ def _running(call: Value, loops: Sequence[Loop]) -> Scalar:
     """A cumulative sum or product: a fold that ends at the element's own position."""
     x, axis = call.operands[0], normalised(call, "axis")
     how: Reduction = "add" if call.op == "cumsum" else "mul"
-    expect(call.dtype != "bool" and (axis is not None or len(shape_of(x)) == 1))
+    expect(call.dtype != "bool" and shape_of(x))
     axis, dtype = axis or 0, widened(number(0, call.dtype)).dtype
-    # Of the two zeros, this is the one that changes no sum.
-    nothing = number(-0.0 if how == "add" else 1, dtype)
+    # Of the two zeros, -0.0 is the one that changes no sum.
+    nothing = number(1 if how == "mul" else 0 if call.attrs["exclusive"] else -0.0, dtype)
 
     def items(loop: Loop) -> list[Scalar]:
-        positions: list[Index] = [*loops[:axis], loop - call.attrs["exclusive"], *loops[axis + 1 :]]
-        item = if_inside(x, positions, number(identity(how, x.dtype), x.dtype))
-        return [widened(cast(item, call.dtype))]
+        place = checked(loop - call.attrs["exclusive"], loop.extent, False, Outside.SKIP)
+        item = Access.at(x, [*loops[:axis], place, *loops[axis + 1 :]], call.shape)
+        value = widened(cast(item, call.dtype))
+        return [apply("where", is_inside(item.guards), value, nothing) if item.guards else value]
 
     end = loops[axis] + 1
     [total] = folded(reducing(how, dtype, True), [nothing], loops[axis].extent, items, [0, end])

@@ -20,16 +20,16 @@ from regraft.indexing.computed import Computed
 from regraft.indexing.dependence import index_loops
 from regraft.indexing.folds import likely_steps, scan_in
 from regraft.indexing.fusion.lanes import is_regular
+from regraft.indexing.fusion.processor import Processor, processor
 from regraft.indexing.fusion.products import Product, Weights, products_in
 from regraft.indexing.grouping import Grouping
 from regraft.indexing.integers.algebra import Loop, atoms, loops_in, product, stride_of
 from regraft.indexing.integers.arithmetic import divisions
 from regraft.indexing.nests import estimate, likely_length
-from regraft.indexing.operations import Operation, Scatter, as_scatter
+from regraft.indexing.operations import Operation, Scatter, as_scatter, stores_of
 from regraft.indexing.reference import ELEMENTARY
 from regraft.indexing.scalars import Fold, Reduce, Scalar, accesses_in
 
-LANES = 16
 _CALL = 2000
 _BYTES_PER_CYCLE = 6
 _STEPS = {
@@ -46,7 +46,6 @@ _STEPS = {
 _INDEX_LOAD, _DIVISION = 2, 3
 _ACROSS_LANES = 7
 """Combining the lanes of a vector into one number."""
-_TILE_ROWS, _TILE_COLUMNS = 6, 64
 _UPDATE_IN_MEMORY = 6
 """What adding a vector to a row in memory costs more than adding it to a register."""
 _SEGMENT, _GROUPING, _ORDERING = 16, 16, 4
@@ -112,7 +111,7 @@ def saving_by_groups(scatters: Sequence[Grouping], is_grouped: bool) -> float:
     saved = 0.0
     for each in scatters:
         points, rows = likely_length(each.point_count), _length(each.row)
-        vectors = -(-likely_length(each.width) // LANES)
+        vectors = -(-likely_length(each.width) // processor().lanes)
         # Each band would go through the segment again.
         saved += points * vectors * (-1 if each.has_bands else _UPDATE_IN_MEMORY) - rows * _SEGMENT
         saved -= 0 if is_grouped else points * _ORDERING * len(_read_by_point(each))
@@ -127,10 +126,13 @@ def _read_by_point(each: Grouping) -> set[Tensor]:
     return {x.tensor for x in numbers} | {x.tensor for x in loads.difference(atoms(each.key))}
 
 
-@cached_on_first
 def lanes_of_reduction(node: Reduce | Fold, current: Loop | None) -> Loop | None:
     """The loop to run in vectors: the `current` one around `node`, one of its own, or none."""
+    return _lanes_of_reduction(node, current, processor())
 
+
+@cached_on_first
+def _lanes_of_reduction(node: Reduce | Fold, current: Loop | None, _: Processor) -> Loop | None:
     def per_element(loop: Loop | None) -> float:
         outer = _Level([] if current is None else [current], current if loop == current else None)
         return _Tally().reduction(node, [outer], loop)
@@ -147,7 +149,7 @@ def _length(loop: Loop) -> int:
 
 
 def _vectors(loop: Loop) -> int:
-    return -(-_length(loop) // LANES)
+    return -(-_length(loop) // processor().lanes)
 
 
 def _count(loops: Iterable[Loop]) -> int:
@@ -156,7 +158,7 @@ def _count(loops: Iterable[Loop]) -> int:
 
 def _bytes(operation: Operation) -> int:
     touched: dict[Tensor, int] = {}
-    for access in as_scatter(operation).accesses:
+    for access in (*(target for target, _ in stores_of(operation)), *operation.reads):
         if is_stored(access.tensor):
             touched[access.tensor] = touched.get(access.tensor, 0) + _count(access.free_loops)
     for load in {atom for atom in atoms(*operation.indices) if isinstance(atom, Load)}:
@@ -175,7 +177,7 @@ def _work(operation: Operation, weights: Weights) -> float:
     scanning = 0.0
     if scan := scan_in(operation):
         # Along a vector, each doubling of the distance is one more step.
-        rounds = LANES.bit_length() if scan.loop == last else 1
+        rounds = processor().lanes.bit_length() if scan.loop == last else 1
         for fold in scan.folds:
             scanning += sum(tally.of(item, nest) for item in scan.items_of(fold))
             scanning += rounds * _combining(fold) * math.prod(level.trips for level in nest)
@@ -206,7 +208,7 @@ class _Tally:
             return self.reduction(node, nest, lanes_of_reduction(node, vector))
         if isinstance(node, Access):
             is_packed = node.tensor in self._weights and not node.guards
-            own = _read(node, None if is_packed else vector)
+            own = _read(node, None if is_packed else vector, processor().lanes)
         else:
             own = _STEPS.get(node.function, 1)
         times = math.prod(level.trips for level in nest)
@@ -233,28 +235,31 @@ def _combining(node: Reduce | Fold) -> float:
 
 
 @cached_on_first
-def _read(access: Access, vector: Loop | None) -> float:
+def _read(access: Access, vector: Loop | None, lanes: int) -> float:
     if isinstance(access.tensor, Number) and not access.guards:
         return 0
     loads = {atom for atom in atoms(*access.indices) if isinstance(atom, Load)}
     computed = {atom for atom in atoms(*access.indices) if isinstance(atom, Computed)}
     steps = sum(_Tally().of(index.body, []) for index in computed)
     one = 1 + len(access.guards) + _INDEX_LOAD * len(loads) + steps
-    if vector is None or is_regular(access, vector, LANES):
+    if vector is None or is_regular(access, vector, lanes):
         return one
     divided = set(divisions(*access.indices))
-    return (one + 1 + _DIVISION * len(divided)) * min(_length(vector), LANES)
+    return (one + 1 + _DIVISION * len(divided)) * min(_length(vector), lanes)
 
 
 def _forms(each: Product) -> list[Form]:
     forms = [Form.DIRECT, Form.PACKED]
     reads, last = accesses_in(each.total), each.total.loops[-1]
-    return [*forms, Form.DOT] if all(is_regular(x, last, LANES) for x in reads) else forms
+    return (
+        [*forms, Form.DOT] if all(is_regular(x, last, processor().lanes) for x in reads) else forms
+    )
 
 
 def _work_of_product(each: Product, form: Form, weights: Weights) -> float:
     """A tile shares its reads, so only what its operands compute adds to the multiplications."""
     gather, depth, column = each.gather, each.total.loops, each.column
+    tile_rows, tile_columns = processor().tile
     rows = -(-_count(each.rows) // each.matrices)
     others = _count([*each.batches, *each.panels]) * each.matrices
     results = _Level([loop for loop in gather.loops if loop != column]), _Level([column], column)
@@ -269,14 +274,14 @@ def _work_of_product(each: Product, form: Form, weights: Weights) -> float:
     left = max(_Tally().of(each.left, [_Level(depth)]) - _count(depth) / 2, 0)
     # Packing cuts the columns into panels as narrow as the target's tile, at no extra cost.
     panels = _count(each.panels) if _lies_in_panels(each) else 1
-    left *= -(-_length(column) * panels // _TILE_COLUMNS) / max(panels, 1)
+    left *= -(-_length(column) * panels // tile_columns) / max(panels, 1)
     right = _Tally(weights).of(each.right, [_Level([*depth, column], column)])
     steps = _count(depth) * _vectors(column)
     right = max(right - steps / 2, 0)
     if form is Form.PACKED:
-        right += steps * (2 + rows / _TILE_ROWS / 2)
+        right += steps * (2 + rows / tile_rows / 2)
     else:
-        right *= -(-rows // _TILE_ROWS) * (
+        right *= -(-rows // tile_rows) * (
             0.5 if each.multiplies_by(weights) or _lies_in_panels(each) else 1.5
         )
     return finishing + others * (rows * (steps + left) + right)
@@ -286,4 +291,4 @@ def _lies_in_panels(each: Product) -> bool:
     """Whether a panel of the right operand is one run of memory, which the cache holds well."""
     last = each.total.loops[-1]
     strides = (stride_of(access.offset, last) for access in accesses_in(each.right))
-    return all(abs(estimate(stride)) <= _TILE_COLUMNS for stride in strides)
+    return all(abs(estimate(stride)) <= processor().tile[1] for stride in strides)

@@ -11,9 +11,10 @@ from tvm.relax.analysis import bound_vars, remove_all_unused
 from regraft.describing.views import is_reshape, origin, viewed
 from regraft.graph.value import Value
 from regraft.indexing.access import Outside, Tensor
+from regraft.indexing.folds import segment_loops
 from regraft.indexing.integers.algebra import Index, Shape
 from regraft.indexing.operations import Operation, Scatter
-from regraft.indexing.ordering import Ordering
+from regraft.indexing.ordering import Group, Ordering
 from regraft.inspection.report.facts import Bytes, IndexedOperation, NearMiss, Report
 from regraft.inspection.report.notation import notation
 from regraft.inspection.report.traffic import bytes_moved
@@ -97,7 +98,22 @@ def operations_of(
     abandoned = _reachable_functions(rewriting.before) - _reachable_functions(rewriting.lowered)
     unused = _unused_variables(rewriting.lowered)
     sites = [x for x in sites if x.function not in abandoned and x.variable not in unused]
-    return [(site, _describe(site, placements.get(site.variable), names)) for site in sites]
+    described = [(site, _describe(site, placements.get(site.variable), names)) for site in sites]
+    return [(site, replace(each, shared_by=_sharers(site, described))) for site, each in described]
+
+
+def _sharers(site: Site, described: Sequence[tuple[Site, IndexedOperation]]) -> list[str]:
+    """The names of the loops over the groups that `site` makes, if it is a grouping."""
+
+    def reads_it(tensor: Tensor) -> bool:
+        value = tensor.value if isinstance(tensor, Argument) else tensor
+        return (
+            isinstance(value, Value) and value.var is not None and value.var.same_as(site.variable)
+        )
+
+    others = described if isinstance(site.operation, Group) else ()
+    loops = ((x.operation, each) for x, each in others if segment_loops(x.operation.body))
+    return [each.name for operation, each in loops if any(map(reads_it, operation.tensors))]
 
 
 def _reachable_functions(mod: tvm.IRModule) -> set[str]:

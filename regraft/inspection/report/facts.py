@@ -4,7 +4,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import starmap
 from typing import Any, Literal
 
@@ -30,6 +30,8 @@ class IndexedOperation:
     """None for a read, and for a write that has no kernel or no base to copy."""
     copy_reason: str | None
     bytes_copied: Bytes
+    shared_by: list[str] = field(default_factory=list)
+    """For a grouping, the operations that loop over its groups."""
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,8 @@ def _describe(operation: IndexedOperation) -> Iterator[str]:
     yield f"{operation.function}.{operation.name}:  {operation.notation}"
     yield from (f"  {line}" for line in rows("rules", listed(operation.rules)))
     yield f"  kernel    {operation.kernel or 'none; it stays in plain Relax'}"
+    if operation.shared_by:
+        yield from (f"  {line}" for line in rows("used by", listed(operation.shared_by)))
     if operation.in_place:
         yield "  in place  yes"
     elif operation.copy_reason:

@@ -16,6 +16,7 @@ from regraft.indexing.dependence import colliding_loops
 from regraft.indexing.folds import scan_in, segment_loops
 from regraft.indexing.fusion.cost import best_product, cost
 from regraft.indexing.fusion.pieces import pieces_of
+from regraft.indexing.fusion.processor import Processor, costing_for
 from regraft.indexing.integers.algebra import Loop, Symbol, loops_in, product, substitute
 from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Gather, Operation, Scatter, as_scatter
@@ -34,6 +35,7 @@ from regraft.kernels.cpu.fused.packing import Packer
 from regraft.kernels.cpu.fused.products import Tiled
 from regraft.kernels.cpu.fused.row_by_row import BySegment, RowByRow
 from regraft.kernels.cpu.fused.scans import ScanAlongRows, ScanDownColumns
+from regraft.kernels.cpu.fused.tiling import Tile
 from regraft.kernels.cpu.fused.vectors import Vectors
 from regraft.kernels.cpu.machine import Machine
 from regraft.kernels.cpu.moves.direct import Direct, Watch
@@ -48,6 +50,7 @@ from regraft.kernels.settings import Kernel, Settings
 # What a core copies in a cycle, from its cache.
 _BYTES_PER_CYCLE = 16
 _FEW_ROWS = 16
+_WIDE = 1024
 
 
 class CpuBackend(Backend):
@@ -57,6 +60,10 @@ class CpuBackend(Backend):
     @staticmethod
     def accepts(target: Target) -> bool:
         return bool(target.kind.name == "llvm")
+
+    @property
+    def processor(self) -> Processor:
+        return _processor_of(Machine.of(self.target))
 
     def kernel(self, operation: Operation, settings: Settings) -> Kernel:
         return build(operation, self.target, settings)
@@ -79,10 +86,21 @@ class CpuBackend(Backend):
 def build(
     operation: Operation, target: Target, settings: Settings, machine: Machine | None = None
 ) -> Kernel:
-    if isinstance(operation, Ordering):
-        return build_ordering(operation, settings, machine or Machine.of(target))
+    machine = machine or Machine.of(target)
+    with costing_for(_processor_of(machine)):
+        if isinstance(operation, Ordering):
+            return build_ordering(operation, settings, machine)
+        return _build_nest(operation, settings, machine)
+
+
+def _processor_of(machine: Machine) -> Processor:
+    tile = Tile.of(machine, "float32", Symbol("rows"), _WIDE)
+    return Processor(machine.lanes, (tile.rows, tile.columns))
+
+
+def _build_nest(operation: Operation, settings: Settings, machine: Machine) -> Kernel:
     signature, code = Signature(operation, settings, any_alignment=True), StackCode()
-    scatter, machine = as_scatter(operation), machine or Machine.of(target)
+    scatter = as_scatter(operation)
     raises = settings.bounds == "error" and bool(checks.strict_guards(scatter))
     checked = checks.once_checked(scatter) if raises else scatter
     scope = computing_indices(

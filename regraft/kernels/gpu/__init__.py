@@ -12,6 +12,7 @@ from tvm import relax
 from tvm.ir.transform import Pass
 from tvm.target import Target
 
+from regraft.indexing.fusion.processor import Processor
 from regraft.indexing.operations import Operation
 from regraft.indexing.ordering import Ordering
 from regraft.kernels.backend import Backend
@@ -45,6 +46,8 @@ _DEVICES: dict[str, type[Device]] = {
     "webgpu": WebGpu,
 }
 KINDS = tuple(_DEVICES)
+# A target that does not know its device states a warp of one thread.
+_LEAST_WARP = 32
 
 
 class GpuBackend(Backend):
@@ -53,6 +56,10 @@ class GpuBackend(Backend):
     @staticmethod
     def accepts(target: Target) -> bool:
         return target.kind.name in _DEVICES
+
+    @property
+    def processor(self) -> Processor:
+        return Processor(lanes=max(int(self.target.attrs.get("thread_warp_size", 1)), _LEAST_WARP))
 
     @property
     def runs_bodies(self) -> bool:

@@ -74,6 +74,8 @@ GROUPS = Stage(
     (segments.group_scatter, segments.read_at_row, sparsity.skip_missing_rows),
 )
 IN_ORDER = Stage("Keeping sums in order on a GPU, if `deterministic`", (segments.group_for_order,))
+SCANS = Stage("Lifting scans, on a GPU", (dense.lift_scan,))
+SIBLINGS = Stage("Sharing a fold among results", (dense.store_together,))
 REST = Stage("Making kernels of what is left", (dense.lift_dense,))
 SHARING = Stage(
     "Sharing out reductions", (reductions.store_shared_reduction, reductions.split_reduction)
@@ -100,6 +102,8 @@ STAGES = (
     REST,
     SHARING,
     LAYOUT,
+    SIBLINGS,
+    SCANS,
 )
 
 # A slice of the sorted values has to become part of their gather before its length can be seen.
@@ -109,7 +113,18 @@ WITH_INDEXED_WORK = (FUSION,)
 # `compute_once` can make a view of an index tensor.
 _TOGETHER = Stage("", (*FUSION.rules, *DENSE.rules, indices.absorb_index_view))
 WITHOUT_ATOMICS = (IN_ORDER, FUSION)
-WITH_DENSE_WORK = (PADDING, VIEWS, _TOGETHER, GROUPS, _TOGETHER, GROUPS, REST, SHARING, LAYOUT)
+WITH_DENSE_WORK = (
+    PADDING,
+    VIEWS,
+    _TOGETHER,
+    GROUPS,
+    _TOGETHER,
+    GROUPS,
+    REST,
+    SHARING,
+    LAYOUT,
+    SIBLINGS,
+)
 """The order in which fusion runs."""
 
 RULES = {rule.name: rule for stage in STAGES for rule in stage.rules}

@@ -6,21 +6,32 @@ from dataclasses import replace
 import numpy as np
 
 from regraft.describing.dense import computation_of
-from regraft.describing.indexed import Indexed, as_value, gather, is_indexed, weights_of
+from regraft.describing.indexed import (
+    GATHER,
+    Indexed,
+    as_value,
+    described,
+    gather,
+    is_indexed,
+    weights_of,
+)
 from regraft.describing.views import is_view
+from regraft.graph.attributes import normalised
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, extents, flatten
 from regraft.indexing.composition import is_in_order
-from regraft.indexing.fusion.cost import LANES, best_product
+from regraft.indexing.fusion.cost import best_product, cost
 from regraft.indexing.fusion.inlining import inlined
 from regraft.indexing.fusion.lanes import is_regular
+from regraft.indexing.fusion.processor import processor
+from regraft.indexing.fusion.siblings import together
 from regraft.indexing.integers.algebra import Loop, product
 from regraft.indexing.integers.proofs import at_most
 from regraft.indexing.nests import canonical, estimate, reordered
 from regraft.indexing.operations import Gather
 from regraft.indexing.reference import evaluate
 from regraft.indexing.scalars import Fold, folds_in
-from regraft.matcher import build, rule
+from regraft.matcher import build, is_op, rule
 from regraft.rewrites.rules.common import all_at_once
 from regraft.rewrites.rules.fusion import COMPUTED
 from regraft.tvm_helpers.expressions import CONSTANT
@@ -96,16 +107,48 @@ def store_as_computed(root: Value, computation: Gather) -> dict[Value, Value] | 
     return all_at_once({user: inlined(user.operation, root, view) for user in readers})
 
 
+@rule(gather("computation"))
+def store_together(root: Value, computation: Gather) -> dict[Value, Value] | None:
+    """max(x), argmax(x) -> one kernel with two results, for two kernels that run the same fold"""
+    if not computation.body.height or computation.is_indexed or not computation.tensors:
+        return None
+    for sibling in root.operands[0].users:
+        other = None if sibling is root else described(sibling, Gather)
+        if other is None or sibling.op != GATHER or other.is_indexed:
+            continue
+        both = together(computation, other)
+        if both is None or {root, sibling} & {*both.tensors}:
+            continue
+        apart = sum(cost(each, weights_of(each)) for each in (computation, other))
+        if cost(both, weights_of(both)) < apart:
+            results = Indexed(both)
+            return {old: build.tuple_item(results, at) for at, old in enumerate((root, sibling))}
+    return None
+
+
+@rule(is_op("cumsum", "cumprod").ignoring())
+def lift_scan(root: Value) -> Value | None:
+    """cumsum(x, axis) -> a scan of ours on a GPU, where TVM's gives wrong results
+
+    An inclusive sum along the last axis is left to a kernel that shares each row among threads.
+    """
+    is_last = root.rank and normalised(root, "axis") == root.rank - 1
+    if root.op == "cumsum" and is_last and not root.attrs["exclusive"]:
+        return None
+    return None if (computation := computation_of(root)) is None else Indexed(computation)
+
+
 def _fastest_loop(computation: Gather) -> Loop | None:
     """A loop that suits vectors better than the last one does."""
-    loops = [loop for loop in computation.loops[:-1] if estimate(loop.extent) >= LANES]
+    lanes = processor().lanes
+    loops = [loop for loop in computation.loops[:-1] if estimate(loop.extent) >= lanes]
     weights = weights_of(computation)
     if plan := best_product(computation, weights):
         return plan.product.column if plan.product.column in loops else None
 
     def irregular(loop: Loop) -> int:
         reads = (x for x in computation.reads if x.tensor not in weights or x.guards)
-        return sum(not is_regular(access, loop, LANES) for access in reads)
+        return sum(not is_regular(access, loop, lanes) for access in reads)
 
     best = min(reversed(loops), key=irregular, default=None)
     return best if best and irregular(best) == 0 < irregular(computation.loops[-1]) else None

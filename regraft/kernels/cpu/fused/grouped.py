@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 
 from regraft.indexing.access import Coordinate
 from regraft.indexing.integers.algebra import Loop, Symbol
-from regraft.indexing.operations import as_scatter
 from regraft.kernels.addressing import Scope
 from regraft.kernels.code import Expr
 from regraft.kernels.cpu.fused.products import Tiled, parts
@@ -120,8 +119,7 @@ class TiledByGroup(Tiled):
         with strays.named(code, "strays").each(code, "stray") as number:
             row = self.row(self.start.at(scope), number)
             with nest(code, row.scope, others) as inner:
-                at = row.at(inner)
-                at.write(as_scatter(each.gather).target, at.stored(each.gather.body))
+                row.at(inner).store_results(each.gather)
 
 
 _TILES = Symbol("tiles", origin=TiledByGroup)

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from regraft.indexing.access import Access, Tensor, extents, flatten
-from regraft.indexing.fusion.cost import LANES
 from regraft.indexing.fusion.lanes import is_regular
 from regraft.indexing.fusion.products import Product, products_in
 from regraft.indexing.integers.algebra import (
@@ -89,7 +88,7 @@ class Packer:
     def _along_rows(self, gather: Gather) -> dict[Access, Access]:
         """With the row's loop last, where all else is read along it, as in a depthwise layer."""
         row = gather.loops[-1]
-        across = [x for x in gather.reads if not is_regular(x, row, LANES)]
+        across = [x for x in gather.reads if not is_regular(x, row, self.machine.lanes)]
         if not all(self._can_move(access, gather) for access in across):
             return {}
 

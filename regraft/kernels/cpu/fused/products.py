@@ -134,7 +134,7 @@ class Tiled:
             place = self._code.let("place", start + at.scope.value(each.column) - first)
             totals = tirx.BufferLoad(tile, [tirx.Ramp(place, int64(1), width)])
             at.known[each.total] = at.arithmetic.keep(totals)
-            at.write(as_scatter(gather).target, at.stored(gather.body))
+            at.store_results(gather)
 
 
 def parts(count: Index, size: Index) -> Index:

@@ -9,7 +9,7 @@ from regraft.indexing.folds import likely_steps
 from regraft.indexing.integers.algebra import Loop, product
 from regraft.indexing.integers.arithmetic import divide
 from regraft.indexing.nests import likely_length
-from regraft.indexing.operations import Gather, as_scatter
+from regraft.indexing.operations import Gather
 from regraft.indexing.scalars import Fold
 from regraft.kernels.cpu.fused.balance import balanced_share
 from regraft.kernels.cpu.fused.tiling import evenly
@@ -79,10 +79,9 @@ class RowByRow:
                     self.emit_row(self.start.at(at), span.named(code, "span"))
 
     def emit_row(self, at: Vectors, span: Span) -> None:
-        body, target = self.gather.body, as_scatter(self.gather).target
-        at.hoist(body, [self.row])
+        at.hoist(self.gather.body, [self.row])
         for vector in at.each_vector(self.row, span, self.width):
-            vector.write(target, vector.stored(body))
+            vector.store_results(self.gather)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from functools import cached_property
 
 from regraft.indexing.folds import Scan
 from regraft.indexing.integers.algebra import Loop
-from regraft.indexing.operations import as_scatter
 from regraft.indexing.scalars import Fold
 from regraft.kernels.bodies import State
 from regraft.kernels.code import Expr
@@ -29,13 +28,13 @@ class ScanDownColumns(RowByRow):
         return tuple(loop for loop in self.gather.loops[:-1] if loop != self.scan.loop)
 
     def emit_row(self, at: Vectors, span: Span) -> None:
-        loop, target = self.scan.loop, as_scatter(self.gather).target
+        loop = self.scan.loop
         for vector in at.each_vector(self.row, span, self.width):
             states = [State.of(vector, fold, self.width) for fold in self.scan.folds]
             with at.code.loop("step", at.scope.value(loop.extent)) as counter:
                 step = vector.given({loop: counter})
                 step.advance(self.scan, states)
-                step.write(target, step.stored(self.gather.body))
+                step.store_results(self.gather)
 
 
 @dataclass(frozen=True)
@@ -55,15 +54,14 @@ class ScanAlongRows(RowByRow):
         return self.start.fitted(self.row) if may_reorder else 1
 
     def emit_row(self, at: Vectors, span: Span) -> None:
-        body, target = self.gather.body, as_scatter(self.gather).target
-        at.hoist(body, [self.row])
+        at.hoist(self.gather.body, [self.row])
         states = [State.of(at, fold) for fold in self.scan.folds]
         for vector in at.each_vector(self.row, span, self.width):
             for fold, state in zip(self.scan.folds, states, strict=True):
                 values = vector.combined(fold, state.get(), self._prefixes(vector, fold))
                 state.set([shuffled([each], [self.width - 1]) for each in values])
                 vector.known.update(zip(fold.fields, values, strict=True))
-            vector.write(target, vector.stored(body))
+            vector.store_results(self.gather)
 
     def _prefixes(self, at: Vectors, fold: Fold) -> list[Expr]:
         """In each lane, the items up to that lane, combined. The distance doubles at each step."""

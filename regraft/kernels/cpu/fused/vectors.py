@@ -15,6 +15,7 @@ from regraft.indexing.integers.algebra import Index, Loop, atoms, product
 from regraft.indexing.integers.arithmetic import divide
 from regraft.indexing.integers.proofs import is_within
 from regraft.indexing.nests import likely_length
+from regraft.indexing.operations import Gather, stores_of
 from regraft.indexing.reference import identity
 from regraft.indexing.scalars import Fold, Reduce, Scalar, folds_in
 from regraft.kernels.addressing import all_of
@@ -94,6 +95,10 @@ class Vectors(Evaluator):
         if self._stride(access.offset) == 0:
             return super().read(access)
         return self.arithmetic.loaded(self._load(access, lanes), access.dtype)
+
+    def store_results(self, gather: Gather) -> None:
+        for target, body in stores_of(gather):
+            self.write(target, self.stored(body))
 
     def write(self, target: Access, value: Expr) -> None:
         """Store `value`, which is in the form that memory holds."""

@@ -7,20 +7,20 @@ from regraft.cli.options import Request
 from regraft.cli.preparing import loaded
 from regraft.cli.terminal import Outcome, Progress
 from regraft.formats import library
-from regraft.frontends.errors import blaming
+from regraft.frontends.errors import ModelError, blaming
 from regraft.inspection.text import printable, rows
 from regraft.kernels.cpu import features
 from regraft.rewrites.manifests import manifest_of
 from regraft.tvm_helpers.manifest import ZEROS, Buffer, Build, Input, Manifest, Output, Port
 
 _TEXT_WIDTH = 90
-_NOT_RECORDED = "not recorded: the library has no manifest"
 
 
 def info(request: Request, progress: Progress) -> Outcome:
     if library.is_library(request.model):
         with blaming(request.model):
-            manifest = library.read_manifest(request.model)
+            if (manifest := library.read_manifest(request.model)) is None:
+                raise ModelError("the library has no manifest; build it again with regraft")
     else:
         manifest = manifest_of(loaded(request, progress))
     lines = (printable(line.rstrip()) for section in _sections(manifest) for line in rows(*section))
@@ -34,7 +34,7 @@ def _sections(manifest: Manifest) -> Iterator[tuple[str, Sequence[str]]]:
     if general := manifest.overriding:
         yield "Optional", _table(general.inputs[len(manifest.inputs) :])
     yield "State", _table(manifest.state)
-    yield "Outputs", [_NOT_RECORDED] if manifest.outputs is None else _table(manifest.outputs)
+    yield "Outputs", _table(manifest.outputs or ())
     if appending := manifest.appending:
         grown = (f"{manifest.inputs[x.input].name} along axis {x.axis}" for x in appending.caches)
         yield "Appends", [f"through {appending.function}, to", *grown]
@@ -43,8 +43,6 @@ def _sections(manifest: Manifest) -> Iterator[tuple[str, Sequence[str]]]:
         yield "Needs", textwrap.wrap(" ".join(build.cpu_features), _TEXT_WIDTH)
         yield "This CPU", [_verdict(build)]
         yield "Built by", [", ".join(map(" ".join, build.versions.items()))]
-    elif manifest.outputs is None:
-        yield "Needs", [_NOT_RECORDED]
 
 
 def _table(ports: Sequence[Port]) -> list[str]:

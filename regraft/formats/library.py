@@ -1,21 +1,18 @@
 """Reads what a compiled library says about itself, without running any of it, and loads it."""
 
-import ast
 import mmap
-import re
 import struct
 import tempfile
 import weakref
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import tvm
 import tvm_ffi
+from tvm import relax
 
 from regraft.frontends.errors import ModelError
-from regraft.rewrites.manifests import READING_SIZES
-from regraft.tvm_helpers.manifest import OPENING, Input, Manifest, size_from_script
+from regraft.tvm_helpers.manifest import OPENING, Input, Manifest
 from regraft.tvm_helpers.modules import BUILDING
 
 _ELF = b"\x7fELF"
@@ -26,11 +23,6 @@ _MACH_O_HEADER = struct.Struct("<16xI12x")
 _COMMAND = struct.Struct("<II")
 _SEGMENT, _SEGMENT_KIND = struct.Struct("<40xQQ"), 0x19
 _LENGTH = struct.Struct("<Q")
-# The message with which TVM's virtual machine would refuse an argument.
-_PARAMETER = re.compile(
-    rb"ErrorContext\(fn=(\w+), loc=param\[(\d+)\], param=([^,\0]+), annotation=([^\0]*?\))\) "
-)
-_KINDS: dict[str, Any] = {"Tensor": "tensor", "Shape": "shape", "Tuple": "tuple"}
 
 
 @dataclass(frozen=True)
@@ -50,8 +42,8 @@ def is_library(path: Path) -> bool:
         return file.read(len(_ELF)) in (_ELF, _MACH_O)
 
 
-def read_manifest(path: Path) -> Manifest:
-    """Reads a library's manifest. If it has none, its inputs are inferred from its checks."""
+def read_manifest(path: Path) -> Manifest | None:
+    """A library's manifest, or None if stock TVM or regraft's first release built it."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         _require_whole(content)
         if (start := content.find(OPENING.encode())) >= 0:
@@ -59,7 +51,7 @@ def read_manifest(path: Path) -> Manifest:
             return Manifest.from_json(content[start : start + length])
         if content.find(b"relax.VMExecutable") < 0:
             raise ModelError("this library holds no compiled Relax model")
-        return _inferred(content)
+        return None
 
 
 def _require_whole(content: mmap.mmap) -> None:
@@ -89,28 +81,14 @@ def _mach_o_size(content: mmap.mmap) -> int:
     return end
 
 
-def _inferred(content: mmap.mmap) -> Manifest:
-    functions: dict[str, dict[int, Input]] = {}
-    for found in _PARAMETER.findall(content):
-        function, position, name, annotation = (each.decode() for each in found)
-        functions.setdefault(function, {})[int(position)] = _input(name, annotation)
-    function = next(iter(functions)) if len(functions) == 1 else "main"
-    if functions and function not in functions:
-        raise ModelError(f"the library has no `main`, only {', '.join(functions)}")
-    inputs = tuple(each for _, each in sorted(functions.get(function, {}).items()))
-    reads_sizes = any(content.find(name.encode()) >= 0 for name in READING_SIZES)
-    return Manifest(function, inputs, (), None, None, None, reads_sizes)
-
-
-def _input(name: str, annotation: str) -> Input:
-    kind = _KINDS.get(annotation.partition("(")[0].rpartition(".")[2], "other")
-    dtype = shape = None
-    match ast.parse(annotation, mode="eval").body:
-        case ast.Call(_, operands, keywords) if kind == "tensor":
-            dtype = next((ast.literal_eval(x.value) for x in keywords if x.arg == "dtype"), None)
-            if operands and isinstance(operands[0], ast.Tuple):
-                shape = tuple(size_from_script(ast.unparse(size)) for size in operands[0].elts)
-    return Input(name, kind, dtype, shape, access=None)
+def stand_in_manifest(machine: relax.VirtualMachine) -> Manifest:
+    """What the virtual machine knows of a library without a manifest: its parameters' names."""
+    if not machine.module.implements_function("main"):
+        raise ModelError("the library has no manifest and no `main`")
+    count, name = (machine.module[f"get_function_{each}"] for each in ("arity", "param_name"))
+    names = (str(name("main", at)) for at in range(count("main")))
+    inputs = tuple(Input(each, "other", access=None) for each in names)
+    return Manifest("main", inputs, (), None, None, None, sizes_depend_on_data=True)
 
 
 def file_identity(path: Path) -> tuple[int, ...]:

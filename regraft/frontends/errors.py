@@ -12,6 +12,9 @@ _OPERATOR = re.compile(r'ir\.Op\(.*?name="([\w.]+)".*?support_level=\d+\)')
 class ModelError(ValueError):
     """A model cannot be read, imported or written. The message is one line, and says why."""
 
+    culprit: object = None
+    """The node of the source graph that could not be imported, if one is to blame."""
+
 
 def needs_code(reason: str) -> ModelError:
     """The refusal of a file that can only be read by running code from it."""
@@ -22,7 +25,7 @@ def needs_code(reason: str) -> ModelError:
 
 
 @contextlib.contextmanager
-def blaming(subject: object) -> Iterator[None]:
+def blaming(subject: object, culprit: object = None) -> Iterator[None]:
     """Turn a failure into a ModelError about `subject`: a file, a node, a step.
 
     The libraries underneath raise every class there is on bad input, so none is singled out.
@@ -30,7 +33,9 @@ def blaming(subject: object) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise ModelError(" ".join(f"{subject}: {_cause(error)}".splitlines())) from error
+        failure = ModelError(" ".join(f"{subject}: {_cause(error)}".splitlines()))
+        failure.culprit = culprit
+        raise failure from error
 
 
 def _cause(error: Exception) -> str:

@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import tvm
-from tvm import relax
 from tvm.ir.transform import Sequential
 from tvm.target import Target
 
-from regraft.cache.code import runnable
 from regraft.rewrites import Rewrite, Simplify
 from regraft.rewrites.journal import Journal, recording
 from regraft.rewrites.options import Options
 from regraft.rewrites.pipeline import compiling_stages, repairs, rewriting_stages
+from regraft.runtime.compiled import Compiled, loaded_module
 
 
 @dataclass(frozen=True)
@@ -38,8 +37,9 @@ class Rewriting:
         with self.target:
             return Sequential(compiling_stages(self.target, self.options))(self.after)
 
-    def compiled(self) -> relax.VMExecutable:
-        return runnable(self.finished(), self.target)
+    def compiled(self) -> Compiled:
+        """The code, ready for a `Model`."""
+        return loaded_module(self.finished(), self.target)
 
 
 def rewrite(mod: tvm.IRModule, target: Target | None, options: Options) -> Rewriting:

@@ -30,7 +30,7 @@ from regraft.tvm_helpers.manifest import (
 )
 from regraft.tvm_helpers.modules import map_functions, module_pass
 
-READING_SIZES = ("vm.builtin.tensor_to_shape", "relax.run.")
+_READING_SIZES = ("vm.builtin.tensor_to_shape", "relax.run.")
 """The names of the functions that make a size out of a tensor's elements begin with these."""
 
 _SIZES_FOLLOW = "regraft.sizes_follow_from_arguments"
@@ -262,4 +262,4 @@ def _reads_sizes(mod: tvm.IRModule, entry: str) -> bool:
     functions = (each for each in reached if isinstance(each, relax.Function))
     unknown = (each for each in functions if _SIZES_FOLLOW not in (each.attrs or {}))
     callees = (callee for each in unknown for callee in parts_of(each, relax.ExternFunc))
-    return any(str(callee.global_symbol).startswith(READING_SIZES) for callee in callees)
+    return any(str(callee.global_symbol).startswith(_READING_SIZES) for callee in callees)

@@ -22,7 +22,7 @@ from regraft.kernels.targets import TargetLike, resolve_target
 from regraft.rewrites.options import Keywords, Options, rule_list
 from regraft.runtime.building import finished_module
 from regraft.tvm_helpers import manifest
-from regraft.tvm_helpers.manifest import Manifest
+from regraft.tvm_helpers.manifest import Build, Manifest
 from regraft.tvm_helpers.progress import stage
 
 _TVM_ALIGNMENT = 64
@@ -75,6 +75,8 @@ class _File:
 def compiled_from(
     source: Any, target: TargetLike, sizes: Sizes | None, allow_code: bool, options: Keywords
 ) -> Compiled:
+    if isinstance(source, Compiled):
+        return source
     rules = rule_list(Options(**options).rules)
     if isinstance(source, str | os.PathLike):
         with blaming(source):
@@ -85,7 +87,7 @@ def compiled_from(
             with blaming(source):
                 return _loaded(Path(source).absolute(), target)
     chosen = resolve_target(target)
-    device = backend_for(chosen).device()
+    backend_for(chosen).device()  # A missing device shows before any work is done.
     with stage("building"):
         if any(rule.is_onnx for rule in rules):
             from regraft.formats.with_rules import import_with_rules  # onnx is slow to import.
@@ -93,35 +95,41 @@ def compiled_from(
             source, sizes = import_with_rules(source, rules, sizes)[0], None
         on_relax: Keywords = {**options, "rules": [rule for rule in rules if not rule.is_onnx]}
         finished = finished_module(source, sizes, allow_code, chosen, Options(**on_relax))
-        machine = relax.VirtualMachine(runnable(finished, chosen), device)
+        return loaded_module(finished, chosen)
+
+
+def loaded_module(finished: IRModule, target: Target) -> Compiled:
+    """Generates the code for a module that has been through every stage."""
+    device = backend_for(target).device()
+    machine = relax.VirtualMachine(runnable(finished, target), device)
     found = Manifest.from_json(str(machine[manifest.FUNCTION]()))
-    _require_this_cpu(found)
-    return Compiled(found, machine, device, chosen, _Module(finished, chosen))
+    assert found.build is not None
+    _require_this_cpu(found.build)
+    return Compiled(found, machine, device, target, _Module(finished, target))
 
 
 def _loaded(path: Path, target: TargetLike) -> Compiled:
     identity, found = library.file_identity(path), library.read_manifest(path)
-    _require_this_cpu(found)
-    _require_this_tvm(found)
-    built_for = Target(found.build.target) if found.build else resolve_target(target)
+    if build := found and found.build:
+        _require_this_cpu(build)
+        _require_this_tvm(build)
+    built_for = Target(build.target) if build else resolve_target(target)
     backend = backend_for(built_for)
     if target != "cpu" and type(backend_for(resolve_target(target))) is not type(backend):
         raise ModelError(f"it was built for {json.loads(str(built_for))}, not for {target}")
     device, origin = backend.device(), _File(path, identity, library.load_library(path))
     machine = relax.VirtualMachine(origin.loaded.module, device)
-    return Compiled(found, machine, device, built_for, origin)
+    return Compiled(found or library.stand_in_manifest(machine), machine, device, built_for, origin)
 
 
-def _require_this_cpu(found: Manifest) -> None:
-    if found.build is None:
-        return
-    if (wanted := found.build.architecture) != (here := features.this_architecture()):
+def _require_this_cpu(build: Build) -> None:
+    if (wanted := build.architecture) != (here := features.this_architecture()):
         raise ModelError(f"the model was built for {wanted}, and this machine is {here}")
-    if missing := features.missing_features(found.build.cpu_features):
+    if missing := features.missing_features(build.cpu_features):
         raise ModelError(f"the model needs {', '.join(missing)}, which this CPU lacks; {_ADVICE}")
 
 
-def _require_this_tvm(found: Manifest) -> None:
-    wanted = found.build.versions["tvm"] if found.build else tvm.__version__
+def _require_this_tvm(build: Build) -> None:
+    wanted = build.versions["tvm"]
     if wanted.split(".")[:2] != tvm.__version__.split(".")[:2]:
         raise ModelError(f"it was built with TVM {wanted}, and this is TVM {tvm.__version__}")

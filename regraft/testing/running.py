@@ -14,7 +14,7 @@ CALL_ERRORS = (IndexError, ValueError, RuntimeError)
 
 
 class Runner:
-    """One function of an executable, on a device."""
+    """One function of an executable that stock TVM built. What regraft builds runs in `Model`."""
 
     def __init__(self, executable: Any, function: str, device: tvm.runtime.Device) -> None:
         self.device = device
@@ -39,8 +39,8 @@ def to_tensor(item: Any, device: tvm.runtime.Device) -> Any:
 
 
 def flattened(result: Any) -> list[Array]:
-    """The arrays in a result, however its tuples nest."""
-    return [each.numpy() if hasattr(each, "numpy") else np.asarray(each) for each in leaves(result)]
+    """Copies of the arrays in a result, however its tuples nest."""
+    return [each.numpy() if hasattr(each, "numpy") else np.array(each) for each in leaves(result)]
 
 
 def leaves(result: Any) -> list[Any]:

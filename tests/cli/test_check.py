@@ -14,9 +14,10 @@ from tvm.relax import op
 import regraft
 from regraft._crashes import crash_of
 from regraft.cli import main
+from tests.frontends.samples import onnx_model
 from tests.support import CORPUS, floats, ints, module
 
-COMPILED = "regraft.inspection.rewriting.Rewriting.compiled"
+FINISHED = "regraft.inspection.rewriting.Rewriting.finished"
 VERIFY = "regraft.inspection.verify"
 WRONG_RULE = """
 from regraft.matcher import build, capture, op, rule
@@ -29,6 +30,28 @@ def add_instead(x, i, v):
 
 def statuses(facts):
     return {each["subject"]: each["status"] for each in facts["comparisons"]}
+
+
+def unplanned(mod):
+    """`mod` after the pipeline, but for the pass that keeps results apart."""
+    with tvm.transform.PassContext(disabled_pass=["regraft.UseInPlace"]):
+        return regraft.pipeline("llvm")(mod)
+
+
+def test_the_model_is_called_as_a_user_calls_it(cli, monkeypatch):
+    monkeypatch.setattr("regraft.runtime.results._wrapped", lambda result, *_: result.numpy() + 1)
+    assert statuses(cli.json("check step.onnx", code=1))["the graph before"] == "different"
+
+
+def test_a_cache_that_grows_is_appended_to(cli, monkeypatch):
+    graph = """(float[2, n] past, float[2, 1] k) => (float[2, ?] present, float[2, 1] total) {
+        present = Concat<axis = 1>(past, k)
+        total = ReduceMax<axes = [1]>(present)
+    }"""
+    onnx.save(onnx_model(graph, 17), "grow.onnx")
+    assert set(statuses(cli.json("check grow.onnx --donate past")).values()) == {"same"}
+    monkeypatch.setattr("regraft.runtime.caches._viewed", lambda bits, dtype, *_: -bits.view(dtype))
+    assert statuses(cli.json("check grow.onnx --donate past", code=1))["the graph before"] != "same"
 
 
 def test_a_right_rewrite_passes(cli):
@@ -67,23 +90,23 @@ def test_outputs_that_are_no_tensors_of_numbers(cli, graph, target):
 
 
 def test_an_input_that_is_overwritten_unasked_is_caught(cli, monkeypatch):
-    def compiled(rewriting):
-        return regraft.compile(rewriting.before, donate=["cache"])
+    def finished(rewriting):
+        return regraft.pipeline("cpu", donate=["cache"])(rewriting.before)
 
-    monkeypatch.setattr(COMPILED, compiled)
+    monkeypatch.setattr(FINISHED, finished)
     assert statuses(cli.json("check step.onnx", code=1))["the inputs not donated"] == "different"
 
 
 def test_an_assignment_into_a_constant_is_caught(cli, monkeypatch):
-    def compiled(rewriting):
+    def finished(rewriting):
         donating = module(op.scatter_nd, x=(64,), **params)
         mod = regraft.UseInPlace("x")(regraft.Lower("llvm")(donating))
-        return tvm.compile(relax.transform.BindParams("main", {"x": base})(mod), "llvm")
+        return unplanned(relax.transform.BindParams("main", {"x": base})(mod))
 
     base, params = floats(64), {"i": ((2, 1), "int64"), "v": (2,)}
     write = module(lambda i, v: op.scatter_nd(relax.const(base), i, v), **params)
     regraft.save(write, "write.json")
-    monkeypatch.setattr(COMPILED, compiled)
+    monkeypatch.setattr(FINISHED, finished)
     found = statuses(cli.json("check write.json", code=1))
     assert (found["the graph before"], found["a second call"]) == ("same", "different")
 
@@ -110,7 +133,7 @@ def test_results_that_share_memory_are_caught(cli, monkeypatch):
 
     regraft.save(module(twice, x=(4,)), "twice.json")
     cli("check twice.json")
-    monkeypatch.setattr(COMPILED, lambda rewriting: tvm.compile(rewriting.before, "llvm"))
+    monkeypatch.setattr(FINISHED, lambda rewriting: unplanned(rewriting.before))
     assert statuses(cli.json("check twice.json", code=1))["a second call"] == "different"
 
 

@@ -142,16 +142,17 @@ def test_libraries_that_cannot_be_used(library, tmp_path):
 def test_the_libraries_of_a_release_still_load(folder, tmp_path):
     path = tmp_path / "in_place.so"
     path.write_bytes(gzip.decompress((folder / "in_place.so.gz").read_bytes()))
-    assert re.match(r"Inputs cache float32\[2, 4, 3\].*\n slots int64\[\w+\]", info(path))
+    is_first = folder.name == "0317489"  # It has no manifest, and needs 64-byte alignment.
+    if is_first:
+        assert "has no manifest" in CliRunner().invoke(main, ["info", str(path)]).output
+    else:
+        assert re.match(r"Inputs cache float32\[2, 4, 3\].*\n slots int64\[\w+\]", info(path))
     model, arrays = regraft.Model(path), (floats(2, 4, 3), ints(6, 1, 3), floats(3, 3))
     expected = to_numpy(Step()(*map(torch.tensor, arrays)))
     aligned = [shifted(each, 0) for each in arrays]
     cases = [
         (aligned, True),
-        (
-            [shifted(x, 8) for x in arrays],
-            folder.name != "0317489",
-        ),  # It needs 64-byte alignment.
+        ([shifted(x, 8) for x in arrays], not is_first),
         (map(read_only, arrays), False),
     ]
     for given, in_place in cases:
@@ -159,7 +160,8 @@ def test_the_libraries_of_a_release_still_load(folder, tmp_path):
         results = model(cache, rows=rows, slots=slots)
         assert_same(results, expected)
         assert (address_of(results[0]) == address_of(cache)) == in_place
-    with pytest.raises(TypeError, match=r"`slots` must be int64\[\w+\], not float32"):
+    refusal = "param=slots" if is_first else r"`slots` must be int64\[\w+\], not float32"
+    with pytest.raises(ValueError if is_first else TypeError, match=refusal):
         model(cache, rows, rows)
 
 

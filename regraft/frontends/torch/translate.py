@@ -33,7 +33,7 @@ def translate(b: Builder, module: torch.fx.GraphModule, arguments: Sequence[Any]
             held = operator.attrgetter(node.target)(module)
             values[node] = constant_from(held) if isinstance(held, torch.Tensor) else held
         elif node.op == "call_function":
-            with blaming(f"{name_of(node.target)} node {node.name!r}"):
+            with blaming(f"{name_of(node.target)} node {node.name!r}", node):
                 values[node] = _converted(b, node, values)
     return list(torch.fx.node.map_arg(module.graph.output_node().args[0], values.__getitem__))
 

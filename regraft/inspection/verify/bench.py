@@ -16,6 +16,7 @@ from regraft._crashes import crash_of
 from regraft.indexing.reference import Array
 from regraft.inspection.rewriting import Rewriting
 from regraft.inspection.text import first_line
+from regraft.inspection.verify.calling import FlatModel
 from regraft.inspection.verify.sources import Source
 from regraft.inspection.verify.stock import stock_executable
 from regraft.inspection.verify.trial import Trial
@@ -62,16 +63,18 @@ def measure(
     rewriting: Rewriting, trial: Trial, seconds: float, source: Source | None = None
 ) -> Timing:
     """Times stock TVM, the rewritten model and `source`, for about `seconds` in all."""
-    executable, entry, inputs = rewriting.compiled(), entry_name(rewriting.before), trial.inputs
-    after = Runner(executable, entry, backend_for(rewriting.target).device())
-    calls = [_synchronous(each, inputs) for each in (_stock(rewriting, inputs), after)]
+    compiled, inputs = rewriting.compiled(), trial.inputs
+    after = FlatModel(compiled, trial.names)
+    stock = _stock(rewriting, inputs)
+    rewritten = after.prepared(*after.arguments(inputs))
+    calls = [functools.partial(stock.call, *stock.arguments(inputs)), rewritten]
     own, reason = _prepared(source, trial) if source else ([], None)
-    before_time, after_time, *own_time = medians([*calls, *own], seconds)
+    synchronous = [_synchronous(call, compiled.device) for call in calls]
+    before_time, after_time, *own_time = medians([*synchronous, *own], seconds)
     theirs = SourceTime(source.name, next(iter(own_time), None), reason) if source else None
     count = min(int(_PROFILED_SHARE * seconds / after_time) + 1, _MOST_PROFILED)
-    machine = relax.VirtualMachine(executable, after.device)
-    call = functools.partial(machine[entry], *after.arguments(inputs))
-    return Timing(before_time, after_time, theirs, _by_kernel(machine, call, after.device, count))
+    kernels = _by_kernel(compiled.machine, rewritten, compiled.device, count)
+    return Timing(before_time, after_time, theirs, kernels)
 
 
 def medians(calls: Sequence[Call], seconds: float) -> list[float]:
@@ -134,10 +137,9 @@ def _stock(rewriting: Rewriting, inputs: Sequence[Array]) -> Runner:
     return program
 
 
-def _synchronous(program: Runner, inputs: Sequence[Array]) -> Call:
-    call = functools.partial(program.call, *program.arguments(inputs))
+def _synchronous(call: Call, device: tvm.runtime.Device) -> Call:
     call()  # The first call allocates, and starts the threads.
-    return call if program.device == tvm.cpu() else lambda: (call(), program.device.sync())
+    return call if device == tvm.cpu() else lambda: (call(), device.sync())
 
 
 def _median_time(call: Call, duration: float) -> float:

@@ -11,13 +11,13 @@ from regraft.indexing.reference import Array
 from regraft.inspection.report.facts import NearMiss
 from regraft.inspection.rewriting import Rewriting
 from regraft.inspection.text import first_line
+from regraft.inspection.verify.calling import FlatModel
 from regraft.inspection.verify.loop import Loop
 from regraft.inspection.verify.sources import Source
 from regraft.inspection.verify.trial import Trial
-from regraft.kernels import backend_for
 from regraft.rewrites.journal import Refusal
 from regraft.testing.comparison import Difference, difference, first_difference, is_all_nan
-from regraft.testing.running import CALL_ERRORS, Runner, flattened
+from regraft.testing.running import CALL_ERRORS, flattened
 from regraft.tvm_helpers import donation
 from regraft.tvm_helpers.donation import entry_name
 
@@ -46,7 +46,8 @@ def comparisons(
 ) -> Iterator[Comparison]:
     """Every comparison of `check`, on `trial`. The `other` inputs are for the calls in between."""
     entry = entry_name(rewriting.before)
-    runner = Runner(rewriting.compiled(), entry, backend_for(rewriting.target).device())
+    compiled = rewriting.compiled()
+    runner = FlatModel(compiled, trial.names)
     arguments = runner.arguments(trial.inputs)
     try:
         outputs = flattened(runner.call(*arguments))
@@ -57,13 +58,15 @@ def comparisons(
     if source is not None:
         yield _against_source(source, trial, outputs, tolerance)
     donated = _donated(rewriting, entry)
-    loop = Loop(runner, donated, donation.updates(rewriting.before[entry]), tolerance)
+    caches = appending.caches if (appending := compiled.manifest.appending) else ()
+    grown = {compiled.manifest.inputs[each.input].name: each.output for each in caches}
+    loop = Loop(runner, donated, {**donation.updates(rewriting.before[entry]), **grown}, tolerance)
     try:
         yield _outcome("a second call", loop.first_difference(trial, other, outputs))
     except CALL_ERRORS as error:
         yield failure("a second call", error)
     changes = (
-        difference(f"input `{name}`", tensor.numpy(), array)
+        difference(f"input `{name}`", flattened(tensor)[0], array)
         for name, tensor, array in zip(trial.names, arguments, trial.inputs, strict=True)
         if name not in donated
     )

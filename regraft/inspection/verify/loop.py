@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from regraft.indexing.reference import Array
+from regraft.inspection.verify.calling import FlatModel
 from regraft.inspection.verify.trial import Trial
 from regraft.testing.comparison import Difference, difference, first_difference
-from regraft.testing.running import CALL_ERRORS, Runner, flattened, leaves
+from regraft.testing.running import CALL_ERRORS, flattened, leaves
 
 
 @dataclass(frozen=True)
 class Loop:
-    runner: Runner
+    runner: FlatModel
     donated: Collection[str]
     updates: Mapping[str, int]
     """The result that replaces an input, where the model says so."""
@@ -79,13 +80,16 @@ class Loop:
         for name, tensor, array in zip(names, arguments, inputs, strict=True):
             if name not in self.donated:
                 subject = f"once the outputs are overwritten, input `{name}`"
-                yield difference(subject, tensor.numpy(), array)
+                yield difference(subject, flattened(tensor)[0], array)
         yield first_difference(self.runner.run(inputs), before, self.tolerance)
 
 
 def _overwrite(result: Any, old: Array) -> None:
-    if hasattr(result, "copyfrom") and old.size:
-        result.copyfrom(np.asarray(old == 0).astype(old.dtype))
+    new = np.asarray(old == 0).astype(old.dtype)
+    if isinstance(result, np.ndarray):
+        result[...] = new
+    elif hasattr(result, "copyfrom") and old.size:
+        result.copyfrom(new)
 
 
 def _with_flags_flipped(trial: Trial) -> list[Array]:

@@ -7,17 +7,16 @@ from typing import Any
 
 import numpy as np
 import onnx
-import tvm
 
 from regraft.formats import from_onnx
 from regraft.formats.onnx_file import read_model
 from regraft.indexing.reference import Array
 from regraft.inspection.onnx_route.files import read
 from regraft.inspection.text import first_line
-from regraft.rewrites import compile
+from regraft.runtime.model import Model
 from regraft.testing.comparison import first_difference
 from regraft.testing.onnx_runtime import arrays_in, session_for
-from regraft.testing.running import Runner
+from regraft.testing.running import flattened
 from regraft.tvm_helpers.defaults import feeding, overridable_in
 from regraft.tvm_helpers.names import parameter_named
 
@@ -61,7 +60,7 @@ def _locate(path: Path, inputs: Mapping[str, Array], tolerance: float | None) ->
     _set_outputs(model, tensors)
     mod = from_onnx(model)
     mod = feeding(mod, inputs.keys() & overridable_in(mod))
-    ours = Runner(compile(mod), "main", tvm.cpu()).run(list(inputs.values()))
+    ours = flattened(Model(mod)(*inputs.values()))
     for name, value in zip(tensors, ours, strict=True):
         if found := first_difference([value], [theirs[name]], tolerance):
             node, gap = nodes[name], _largest_gap([value], [theirs[name]])

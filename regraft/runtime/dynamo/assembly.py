@@ -1,7 +1,6 @@
 """Compiles regraft's stages, and joins them and PyTorch's in one function."""
 
 import operator
-import re
 import warnings
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -85,8 +84,7 @@ def _compiled(
 
 def _culprits(part: Part, error: ModelError, refused: Mapping[Node, str]) -> list[Node]:
     """The node that the importer blames, or else all of them."""
-    blamed = re.match(r"\S+ node '(\w+)'", str(error))
-    node = part.original(blamed[1]) if blamed else None
+    node = part.original(error.culprit)
     return part.operators if node is None or producer(node) in refused else [producer(node)]
 
 

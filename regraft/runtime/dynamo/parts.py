@@ -61,9 +61,9 @@ class Part:
                 self._copies[node].meta = node.meta
         return self._copies[node]
 
-    def original(self, name: str) -> Node | None:
-        """The node whose copy has this name."""
-        return next((node for node, copy in self._copies.items() if copy.name == name), None)
+    def original(self, copy: object) -> Node | None:
+        """The node of the whole graph that this node of the part is a copy of."""
+        return next((node for node, each in self._copies.items() if each is copy), None)
 
     def imported(self) -> IRModule:
         b, symbols = Builder(), dict[str, Size]()

@@ -67,7 +67,7 @@ def measure(
     after = FlatModel(compiled, trial.names)
     stock = _stock(rewriting, inputs)
     rewritten = after.prepared(*after.arguments(inputs))
-    calls = [functools.partial(stock.call, *stock.arguments(inputs)), rewritten]
+    calls: list[Call] = [functools.partial(stock.call, *stock.arguments(inputs)), rewritten]
     own, reason = _prepared(source, trial) if source else ([], None)
     synchronous = [_synchronous(call, compiled.device) for call in calls]
     before_time, after_time, *own_time = medians([*synchronous, *own], seconds)

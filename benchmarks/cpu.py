@@ -13,6 +13,7 @@ from benchmarks import (
     contenders,
     decoders,
     footprint,
+    operators,
     pages,
     pretrained,
     race,
@@ -48,6 +49,7 @@ GROUPS = {
     ),
 }
 SECTIONS = {
+    "operators": operators,
     "scaling": scaling,
     "pretrained": pretrained,
     "decoders": decoders,

@@ -26,6 +26,7 @@ INPUTS: dict[str, Callable[[], Tensor]] = {
     "edges": lambda: randn(10_000).sort().values,
     "ids": lambda: randint(1000, (1000,)),
     "labels": lambda: randint(1000, (200_000,)),
+    "starts": lambda: torch.arange(0, 200_000, 40),
     "columns": lambda: randint(1024, (1000, 1024)),
     "square": lambda: randn(1024, 1024) / 32,
     "points": lambda: randn(1000, 64),
@@ -44,6 +45,9 @@ INPUTS: dict[str, Callable[[], Tensor]] = {
     "theta": lambda: randn(4, 2, 3),
     "patches": lambda: randn(4, 144, 1024),
 }
+
+WEIGHTS = ("square", "taps", "filters", "wide_filters", "own_filters", "cubes")
+"""These are constants, as they are in a model."""
 
 Cases = dict[str, Callable[..., object]]
 
@@ -140,6 +144,9 @@ REDUCTIONS: Cases = {
     "cumsum": lambda x: x.cumsum(1),
     "cumsum_columns": lambda x: x.cumsum(0),
     "cumprod": lambda unit: (unit + 0.55).cumprod(1),
+    "cummax": lambda x: x.cummax(1),
+    "logcumsumexp": lambda x: x.logcumsumexp(1),
+    "embedding_bag": lambda labels, points, starts: F.embedding_bag(labels, points, starts),
     "cross_entropy": lambda x, ids: F.cross_entropy(x, ids),
     "mse_loss": lambda x, y: F.mse_loss(x, y),
     "bce_with_logits": lambda x, unit: F.binary_cross_entropy_with_logits(x, unit),
@@ -149,6 +156,8 @@ ORDERING: Cases = {
     "sort": lambda x: x.sort(stable=True),
     "argsort": lambda labels: labels.argsort(stable=True),
     "topk": lambda x: x.topk(10),
+    "median": lambda x: x.median(1).values,
+    "kthvalue": lambda x: x.kthvalue(5).values,
     "unique": lambda labels: labels.unique(return_inverse=True, return_counts=True),
     "unique_consecutive": lambda labels: labels.unique_consecutive(),
     "bincount": lambda labels: labels.bincount(),
@@ -170,6 +179,7 @@ LAYOUT: Cases = {
     "roll": lambda x: x.roll(5, 1),
     "repeat": lambda points: points.repeat(2, 8),
     "repeat_interleave": lambda x: x.repeat_interleave(2, 1),
+    "repeat_by_counts": lambda ids: (ids % 500).repeat_interleave(ids % 500),
     "tril": lambda x: x.tril(),
     "diag_embed": lambda row: row.diag_embed(),
     "one_hot": lambda ids: F.one_hot(ids, 1000),
@@ -226,4 +236,11 @@ LAYERS: Cases = {
     "grid_sampler": lambda image, grid: F.grid_sample(image, grid, align_corners=False),
     "affine_grid": lambda theta: F.affine_grid(theta, [4, 3, 256, 256], align_corners=False),
 }
-CASES = ELEMENTWISE | REDUCTIONS | ORDERING | LAYOUT | LAYERS
+FAMILIES = {
+    "Elementwise": ELEMENTWISE,
+    "Reductions and scans": REDUCTIONS,
+    "Ordering and searching": ORDERING,
+    "Layout and indexing": LAYOUT,
+    "Layers": LAYERS,
+}
+CASES = {name: case for family in FAMILIES.values() for name, case in family.items()}

@@ -41,7 +41,7 @@ _COMBINE: dict[str, np.ufunc] = {
 
 ELEMENTARY = (
     *("exp", "log", "tanh", "erf", "power", "sin", "cos", "tan", "sinh", "cosh"),
-    *("asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2"),
+    *("asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2", "log1p", "expm1"),
 )
 """The functions of floats that are not exactly rounded."""
 INTEGER_DIVISIONS = ("floor_divide", "remainder", "divide", "fmod")

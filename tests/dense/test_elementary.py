@@ -7,12 +7,14 @@ import pytest
 import torch
 from tvm.relax import op as R
 
+import regraft
+from benchmarks.workload import Model
 from regraft.indexing.reference import ELEMENTARY
 from tests.dense.support import kernels_of
 from tests.support import assert_same, module, run
 
 TARGETS = ["cpu", pytest.param("llvm", marks=pytest.mark.slow)]
-UNARY = [name for name in ELEMENTARY if name not in ("power", "atan2")]
+UNARY = [name for name in ELEMENTARY if name not in ("power", "atan2", "log1p", "expm1")]
 SPECIAL = [0.0, np.inf, np.nan, 1, 2, 3, 0.5, 2.5, 1e-45, 3e38, 2**24 - 1, 2**24 + 2]
 
 
@@ -59,6 +61,15 @@ def assert_within(ulps, got, name, *operands):
 def test_a_function_is_within_4_ulp(name, dtype, target):
     x = every_kind(dtype, 2**18 if dtype == "float32" else 2**15)
     assert_within(4, run(module(getattr(R, name), x=x), x, target=target), name, x)
+
+
+@pytest.mark.parametrize("name", ["log1p", "expm1"])
+def test_the_importers_functions_near_zero_run_in_float32(name):
+    x = every_kind("float32")
+    mod = regraft.from_torch(torch.export.export(Model(getattr(torch, name)), (torch.tensor(x),)))
+    [(kernel, _)] = kernels_of(mod)
+    assert str(kernel).startswith(f"{name}(t0")
+    assert_within(4, run(mod, x, target="cpu"), name, x)
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -66,7 +66,7 @@ LEFT = {
     "dilated means": (lambda x: nn.avg_pool2d(x, 2, dilation=2), IMAGE),
     "adaptive, channels last": (lambda x: nn.adaptive_avg_pool2d(x, 2, "NHWC"), IMAGE),
     "adaptive means of integers": (lambda x: nn.adaptive_avg_pool2d(x, 2), typed("int32")),
-    "unequal windows": (lambda x: nn.adaptive_avg_pool2d(x, 3), IMAGE),
+    "windows of an image that may be empty": (lambda x: nn.adaptive_avg_pool2d(x, 3), (1, 1, N, 4)),
     "the mean of integers": (R.mean, INTEGERS),
     "the sum of bools": (R.sum, BOOLS),
     "a gain that may not fit": (lambda x, w: promised(nn.rms_norm(x, w, -1), *ROWS), ROWS, (N,)),

@@ -1,6 +1,6 @@
 """Relax's dense operators, each as a `Gather` whose body says how one element is computed."""
 
-from regraft.describing.dense import elementwise, layout, products, reductions
+from regraft.describing.dense import einsum, elementwise, layers, layout, products, reductions
 from regraft.describing.dense.elements import NUMBERS, Describer, Undescribed
 from regraft.describing.indexed import Indexed, described
 from regraft.describing.views import view_of
@@ -13,6 +13,8 @@ from regraft.tvm_helpers.expressions import TUPLE
 
 _DESCRIBERS: dict[str, Describer] = {
     **elementwise.DESCRIBERS,
+    **einsum.DESCRIBERS,
+    **layers.DESCRIBERS,
     **layout.DESCRIBERS,
     **products.DESCRIBERS,
     **reductions.DESCRIBERS,

@@ -106,7 +106,8 @@ def _is_infinite(x: Scalar) -> Scalar:
 for _name in ("add", "subtract", "multiply", "minimum", "maximum", "negative", "abs", "divide"):
     _define(_name, _SIGNED, _step(_name))
 for _name in ("sqrt", "floor", "ceil", "trunc", "isnan", *ELEMENTARY):
-    _define(_name, FLOATS, _step(_name))
+    if _name not in ("log1p", "expm1"):  # Relax has no operator for these.
+        _define(_name, FLOATS, _step(_name))
 for _name in ("and", "or", "xor"):
     _define(f"bitwise_{_name}", ("bool", *INTEGERS), _step(f"bitwise_{_name}"))
     _define(f"logical_{_name}", ("bool",), _step(f"bitwise_{_name}"))

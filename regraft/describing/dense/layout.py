@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Sequence
 
 from regraft.describing.dense.elements import (
+    INTEGERS,
     Describer,
     broadcast,
     element,
@@ -93,6 +94,19 @@ _FOLDS: dict[str, Callable[[Index, Index], Index]] = {
 }
 
 
+def _one_hot(call: Value, loops: Sequence[Loop]) -> Scalar:
+    (indices, on, off), axis = call.operands, call.attrs["axis"] % len(loops)
+    expect(indices.dtype in INTEGERS)
+    index = cast(element(indices, [*loops[:axis], *loops[axis + 1 :]]), "int64")
+    is_hot = apply("equal", index, integer(loops[axis]))
+    return apply("where", is_hot, literal(on, call.dtype), literal(off, call.dtype))
+
+
+def _eye(call: Value, loops: Sequence[Loop]) -> Scalar:
+    diagonal = literal(call.operands[-1], "int64")
+    return cast(apply("equal", integer(loops[1] - loops[0]), diagonal), call.dtype)
+
+
 def _triangle(call: Value, loops: Sequence[Loop]) -> Scalar:
     x, diagonal = call.operands
     above, limit = integer(loops[-1] - loops[-2]), literal(diagonal, "int64")
@@ -106,6 +120,8 @@ DESCRIBERS: dict[str, Describer] = {
     **dict.fromkeys(("full", "full_like"), _full),
     **dict.fromkeys(("concat", "stack"), _joined),
     **dict.fromkeys(("tril", "triu"), _triangle),
+    **dict.fromkeys(("eye", "eye_like"), _eye),
+    "one_hot": _one_hot,
     "arange": _arange,
     "nn.pad": _padded,
 }

@@ -10,6 +10,7 @@ from regraft.indexing.access import broadcast_positions, extents
 from regraft.indexing.composition import broadcasts_to
 from regraft.indexing.integers.algebra import Index, Loop, product
 from regraft.indexing.integers.arithmetic import divide, exact_quotient, maximum, minimum
+from regraft.indexing.integers.proofs import at_most
 from regraft.indexing.reference import identity
 from regraft.indexing.scalars import Scalar, apply, cast, integer, number, reduced
 
@@ -100,20 +101,32 @@ def _average_pool(call: Value, loops: Sequence[Loop]) -> Scalar:
 
 
 def _adaptive_pool(call: Value, loops: Sequence[Loop]) -> Scalar:
-    """Only where the windows are equal."""
     expect(is_channels_first(call) and call.dtype in FLOATS)
     [x], places = call.operands, loops[2:]
-    fits = [exact_quotient(n, at.extent) for n, at in zip(shape_of(x)[2:], places, strict=True)]
-    kernel = [length for length in fits if length is not None]
-    expect(len(kernel) == len(places))
+    axes = [_adaptive_window(at, n) for at, n in zip(places, shape_of(x)[2:], strict=True)]
 
     def term(k: Sequence[Loop]) -> Scalar:
-        inside = (
-            at * length + offset for at, length, offset in zip(places, kernel, k, strict=True)
-        )
-        return widened(element(x, [*loops[:2], *inside]))
+        pairs = list(zip(axes, k, strict=True))
+        inside = (start + minimum(step, length - 1) for (start, length, _), step in pairs)
+        value = widened(element(x, [*loops[:2], *inside]))
+        for (_, length, longest), step in pairs:
+            if length != longest:
+                is_in_window = apply("less", integer(step), integer(length))
+                value = apply("where", is_in_window, value, number(0, value.dtype))
+        return value
 
-    return _mean(reduced("add", kernel, term), product(kernel), call.dtype)
+    total = reduced("add", [longest for *_, longest in axes], term)
+    return _mean(total, product(length for _, length, _ in axes), call.dtype)
+
+
+def _adaptive_window(place: Loop, size: Index) -> tuple[Index, Index, Index]:
+    """Where the window at `place` starts, its length, and a length that no window exceeds."""
+    count = place.extent
+    if (length := exact_quotient(size, count)) is not None:
+        return place * length, length, length
+    expect(isinstance(count, int) and at_most(1, size))
+    start, end = (divide(at, count)[0] for at in (place * size, (place + 1) * size + count - 1))
+    return start, end - start, divide(size + 2 * count - 2, count)[0]
 
 
 def _mean(total: Scalar, count: Index, dtype: str) -> Scalar:

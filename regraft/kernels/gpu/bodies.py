@@ -27,4 +27,6 @@ class DeviceArithmetic(Arithmetic):
 
     def elementary(self, function: str, *operands: Expr) -> Expr:
         """The device's own `exp`, `tanh` and so on, as in TVM's kernels."""
+        if function == "expm1":  # TIR has no word for it.
+            return tirx.call_pure_extern(operands[0].ty, function, *operands)
         return getattr(tirx, function)(*operands)

@@ -11,6 +11,7 @@ from regraft.rewrites.rules import (
     dense,
     empties,
     exporters,
+    functions,
     fusion,
     indices,
     layouts,
@@ -65,7 +66,12 @@ FUSION = Stage(
 )
 PADDING = Stage(
     "Preparing dense work. This and what follows is for a CPU, unless `dense=False`",
-    (convolutions.pad_apart, convolutions.scatter_transposed),
+    (
+        *functions.RULES,
+        convolutions.pad_apart,
+        convolutions.convolve_by_phase,
+        convolutions.scatter_transposed,
+    ),
 )
 VIEWS = Stage("Reading through views", (dense.fold_constants, fusion.fuse_view))
 DENSE = Stage("Fusing dense work", (dense.compute_once, fusion.fuse_dense))

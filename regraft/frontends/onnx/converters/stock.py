@@ -95,7 +95,9 @@ def convert(b: Builder, node: Node) -> list[Expr]:
 
 @converts("Einsum")
 def einsum(b: Builder, node: Node) -> Expr:
-    (result,) = convert(b, node)
+    dtype = node.value(0).dtype
+    operands = [arrays.cast(b, x, accumulator(dtype)) for x in node.tensors()]
+    result = arrays.cast(b, b.emit(relax.op.einsum(operands, node.attrs["equation"])), dtype)
     sizes = (size for value in node.inputs if value for size in value.shape)
     return arrays.unless_empty(b, result, b.simplify(math.prod(sizes)), 0)
 

@@ -12,7 +12,7 @@ from regraft.kernels.cpu.elementary.registers import Register
 Function = Callable[..., Register]
 
 _OF_BOTH: tuple[Function, ...] = (
-    *(exponential.exp, exponential.log),
+    *(exponential.exp, exponential.expm1, exponential.log, exponential.log1p),
     *(trigonometric.sin, trigonometric.cos, trigonometric.tan),
     *(trigonometric.asin, trigonometric.acos, trigonometric.atan, trigonometric.atan2),
     *(hyperbolic.sinh, hyperbolic.cosh, hyperbolic.tanh),

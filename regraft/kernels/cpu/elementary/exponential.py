@@ -7,7 +7,13 @@ import math
 
 import numpy as np
 
-from regraft.kernels.cpu.elementary.registers import Register, nearest, polynomial
+from regraft.kernels.cpu.elementary.registers import (
+    Register,
+    from_library,
+    nearest,
+    patched,
+    polynomial,
+)
 
 # (exp(r) - 1 - r) / r**2 for |r| <= log(2) / 2
 _EXP = (0.0013814558, 0.008368736, 0.04166839, 0.16666521, 0.49999994)
@@ -34,6 +40,8 @@ _LOG_2 = {
 }
 # Outside these, `exp` rounds to zero or overflows.
 _RANGE = {"float32": (-104.0, 89.0), "float64": (-746.0, 710.0)}
+LARGEST_EXPONENT = 88
+"""Beyond this, a float32's exponential may overflow where a function made of it does not."""
 
 
 def _reduced(x: Register) -> tuple[Register, Register]:
@@ -67,10 +75,14 @@ def exp(x: Register) -> Register:
 
 
 def expm1(x: Register) -> Register:
-    """exp(x) - 1, for an x between 0 and 88."""
-    n, r = _reduced(x)
+    return patched(bounded_expm1(x), x > LARGEST_EXPONENT, lambda: from_library("expm1", x))
+
+
+def bounded_expm1(x: Register) -> Register:
+    """exp(x) - 1, for an x up to `LARGEST_EXPONENT`."""
+    n, r = _reduced(x.unless(x < -40, -40))
     scale = _power_of_two(n, x.dtype)
-    return (r * r).fma(_curvature(r), r).fma(scale, scale - 1)
+    return (r * r).fma(_curvature(r), r).fma(scale, scale - 1).with_sign_of(x)
 
 
 def _split(x: Register) -> tuple[Register, Register]:
@@ -101,9 +113,10 @@ def log(x: Register) -> Register:
 
 
 def log1p(x: Register) -> Register:
-    """log(1 + x) for x >= 0. The second term makes up for the rounding of the sum."""
+    """The second term makes up for the rounding of the sum."""
     rounded = x + 1
-    return (log(rounded) + (x - (rounded - 1)) / rounded).unless(x.equals(math.inf), x)
+    lost = ((x - (rounded - 1)) / rounded).where((rounded > 0) & (rounded < math.inf), 0)
+    return (log(rounded) + lost).with_sign_of(x)
 
 
 def _power_of_size(size: Register, y: Register) -> Register:

@@ -2,33 +2,33 @@
 
 import math
 
-from regraft.kernels.cpu.elementary.exponential import exp, expm1, log1p
+from regraft.kernels.cpu.elementary.exponential import LARGEST_EXPONENT, bounded_expm1, exp, log1p
 from regraft.kernels.cpu.elementary.registers import Register, from_library, patched, polynomial
 
 # A minimax fit of tanh(x) / x in x**2, for a float32 with |x| <= 0.625
 _TANH = (-0.005717037, 0.020650579, -0.053743497, 0.13331491, -0.33333284, 1)
-# Beyond these, a float32's exponential or its square may overflow where the result does not.
-_LARGEST_EXPONENT, _LARGEST_ROOT = 88, 2.0**60
+# Beyond this, a float32's square may overflow.
+_LARGEST_ROOT = 2.0**60
 
 
 def sinh(x: Register) -> Register:
     size = abs(x)
-    grown = expm1(size)
+    grown = bounded_expm1(size)
     value = ((grown + grown / (grown + 1)) * 0.5).with_sign_of(x)
-    return patched(value, size > _LARGEST_EXPONENT, lambda: from_library("sinh", x))
+    return patched(value, size > LARGEST_EXPONENT, lambda: from_library("sinh", x))
 
 
 def cosh(x: Register) -> Register:
     size = abs(x)
     grown = exp(size)
     value = grown.fma(0.5, 0.5 / grown)
-    return patched(value, size > _LARGEST_EXPONENT, lambda: from_library("cosh", x))
+    return patched(value, size > LARGEST_EXPONENT, lambda: from_library("cosh", x))
 
 
 def tanh(x: Register) -> Register:
     size = abs(x)
     if x.is_double:
-        grown = expm1(size + size)
+        grown = bounded_expm1(size + size)
         return (grown / (grown + 2)).unless(size > 20, 1).with_sign_of(x)
     large = (1 - 2 / (exp(size + size) + 1)).with_sign_of(x)
     return large.where(size > 0.625, x * polynomial(_TANH, x * x))

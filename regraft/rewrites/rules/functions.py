@@ -1,0 +1,50 @@
+"""Functions that Relax has no operator for, found again in the importers' spellings."""
+
+from collections.abc import Callable
+
+from regraft.describing.dense import computation_of
+from regraft.describing.indexed import Indexed
+from regraft.graph.value import Value
+from regraft.indexing.access import Access, loops_over
+from regraft.indexing.integers.algebra import product
+from regraft.indexing.nests import canonical
+from regraft.indexing.operations import Gather
+from regraft.indexing.scalars import Scalar, apply, cast
+from regraft.matcher import Pattern, capture, op, rule
+
+_NARROW = ("float16", "bfloat16", "float32")
+
+_wide = op.astype(capture("x"), dtype="float64").named("wide")
+
+
+def _near_zero(direct: Pattern, curvature: float) -> Pattern:
+    series = op.add(_wide, op.multiply(op.square(_wide), curvature))
+    return op.astype(op.where(op.less(op.abs(_wide), 1e-5), series, direct)).ignoring("dtype")
+
+
+def _elementwise(x: Value, step: Callable[[Scalar], Scalar]) -> Value:
+    loops = loops_over([product(x.shape)])
+    return Indexed(canonical(Gather(x.shape, loops, step(Access(x, loops[0])))))
+
+
+def _in_float32(function: str, root: Value, x: Value) -> Value | None:
+    if x.dtype not in _NARROW or root.dtype not in _NARROW or x.known_shape is None:
+        return None
+    if root.known_shape != x.shape or computation_of(root.operands[0]) is None:
+        return None
+    return _elementwise(x, lambda read: cast(apply(function, cast(read, "float32")), root.dtype))
+
+
+@rule(_near_zero(op.log(op.add(_wide, 1)), -0.5))
+def lift_log1p(root: Value, x: Value) -> Value | None:
+    """log(1 + x) in float64, with a series near zero -> log1p(x) in float32"""
+    return _in_float32("log1p", root, x)
+
+
+@rule(_near_zero(op.subtract(op.exp(_wide), 1), 0.5))
+def lift_expm1(root: Value, x: Value) -> Value | None:
+    """exp(x) - 1 in float64, with a series near zero -> expm1(x) in float32"""
+    return _in_float32("expm1", root, x)
+
+
+RULES = (lift_log1p, lift_expm1)

@@ -19,7 +19,9 @@ _wide = op.astype(capture("x"), dtype="float64").named("wide")
 
 def _near_zero(direct: Pattern, curvature: float) -> Pattern:
     series = op.add(_wide, op.multiply(op.square(_wide), curvature))
-    return op.astype(op.where(op.less(op.abs(_wide), 1e-5), series, direct)).ignoring("dtype")
+    either = op.where(op.less(op.abs(_wide), 1e-5), series, direct)
+    narrowed: Pattern = op.astype(either).ignoring("dtype")
+    return narrowed
 
 
 def _elementwise(x: Value, step: Callable[[Scalar], Scalar]) -> Value:

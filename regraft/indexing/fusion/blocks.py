@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from regraft.indexing.fusion.lanes import is_regular
+from regraft.indexing.fusion.processor import processor
 from regraft.indexing.integers.algebra import Loop
 from regraft.indexing.nests import likely_length
 from regraft.indexing.operations import Gather
 from regraft.indexing.scalars import Apply, Scalar, accesses_in
 
-_LANES = 16
 _SHORTEST = 8
 
 
@@ -29,9 +29,11 @@ def blocking_of(gather: Gather) -> Blocking | None:
     ):
         return None
     *outer, column = gather.loops
-    irregular = [each for each in gather.reads if not is_regular(each, column, _LANES)]
+    irregular = [each for each in gather.reads if not is_regular(each, column, processor().lanes)]
     for row in reversed(outer) if irregular else ():
-        are_contiguous = (row in x.free_loops and is_regular(x, row, _LANES) for x in irregular)
+        are_contiguous = (
+            row in x.free_loops and is_regular(x, row, processor().lanes) for x in irregular
+        )
         if likely_length(row.extent) >= _SHORTEST and all(are_contiguous):
             return Blocking(row, tuple(dict.fromkeys(_parts(gather.body, row, column))))
     return None
@@ -40,9 +42,11 @@ def blocking_of(gather: Gather) -> Blocking | None:
 def _parts(node: Scalar, row: Loop, column: Loop) -> Iterator[Scalar]:
     """The largest parts of `node` that suit `row` and do not suit `column`."""
     reads = accesses_in(node)
-    if all(is_regular(each, column, _LANES) for each in reads):
+    if all(is_regular(each, column, processor().lanes) for each in reads):
         return
-    if isinstance(node, Apply) and not all(is_regular(each, row, _LANES) for each in reads):
+    if isinstance(node, Apply) and not all(
+        is_regular(each, row, processor().lanes) for each in reads
+    ):
         for operand in node.operands:
             yield from _parts(operand, row, column)
     else:

@@ -3,8 +3,8 @@
 from regraft.describing.indexed import Indexed, gather, is_indexed
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, Outside, flatten, loops_over, unflatten
-from regraft.indexing.fusion.cost import LANES
 from regraft.indexing.fusion.lanes import is_regular
+from regraft.indexing.fusion.processor import processor
 from regraft.indexing.integers.algebra import Loop, Shape, loops_in, product, stride_of
 from regraft.indexing.integers.arithmetic import exact_quotient
 from regraft.indexing.nests import canonical, likely_length
@@ -26,8 +26,11 @@ def sample_channels_last(sampling: Gather) -> Value | None:
     if any(guard.outside is not Outside.SKIP for guard in sampling.guards):
         return None  # An error would name another axis.
     channel, point = sampling.loops[-2:]
-    reads = [each for each in sampling.reads if not is_regular(each, point, LANES)]
-    if len({each.tensor for each in reads}) != 1 or likely_length(channel.extent) < LANES:
+    reads = [each for each in sampling.reads if not is_regular(each, point, processor().lanes)]
+    if (
+        len({each.tensor for each in reads}) != 1
+        or likely_length(channel.extent) < processor().lanes
+    ):
         return None
     image, shape = reads[0].tensor, _by_channel(reads[0], channel)
     count = len(reads) * likely_length(sampling.iterations)
@@ -60,6 +63,6 @@ def _by_channel(read: Access, channel: Loop) -> Shape | None:
     images = exact_quotient(product(read.tensor.shape), channel.extent * pixels)
     return (
         None
-        if images is None or likely_length(pixels) < LANES
+        if images is None or likely_length(pixels) < processor().lanes
         else (images, channel.extent, pixels)
     )

@@ -7,7 +7,8 @@ from regraft.describing.indexed import Indexed, gather, weights_of
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, Outside, extents, flatten, is_stored, loops_over
 from regraft.indexing.combiners import STEP_OF
-from regraft.indexing.fusion.cost import LANES, best_product, lanes_of_reduction
+from regraft.indexing.fusion.cost import best_product, lanes_of_reduction
+from regraft.indexing.fusion.processor import processor
 from regraft.indexing.integers.algebra import Index, Loop, product
 from regraft.indexing.integers.arithmetic import divide
 from regraft.indexing.integers.proofs import at_most, is_within
@@ -31,6 +32,8 @@ _MANY_STEPS = 2**17
 # A kernel whose threads have fewer things than this to share out leaves some of them idle.
 _ENOUGH_SHARES = 8
 _PARTS = 256
+# A long part is a multiple of this, so that it ends with a whole vector.
+_UNIT = 16
 
 
 def _movable_folds(computation: Gather) -> Iterator[tuple[Reduce | Fold, list[Loop]]]:
@@ -103,7 +106,7 @@ def _leaves_threads_idle(total: Reduce, used: Sequence[Loop], computation: Gathe
     if not used and not isinstance(length, int):  # Integers of this kind mostly count for a check.
         return "float" in total.dtype and not at_most(length, _MANY_STEPS)
     if used and (last := used[-1]) == computation.loops[-1]:
-        shares //= 4 * LANES if lanes_of_reduction(total, last) == last else LANES
+        shares //= processor().lanes * (4 if lanes_of_reduction(total, last) == last else 1)
     is_long = _count([*used, *total.loops]) >= _MANY_STEPS and likely_length(length) >= 8 * _PARTS
     return is_long and shares < _ENOUGH_SHARES
 
@@ -111,7 +114,7 @@ def _leaves_threads_idle(total: Reduce, used: Sequence[Loop], computation: Gathe
 def _in_parts(total: Reduce, used: Sequence[Loop]) -> Scalar:
     """The longest loop is cut into equal parts, and what is left over is combined last."""
     cut, how = _longest_loop(total), total.reduction
-    unit = LANES if at_most(_PARTS * LANES**2, cut.extent) or not used else 1
+    unit = _UNIT if at_most(_PARTS * _UNIT**2, cut.extent) or not used else 1
     units, rest = divide(cut.extent, _PARTS * unit)
 
     def over(start: Index, length: Index) -> Scalar:

@@ -21,6 +21,7 @@ from tests.kernels.cases import FAULTY, TYPED, VALID, make
 from tests.kernels.cpu.harness import EAGER, Compiled
 from tests.kernels.cpu.test_strategies import FORCED
 from tests.kernels.fused_cases import FUSED
+from tests.kernels.ordering_cases import ORDERINGS
 
 pytestmark = [needs.ARM, pytest.mark.slow]
 
@@ -31,6 +32,7 @@ JOBS = {
     **{f"small_{x}": (VALID[x], Machine.of(TARGET), False) for x in list(VALID)[::4]},
     **{f"forced_{x}": (make(how, x), NEON, in_place) for x, (how, in_place, _) in FORCED.items()},
     **{f"fused_{x}": (case, NEON, False) for x, case in FUSED.items()},
+    **{f"ordering_{x}": (case, NEON, False) for x, case in ORDERINGS.items()},
     **{f"faulty_{x}": (case, NEON, case.can_be_in_place) for x, case in FAULTY.items()},
     **{f"typed_{x}": (case, NEON, False) for x, case in TYPED.items()},
 }

@@ -33,7 +33,7 @@ def best_detections(scale: float = 1) -> Workload:
 
     anchors = int(8400 * scale)
     inputs = distinct(2, anchors, 80, spread=8) - 4, rand(2, anchors, 4)
-    return Workload(select, inputs, varying=".A. .A.", is_exact=False)
+    return Workload(select, inputs, varying=".?. .?.", is_exact=False)
 
 
 def nearest_neighbours(scale: float = 1) -> Workload:
@@ -42,7 +42,7 @@ def nearest_neighbours(scale: float = 1) -> Workload:
         return features[distances.topk(16, largest=False).indices].mean(1)
 
     inputs = rand(int(1024 * scale), 3), rand(4096, 3), randn(4096, 32)
-    return Workload(interpolate, inputs, varying="Q. N. N.", is_exact=False)
+    return Workload(interpolate, inputs, varying="Q. ?. ?.", is_exact=False)
 
 
 def top_p(scale: float = 1) -> Workload:

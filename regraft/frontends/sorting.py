@@ -33,71 +33,84 @@ def _comparable(b: Builder, x: Expr) -> Expr:
     return arrays.cast(b, x, "float32") if is_float8(dtype_of(x)) else x
 
 
-def ranks_of(b: Builder, x: Expr) -> Expr:
-    """For each element, how many distinct values are smaller."""
-    flat = arrays.reshape(b, x, [-1])
-    order = order_of(b, flat, 0)
-    ranks = runs_of(b, b.emit(ops.take(flat, order)))
-    unsorted = ops.setitem(arrays.full(b, dims(flat), 0, "int64"), order, ranks)
-    return arrays.reshape(b, b.emit(unsorted), dims(x))
+class Groups(NamedTuple):
+    """Of the equal elements of a vector."""
+
+    firsts: Expr
+    """Where each group first occurs."""
+    numbers: Expr
+    """Which group each element is in."""
+    counts: Expr
 
 
-def ranks_of_slices(b: Builder, x: Expr, axis: int) -> Expr:
-    """Like `ranks_of` for the slices along an axis, in lexicographic order."""
+def runs_in(b: Builder, x: Expr) -> Groups:
+    """The runs of equal elements."""
+    begins = _begins_a_run(b, x)
+    (starts,) = arrays.nonzero(b, begins)
+    length = arrays.reshape(b, arrays.cast(b, dims(x)[0], "int64"), [1])
+    ends = arrays.narrow(b, arrays.concat(b, [starts, length], 0), 0, Window(1, dims(starts)[0]))
+    return Groups(starts, _run_numbers(b, begins), b.emit(ends - starts))
+
+
+def distinct_in(b: Builder, x: Expr) -> Groups:
+    """The distinct values, in sorted order."""
+    order = order_of(b, x, 0)
+    starts, numbers, counts = runs_in(b, b.emit(ops.take(x, order)))
+    return Groups(b.emit(ops.take(order, starts)), _placed(b, numbers, order), counts)
+
+
+def in_order_of_appearance(b: Builder, groups: Groups) -> Groups:
+    order = order_of(b, groups.firsts, 0)
+    renumbered = _placed(b, arrays.ramp(b, 0, dims(order)[0]), order)
+    firsts, counts = (b.emit(ops.take(each, order)) for each in (groups.firsts, groups.counts))
+    return Groups(firsts, b.emit(ops.take(renumbered, groups.numbers)), counts)
+
+
+def keys_of_slices(b: Builder, x: Expr, axis: int) -> Expr:
+    """A vector whose elements compare as the slices along an axis do, lexicographically."""
     others = [other for other in range(x.ty.ndim) if other != axis]
     count, width = dims(x)[axis], b.simplify(math.prod(dims(x)[other] for other in others))
     if not isinstance(width, int):
         raise ModelError("the size of the slices that it compares has to be fixed")
     if width == 0:
         return arrays.full(b, [count], 0, "int64")
-    ranks = ranks_of(b, arrays.reshape(b, arrays.permute(b, x, [axis, *others]), [count, width]))
-    # Each round ranks pairs of neighbouring columns, and so halves their number.
+    keys = arrays.reshape(b, arrays.permute(b, x, [axis, *others]), [count, width])
+    # Each round joins the ranks of neighbouring columns, and so halves their number.
     while width > 1:
         radix = arrays.cast(b, count * width, "int64")
-        ranks, width = arrays.pad(b, ranks, 1, 0, width % 2, 0), (width + 1) // 2
+        ranks, width = arrays.pad(b, _ranks(b, keys), 1, 0, width % 2, 0), (width + 1) // 2
         high, low = (arrays.narrow(b, ranks, 1, Window(first, width, 2)) for first in (0, 1))
-        ranks = ranks_of(b, b.emit(high * radix + low))
-    return arrays.reshape(b, ranks, [count])
+        keys = b.emit(high * radix + low)
+    return arrays.reshape(b, keys, [count])
 
 
-def runs_of(b: Builder, x: Expr) -> Expr:
-    """For each element of a vector, the number of the run of equal elements that it is in."""
+def first_equal(b: Builder, x: Expr) -> Expr:
+    """For each element of a vector, the position of the first that equals it."""
+    ranks, positions = _ranks(b, x), arrays.ramp(b, 0, dims(x)[0])
+    firsts = ops.setitem(arrays.full(b, dims(x), 2**62, "int64"), ranks, positions, "min")
+    return b.emit(ops.take(b.emit(firsts), ranks))
+
+
+def _ranks(b: Builder, x: Expr) -> Expr:
+    """For each element, how many distinct values are smaller. No size depends on the data."""
+    flat = arrays.reshape(b, x, [-1])
+    order = order_of(b, flat, 0)
+    ranks = _run_numbers(b, _begins_a_run(b, b.emit(ops.take(flat, order))))
+    return arrays.reshape(b, _placed(b, ranks, order), dims(x))
+
+
+def _begins_a_run(b: Builder, x: Expr) -> Expr:
     x = arrays.cast(b, x, "uint8") if dtype_of(x) == "bool" else x
-    positions = arrays.ramp(b, 0, dims(x)[0])
     before = b.emit(ops.take(x, arrays.ramp(b, -1, dims(x)[0])))
-    differs = arithmetic.apply(b, relax.op.not_equal, x, before)
-    return _count_so_far(b, relax.op.logical_and(differs, positions > constant(0, "int64")))
+    is_first = relax.op.equal(arrays.ramp(b, 0, dims(x)[0]), constant(0, "int64"))
+    return b.emit(relax.op.logical_or(arithmetic.apply(b, relax.op.not_equal, x, before), is_first))
 
 
-def first_equal(b: Builder, groups: Expr) -> Expr:
-    """For each element of a vector of ranks or runs, the position of the first of its group."""
-    return b.emit(ops.take(_first_positions(b, groups, dims(groups)[0]), groups))
+def _run_numbers(b: Builder, begins: Expr) -> Expr:
+    so_far = arrays.scan(b, relax.op.cumsum, arrays.cast(b, begins, "int64"), 0)
+    return b.emit(so_far - constant(1, "int64"))
 
 
-def in_order_of_appearance(b: Builder, groups: Expr) -> Expr:
-    """The same groups, numbered as they first occur."""
-    first = first_equal(b, groups)
-    seen = _count_so_far(b, relax.op.equal(first, arrays.ramp(b, 0, dims(groups)[0])))
-    return b.emit(ops.take(seen, first) - constant(1, "int64"))
-
-
-class Groups(NamedTuple):
-    """Where each group first occurs, and how often."""
-
-    firsts: Expr
-    counts: Expr
-
-
-def summary_of(b: Builder, groups: Expr) -> Groups:
-    count = arrays.read_bound(b, groups, "distinct")
-    counts = ops.setitem(arrays.full(b, [count], 0, "int64"), groups, 1, "add")
-    return Groups(_first_positions(b, groups, count), b.emit(counts))
-
-
-def _first_positions(b: Builder, groups: Expr, count: Size) -> Expr:
-    beyond = arrays.full(b, [count], 2**62, "int64")
-    return b.emit(ops.setitem(beyond, groups, arrays.ramp(b, 0, dims(groups)[0]), "min"))
-
-
-def _count_so_far(b: Builder, flags: Expr) -> Expr:
-    return arrays.scan(b, relax.op.cumsum, arrays.cast(b, b.emit(flags), "int64"), 0)
+def _placed(b: Builder, values: Expr, order: Expr) -> Expr:
+    """Undoes a gather by the permutation `order`."""
+    return b.emit(ops.setitem(arrays.full(b, dims(order), 0, "int64"), order, values))

@@ -68,7 +68,7 @@ def _combined_apart(
     source = arrays.broadcast_to(b, fitted(b, source, shape, dtype_of(old)), shape)
     listed = [*shape[:axis], math.prod(points), *shape[axis + len(points) :]]
     places = arrays.reshape(b, _places(b, x, key), [listed[axis]])
-    firsts = arrays.along(axis, sorting.first_equal(b, sorting.ranks_of(b, places)))
+    firsts = arrays.along(axis, sorting.first_equal(b, places))
     old, source = (arrays.reshape(b, each, listed) for each in (old, source))
     new = _combined(b, old, firsts, source, reduce, include_self)
     return arrays.reshape(b, b.emit(ops.getitem(new, firsts)), shape)

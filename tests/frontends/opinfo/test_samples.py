@@ -12,6 +12,7 @@ pytestmark = pytest.mark.slow
 # Where eager itself has no single answer. Each is a pattern for the start of a fault.
 _UNSETTLED = {
     r"topk, ": "eager leaves the order of equal elements open",
+    r"kthvalue, .*dtype=torch.u?int": "so it does here, and samples of integers have some",
     r"unique, nan": "a NaN has no place in eager's order of slices",
     r".*conv\w+, (nan|-?inf) in tensor [01]": "eager's back ends differ in multiplying the padding",
     r".*multi_margin_loss, nan": "eager skips a NaN that PyTorch's own decomposition keeps",

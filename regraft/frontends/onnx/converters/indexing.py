@@ -142,11 +142,10 @@ def compress(b: Builder, node: Node) -> Expr:
 @converts("Unique")
 def unique(b: Builder, node: Node) -> list[Expr]:
     x = node.tensor(0) if "axis" in node.attrs else arrays.reshape(b, node.tensor(0), [-1])
-    groups = sorting.ranks_of_slices(b, x, node.axis(0))
+    groups = sorting.distinct_in(b, sorting.keys_of_slices(b, x, node.axis(0)))
     if not node.attrs.get("sorted", 1):
         groups = sorting.in_order_of_appearance(b, groups)
-    firsts, counts = sorting.summary_of(b, groups)
-    return [ops.take(x, firsts, node.axis(0)), firsts, groups, counts]
+    return [ops.take(x, groups.firsts, node.axis(0)), *groups]
 
 
 def _reduction(node: Node) -> str:

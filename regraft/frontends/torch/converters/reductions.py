@@ -144,11 +144,8 @@ def _distinct(b: Builder, node: Node, x: Expr, dim: int | None, consecutive: boo
     """The distinct elements or slices, which of them each one is, and their counts."""
     axis = arrays.axis_of(dim or 0, x.ty.ndim)
     items = arrays.reshape(b, x, [-1]) if dim is None else x
-    if consecutive:
-        groups = sorting.runs_of(b, items if dim is None else sorting.ranks_of_slices(b, x, axis))
-    else:
-        groups = sorting.ranks_of_slices(b, items, axis)
-    firsts, counts = sorting.summary_of(b, groups)
+    keys = sorting.keys_of_slices(b, items, axis)
+    firsts, groups, counts = (sorting.runs_in if consecutive else sorting.distinct_in)(b, keys)
     inverse = arrays.reshape(b, groups, dims(x)) if dim is None else groups
     results = ops.take(items, firsts, axis), inverse, counts
     # A result that was not asked for is empty.

@@ -13,10 +13,11 @@ from regraft.graph.sizes import to_expr
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, Outside, Result, extents, flatten
 from regraft.indexing.axes import along_axes, axes_of
-from regraft.indexing.integers.algebra import Index, loops_in, product
+from regraft.indexing.integers.algebra import Index
+from regraft.indexing.layouts import Layout, used
 from regraft.indexing.nests import canonical, reordered
 from regraft.indexing.operations import Gather, Operation, Reduction, Scatter
-from regraft.ops.reading import coordinate_rows, index_tensor, read, whole_axes
+from regraft.ops.reading import coordinate_rows, index_vector, read
 from regraft.ops.shaping import aligned, broadcast, cast, reshaped
 
 
@@ -47,20 +48,13 @@ def emit_take(gather: Gather) -> Value:
     gather = along_axes(gather)
     (source,) = gather.accesses
     assert isinstance(source.tensor, Value)
-    axes = axes_of(source) or [(1, 0)]
-    whole = whole_axes(axes)
-    indexed = [axis for axis in range(len(axes)) if axis not in whole] or [0]
-    first, end = indexed[0], indexed[-1] + 1
-    sizes, positions = zip(*axes, strict=True)
-    position = flatten(positions[first:end], sizes[first:end])
-    points = [loop for loop in gather.loops if loop in loops_in(position)]
-
-    data = reshaped(source.tensor, [*sizes[:first], product(sizes[first:end]), *sizes[end:]])
-    indices = broadcast(index_tensor(position, points), extents(points))
-    picked = build.take(data, reshaped(indices, [product(extents(points))]), first)
-    before = [loop for axis, loop in whole.items() if axis < first and loop]
-    after = [loop for axis, loop in whole.items() if axis >= end and loop]
-    values = aligned(picked, [*before, *points, *after], gather.loops)
+    layout = Layout.of(source)
+    (first, end), flat = layout.span, layout.merged()
+    position = flatten(layout.positions[first:end], layout.shape[first:end])
+    points = used(gather.loops, position)
+    indices = index_vector(position, points)
+    picked = build.take(reshaped(source.tensor, flat.shape), indices, first)
+    values = aligned(picked, [*layout.loops(0, first), *points, *layout.loops(end)], gather.loops)
     return reshaped(broadcast(values, extents(gather.loops)), gather.shape)
 
 
@@ -77,13 +71,12 @@ def starting_value(scatter: Scatter) -> Value:
 def _write(scatter: Scatter) -> Value:
     if scatter.iterations == 0:
         return starting_value(scatter)
-    axes = axes_of(scatter.target) or [(1, 0)]
-    whole = whole_axes(axes)
-    indexed = [at for at, (size, _) in enumerate(axes) if at not in whole or _is_compound(size)]
-    count = max(indexed, default=0) + 1
-    row = [loop for axis, loop in whole.items() if axis >= count and loop]
+    axes = Layout.of(scatter.target)
+    sizes = axes.shape
+    compound = [axis for axis, size in enumerate(sizes) if _is_compound(size)]
+    count = max([0, *axes.indexed, *compound]) + 1
+    row = axes.loops(count)
     points = [loop for loop in scatter.loops if loop not in row]
-    sizes = [size for size, _ in axes]
 
     values = read(scatter.source, points + row)
     values = broadcast(values, extents(points + row))
@@ -139,11 +132,12 @@ def emit_mean(total: Scatter) -> Value:
 
 def _count(scatter: Scatter) -> Scatter:
     """One more than how often each element is written. A whole row is counted only once."""
-    axes = axes_of(scatter.target)
-    whole = whole_axes(axes)
-    shape = tuple(1 if axis in whole else size for axis, (size, _) in enumerate(axes))
-    positions = [0 if axis in whole else position for axis, (_, position) in enumerate(axes)]
+    layout = Layout(axes_of(scatter.target))
+    indexed = layout.indexed
+    cut = Layout(each if axis in indexed else (1, 0) for axis, each in enumerate(layout))
+    shape = cut.shape
+    whole = [at for axis, at in enumerate(layout.positions) if axis not in indexed]
     one = build.const(1, "int64")
-    target = Access.at(Result(shape, "int64"), positions)
+    target = Access.at(Result(shape, "int64"), cut.positions)
     count = replace(scatter, shape=shape, body=Access(one, 0), target=target, base=one)
-    return canonical(reordered(count, [loop for loop in count.loops if loop not in whole.values()]))
+    return canonical(reordered(count, [loop for loop in count.loops if loop not in whole]))

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from regraft.graph.build import build
 from regraft.graph.value import Value
@@ -13,12 +12,12 @@ from regraft.indexing.integers.algebra import (
     Index,
     Loop,
     factors,
-    is_fixed,
     linear_form,
-    loops_in,
+    product,
 )
 from regraft.indexing.integers.arithmetic import Binary, Maximum, Minimum, Quotient, Remainder
 from regraft.indexing.integers.proofs import at_most
+from regraft.indexing.layouts import Layout, Run, as_run, side_by_side, used
 from regraft.ops.shaping import aligned, broadcast, cast, reshaped
 
 _OPERATORS = {
@@ -29,59 +28,24 @@ _OPERATORS = {
 }
 
 
-class Run(NamedTuple):
-    """The position `start + step * loop` on an axis; without a loop, just `start`."""
-
-    start: Index
-    step: int = 1
-    loop: Loop | None = None
-
-
 def read(access: Access, loops: Sequence[Loop]) -> Value:
     """What `access` reads, with an axis for each loop, of length one if the loop is unused."""
     assert isinstance(access.tensor, Value)
-    axes = axes_of(access)
-    data = reshaped(access.tensor, [size for size, _ in axes])
-    runs = [run for _, position in axes if (run := _as_run(position))]
-    held = [run.loop for run in runs if run.loop]
-    if len(runs) == len(axes) and len(held) == len(set(held)):
-        return aligned(_slice(data, runs), held, loops)
+    layout = Layout(axes_of(access))
+    data = reshaped(access.tensor, layout.shape)
+    if layout.is_slice:
+        runs = [run for position in layout.positions if (run := as_run(position))]
+        return aligned(_slice(data, runs), [run.loop for run in runs if run.loop], loops)
 
-    whole = whole_axes(axes)
-    indexed = [axis for axis in range(len(axes)) if axis not in whole]
-    first = indexed[0] if len(indexed) == 1 else 0
-    coordinates = axes[first : indexed[-1] + 1]
-    used = loops_in(*(position for _, position in coordinates))
-    points = [loop for loop in loops if loop in used]
-    if len(indexed) == 1:
-        indices = broadcast(index_tensor(coordinates[0][1], points), extents(points))
+    first, end = layout.span
+    points = used(loops, *layout.positions[first:end])
+    if end - first == 1:
+        indices = broadcast(index_tensor(layout[first][1], points), extents(points))
         picked = build.take(data, indices, first)
     else:
-        picked = build.gather_nd(data, coordinate_rows(coordinates, points))
-    before = [loop for axis, loop in whole.items() if axis < first and loop]
-    after = [loop for axis, loop in whole.items() if axis > indexed[-1] and loop]
-    return aligned(picked, [*before, *points, *after], loops)
-
-
-def whole_axes(axes: Sequence[Axis]) -> dict[int, Loop | None]:
-    """The axes that are taken in full and in order, each with the loop that does nothing else."""
-    whole: dict[int, Loop | None] = {}
-    for axis, (size, position) in enumerate(axes):
-        elsewhere = loops_in(*(other for at, (_, other) in enumerate(axes) if at != axis))
-        if (size, position) == (1, 0):
-            whole[axis] = None
-        elif isinstance(position, Loop) and position.extent == size and position not in elsewhere:
-            whole[axis] = position
-    return whole
-
-
-def _as_run(position: Index) -> Run | None:
-    strides, start = linear_form(position)
-    if not strides:
-        return Run(start)
-    (loop, step), *others = strides.items()
-    is_run = not others and isinstance(loop, Loop) and isinstance(step, int)
-    return Run(start, step, loop) if is_run else None  # type: ignore[arg-type]
+        first, points = 0, used(loops, *layout.positions[:end])
+        picked = build.gather_nd(data, coordinate_rows(layout[:end], points))
+    return aligned(picked, [*layout.loops(0, first), *points, *layout.loops(end)], loops)
 
 
 def _slice(data: Value, runs: Sequence[Run]) -> Value:
@@ -112,20 +76,12 @@ def coordinate_rows(axes: Sequence[Axis], points: Sequence[Loop]) -> Value:
 def _stored_rows(axes: Sequence[Axis], points: Sequence[Loop]) -> Value | None:
     """The rows as one view of the tensor that holds them, if they are stored side by side."""
     positions = [position for _, position in axes]
-    loads = [each.index for each in positions if isinstance(each, Coordinate) and each.wraps]
-    loads = [load for load in loads if isinstance(load, Load)]
-    sizes = [size for size, _ in axes]
-    if len(axes) < 2 or len(loads) < len(axes) or not all(isinstance(n, int) for n in sizes):
+    wrapped = [each.index for each in positions if isinstance(each, Coordinate) and each.wraps]
+    sizes, column = [size for size, _ in axes], Loop.named("column", len(axes))
+    stored = side_by_side(wrapped, column)
+    if stored is None or not all(isinstance(size, int) for size in sizes):
         return None
-    first, second = loads[:2]
-    assert isinstance(first, Load) and isinstance(second, Load)
-    step = second.offset - first.offset
-    spaced = [Load(first.tensor, first.offset + step * k) for k in range(len(loads))]
-    if loads != spaced or not is_fixed(step):
-        return None
-    column = Loop.named("column", len(loads))
-    rows = read(Access(first.tensor, first.offset + step * column), [*points, column])
-    return _wrapped(cast(rows, "int64"), build.const(sizes, "int64"))
+    return _wrapped(cast(read(stored, [*points, column]), "int64"), build.const(sizes, "int64"))
 
 
 def _wrapped(index: Value, size: Value) -> Value:
@@ -144,6 +100,12 @@ def index_tensor(index: Index, loops: Sequence[Loop]) -> Value:
     if constant != 0 or not addends:
         addends.append(_number(constant))
     return functools.reduce(build.add, addends)
+
+
+def index_vector(index: Index, loops: Sequence[Loop]) -> Value:
+    """`index` in each iteration of `loops`, in order."""
+    spread = broadcast(index_tensor(index, loops), extents(loops))
+    return reshaped(spread, [product(extents(loops))])
 
 
 def _number(size: Index) -> Value:

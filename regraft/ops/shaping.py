@@ -6,6 +6,7 @@ from regraft.graph.build import build
 from regraft.graph.value import Value
 from regraft.indexing.access import extents
 from regraft.indexing.integers.algebra import Index, Loop
+from regraft.indexing.layouts import transposition
 
 
 def reshaped(value: Value, shape: Sequence[Index]) -> Value:
@@ -32,8 +33,7 @@ def aligned(value: Value, held: Sequence[Loop], wanted: Sequence[Loop]) -> Value
 
     An axis has length one where the value does not depend on the loop.
     """
-    held = [loop for loop in held if loop.extent != 1]
-    order = [held.index(loop) for loop in wanted if loop in held]
+    held, order = transposition(held, wanted)
     if order != sorted(order):
         value = build.permute_dims(reshaped(value, extents(held)), order)
     return reshaped(value, [loop.extent if loop in held else 1 for loop in wanted])

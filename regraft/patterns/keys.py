@@ -10,13 +10,14 @@ from regraft.describing.indexed import Indexed, tensor_of
 from regraft.describing.views import trace
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, extents, flatten, unflatten
-from regraft.indexing.axes import Axis, axes_of
-from regraft.indexing.integers.algebra import Index, Loop, Shape, linear_form, loops_in, product
+from regraft.indexing.axes import axes_of
+from regraft.indexing.integers.algebra import Index, Loop, Shape, product
+from regraft.indexing.layouts import Layout, Run, place_of_indices
 from regraft.indexing.nests import split_divided_loops
 from regraft.indexing.operations import Operation, Scatter
 from regraft.matcher import require
 from regraft.ops.emit import starting_value
-from regraft.ops.reading import index_tensor, read
+from regraft.ops.reading import index_vector, read
 from regraft.ops.shaping import broadcast, reshaped
 
 
@@ -51,19 +52,19 @@ def indexing(value: Value) -> Indexing:
     operation = split_divided_loops(value.operation, _indexed_positions)
     indexed, *sources = operation.accesses
     require(len(sources) == isinstance(operation, Scatter), "it computes what it moves")
-    axes = axes_of(indexed)
+    axes = Layout(axes_of(indexed))
     is_keyed = all((guard.size, guard) in axes for guard in indexed.guards)
     require(is_keyed and not any(each.guards for each in sources), "it checks more than its key")
 
-    slices = {at: found for at in range(len(axes)) if (found := _as_slice(axes, at))}
-    points = [each for each in operation.loops if all(each != loop for _, loop in slices.values())]
-    require(len(slices) < len(axes) or not points, "it repeats a slice")
+    runs = {at: run for at in range(len(axes)) if (run := axes.run(at))}
+    points = [each for each in operation.loops if all(each != x.loop for x in runs.values())]
+    require(len(runs) < len(axes) or not points, "it repeats a slice")
     key = tuple(
-        slices[at][0] if at in slices else _positions(position, points)
+        _as_slice(runs[at]) if at in runs else index_vector(position, points)
         for at, (_, position) in enumerate(axes)
     )
-    groups = _result_axes(len(axes), slices, points)
-    order, sizes = [loop for group in groups for loop in group], [size for size, _ in axes]
+    groups = _result_axes(len(axes), runs, points)
+    order, sizes = [loop for group in groups for loop in group], axes.shape
     if not isinstance(operation, Scatter):
         require(tuple(order) == operation.loops, "its result is in another order than its key's")
         return Indexing(reshaped(tensor_of(indexed), sizes), key)
@@ -75,32 +76,15 @@ def _indexed_positions(operation: Operation) -> Sequence[Index]:
     return unflatten(operation.accesses[0].offset, operation.accesses[0].tensor.shape)
 
 
-def _as_slice(axes: Sequence[Axis], axis: int) -> tuple[slice, Loop | None] | None:
-    """The slice on an axis and the loop that runs along it, if no other axis depends on that."""
-    strides, start = linear_form(axes[axis][1])
-    if not strides:
-        return slice(start, start + 1, 1), None
-    (loop, step), *others = strides.items()
-    elsewhere = loops_in(*(position for at, (_, position) in enumerate(axes) if at != axis))
-    if others or not isinstance(loop, Loop) or not isinstance(step, int) or loop in elsewhere:
-        return None
-    stop = start + step * (loop.extent - 1) + (1 if step > 0 else -1)
-    return slice(start, None if stop == -1 else stop, step), loop
+def _as_slice(run: Run) -> slice:
+    return slice(run.start, None if run.stop == -1 else run.stop, run.step)
 
 
-def _positions(position: Index, points: Sequence[Loop]) -> Value:
-    spread = broadcast(index_tensor(position, points), extents(points))
-    return reshaped(spread, [product(extents(points))])
-
-
-def _result_axes(
-    rank: int, slices: dict[int, tuple[slice, Loop | None]], points: list[Loop]
-) -> list[list[Loop]]:
-    """The loops along each axis of `data[key]`. Positions that are not adjacent come first."""
-    groups = [[] if loop is None else [loop] for _, loop in slices.values()]
-    if indexed := [axis for axis in range(rank) if axis not in slices]:
-        are_adjacent = indexed[-1] - indexed[0] + 1 == len(indexed)
-        groups.insert(indexed[0] if are_adjacent else 0, points)
+def _result_axes(rank: int, runs: dict[int, Run], points: list[Loop]) -> list[list[Loop]]:
+    """The loops along each axis of `data[key]`."""
+    groups = [[run.loop] if run.loop else [] for run in runs.values()]
+    if indexed := [axis for axis in range(rank) if axis not in runs]:
+        groups.insert(place_of_indices(indexed), points)
     return groups
 
 

@@ -4,7 +4,6 @@ A description counts with loops, and NumPy with axes. So each piece of text carr
 runs along each of its axes, and is transposed or given new axes where its neighbours need that.
 """
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -20,7 +19,7 @@ from regraft.indexing.access import (
     is_stored,
     unflatten,
 )
-from regraft.indexing.axes import axes_of
+from regraft.indexing.axes import Axis, axes_of
 from regraft.indexing.computed import Computed
 from regraft.indexing.describe import format_shape
 from regraft.indexing.integers.algebra import (
@@ -30,11 +29,11 @@ from regraft.indexing.integers.algebra import (
     Shape,
     atoms,
     format_terms,
-    linear_form,
     loops_in,
     outermost_first,
 )
 from regraft.indexing.integers.arithmetic import Binary, Maximum, Minimum, Quotient, Remainder
+from regraft.indexing.layouts import Layout, Run, place_of_indices
 from regraft.indexing.nests import canonical, split_divided_loops
 from regraft.indexing.operations import Gather, Operation, Scatter
 from regraft.indexing.ordering import Group, Ordering, Sort
@@ -173,8 +172,8 @@ class _Writer:
         idle = [loop for loop in needed if loop not in loops_in(access.offset)]
         if idle:  # Only an array of indices can name one element several times.
             axes, tensor = [(1, 0), *axes], f"{tensor}[None]"
-        uses = Counter(loop for _, position in axes for loop in loops_in(position))
-        slices = [_as_slice(size, position, uses) for size, position in axes]
+        layout = Layout((size, _unchecked(position)) for size, position in axes)
+        slices = [_as_slice(axis, layout.run(at)) for at, axis in enumerate(axes)]
         slices = [None, *slices[1:]] if idle else slices
         picks = [position for (_, position), cut in zip(axes, slices, strict=True) if not cut]
         shared = self._shared_axes(picks, idle)
@@ -232,28 +231,21 @@ def _loads(index: Index) -> list[Load]:
     return [load for load in found if load not in inner]
 
 
-def _as_slice(size: Index, position: Index, uses: Counter[Loop]) -> Array | None:
-    """The slice that visits `position`, if a loop of its own steps through it."""
-    if (size, position) == (1, 0):
+def _as_slice(axis: Axis, run: Run | None) -> Array | None:
+    """The text of the slice of an axis, if a loop of its own steps through it."""
+    if axis == (1, 0):
         return Array(":", (None,))
-    strides, start = linear_form(_unchecked(position))
-    if len(strides) != 1:
+    if run is None or run.loop is None:
         return None
-    [(loop, step)] = strides.items()
-    if not isinstance(loop, Loop) or uses[loop] > 1 or not isinstance(step, int):
-        return None
-    stop = start + step * (loop.extent - 1) + (1 if step > 0 else -1)
-    first, last = (0, size) if step > 0 else (size - 1, -1)
-    text = f"{'' if start == first else start}:{'' if stop == last else stop}"
-    return Array(text if step == 1 else f"{text}:{step}", (loop,))
+    first, last = (0, axis[0]) if run.step > 0 else (axis[0] - 1, -1)
+    text = f"{'' if run.start == first else run.start}:{'' if run.stop == last else run.stop}"
+    return Array(text if run.step == 1 else f"{text}:{run.step}", (run.loop,))
 
 
 def _result_axes(slices: Sequence[Array | None], shared: Axes) -> Axes:
-    """NumPy puts the axes of the index arrays in their place if they are adjacent, else first."""
+    """The axes of the slices, with those of the index arrays among them."""
     sliced = tuple(cut.axes[0] for cut in slices if cut)
-    places = [at for at, cut in enumerate(slices) if not cut]
-    is_adjacent = places and places[-1] - places[0] == len(places) - 1
-    at = places[0] if is_adjacent else 0
+    at = place_of_indices([at for at, cut in enumerate(slices) if not cut])
     return (*sliced[:at], *shared, *sliced[at:])
 
 

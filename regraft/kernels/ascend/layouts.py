@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
+from regraft.indexing import layouts
 from regraft.indexing.access import Access, extents, flatten, strides
 from regraft.indexing.axes import axes_of
 from regraft.indexing.dependence import is_injective
@@ -163,19 +164,15 @@ def sequences(access: Access, loops: Loops) -> Layout | None:
 
 
 def _axes(access: Access) -> list[_Axis]:
-    found = [(size, position) for size, position in axes_of(access) if size != 1]
-    axes = []
-    for at, (size, position) in enumerate(found):
-        elsewhere = loops_in(*access.guards, *(other for _, other in found[:at] + found[at + 1 :]))
-        axes.append(_Axis(size, position, _window(position, elsewhere)))
-    return axes
+    found = layouts.Layout(axis for axis in axes_of(access) if axis[0] != 1)
+    guarded = loops_in(*access.guards)
 
+    def window(axis: int) -> Loop | None:
+        loop, step = layouts.sole_loop(found[axis][1]) or (None, 0)
+        is_own = found.is_separate(axis) and loop not in guarded
+        return loop if is_own and at_most(1, step) else None
 
-def _window(position: Index, elsewhere: set[Loop]) -> Loop | None:
-    match list(linear_form(position)[0].items()):
-        case [(Loop() as loop, step)] if loop not in elsewhere and at_most(1, step):
-            return loop
-    return None
+    return [_Axis(size, position, window(at)) for at, (size, position) in enumerate(found)]
 
 
 def _split_off_row(axes: list[_Axis], most_waste: int = 1) -> tuple[list[_Axis], list[_Axis]]:

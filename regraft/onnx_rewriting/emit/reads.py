@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from regraft.describing.indexed import as_value, tensor_of
-from regraft.indexing.access import Access, Coordinate, Load, extents
+from regraft.indexing.access import Access, Coordinate, Load, Outside, extents, unflatten
 from regraft.indexing.axes import Axis
 from regraft.indexing.integers.algebra import (
     Atom,
@@ -18,7 +18,6 @@ from regraft.indexing.integers.algebra import (
     Loop,
     atoms,
     factors,
-    is_fixed,
     linear_form,
     product,
 )
@@ -31,13 +30,13 @@ from regraft.indexing.integers.arithmetic import (
     maximum,
 )
 from regraft.indexing.integers.proofs import at_most
+from regraft.indexing.layouts import Layout, as_run, side_by_side, used
 from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Operation
 from regraft.indexing.reference import Array, Nest
 from regraft.indexing.tables import is_countable
 from regraft.onnx_rewriting.emit import terms
 from regraft.onnx_rewriting.emit.context import Context, Way
-from regraft.onnx_rewriting.emit.layouts import Layout, as_run, layouts_of, used
 from regraft.onnx_rewriting.emit.terms import (
     Term,
     Unwritable,
@@ -51,6 +50,17 @@ from regraft.onnx_rewriting.emit.terms import (
 
 Picked = tuple[Term, list[Loop]]
 """A tensor, and the loops over which its elements run."""
+
+
+def layouts_of(access: Access) -> list[Layout]:
+    """The layouts of an access in which each of its indices still gets a bounds check."""
+    if any(guard.outside is not Outside.FAULT for guard in access.guards):
+        raise Unwritable("ONNX cannot skip an index that is out of range")
+    shape = access.tensor.shape
+    natural = Layout.of(access)
+    own = Layout(zip(shape, unflatten(access.offset, shape), strict=True))
+    found = dict.fromkeys([natural, natural.merged(), own or natural])
+    return [each for each in found if set(access.guards) <= set(atoms(*each.positions))]
 
 
 def write_gather(c: Context, gather: Operation) -> Term:
@@ -167,15 +177,10 @@ def coordinates(c: Context, axes: Sequence[Axis], points: Sequence[Loop]) -> Ter
 def _stored_rows(c: Context, axes: Sequence[Axis], points: Sequence[Loop]) -> Term | None:
     """The rows as one view of the tensor that holds them all."""
     checked = [at.index for size, at in axes if isinstance(at, Coordinate) and at.size == size]
-    loads = [each for each in checked if isinstance(each, Load)]
-    if len(axes) < 2 or len(loads) < len(axes):
+    loops = [*points, column := Loop(len(points), len(axes), "column")]
+    if (stored := side_by_side(checked, column)) is None:
         return None
-    first, step = loads[0], loads[1].offset - loads[0].offset
-    spaced = [Load(first.tensor, first.offset + step * k) for k in range(len(loads))]
-    if loads != spaced or not is_fixed(step):
-        return None
-    loops = [*points, column := Loop(len(points), len(loads), "column")]
-    rows = read(c, Access(first.tensor, first.offset + step * column), loops)
+    rows = read(c, stored, loops)
     return expand(terms.cast(rows, "int64"), extents(loops))
 
 

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from regraft.indexing.access import extents
 from regraft.indexing.describe import broadcast_shapes
 from regraft.indexing.integers.algebra import Index, Loop, Shape, product
+from regraft.indexing.layouts import transposition
 from regraft.indexing.reference import Array
 
 EXISTING, CONSTANT, SIZES = "existing", "constant", "sizes"
@@ -176,11 +177,10 @@ def aligned(x: Term, held: Sequence[Loop], wanted: Sequence[Loop]) -> Term:
 
     An axis has length one where `x` does not depend on the loop.
     """
-    held = [loop for loop in held if loop.extent != 1]
-    order = tuple(held.index(loop) for loop in wanted if loop in held)
-    if list(order) != sorted(order):
+    held, order = transposition(held, wanted)
+    if order != sorted(order):
         permuted = [held[axis].extent for axis in order]
-        x = term("Transpose", [reshape(x, extents(held))], permuted, x.dtype, perm=order)
+        x = term("Transpose", [reshape(x, extents(held))], permuted, x.dtype, perm=tuple(order))
     return reshape(x, [loop.extent if loop in held else 1 for loop in wanted])
 
 

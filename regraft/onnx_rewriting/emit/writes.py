@@ -9,11 +9,11 @@ from regraft.graph.value import INPUT
 from regraft.indexing.access import Coordinate, extents, loops_over
 from regraft.indexing.dependence import colliding_loops
 from regraft.indexing.integers.algebra import Index, Loop, loops_in, product, stride_of, substitute
+from regraft.indexing.layouts import Layout, as_run, used
 from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Scatter
 from regraft.onnx_rewriting.emit import reads, splices, terms
 from regraft.onnx_rewriting.emit.context import Context, Way
-from regraft.onnx_rewriting.emit.layouts import Layout, as_run, layouts_of, used
 from regraft.onnx_rewriting.emit.splices import Write
 from regraft.onnx_rewriting.emit.terms import Term, Unwritable, reshape, term
 from regraft.patterns.writes import writes_behind
@@ -41,7 +41,7 @@ def write_scatter(c: Context, scatter: Scatter) -> Term:
     is_distinct, loops = not colliding_loops(scatter), _in_source_order(scatter)
     writes = [
         Write(reshape(base, layout.shape), layout, loops, values, scatter.reduction, is_distinct)
-        for layout in layouts_of(scatter.target)
+        for layout in reads.layouts_of(scatter.target)
     ]
     if c.opset >= _TENSOR_SCATTER_SINCE and _writes_a_cache(c, scatter):
         for write in writes:
@@ -81,7 +81,7 @@ def _writes_a_cache(c: Context, scatter: Scatter) -> bool:
     first = as_value(chain[-1].base)
     if first is None or first.op != INPUT or not c.operand(first)["value"].is_graph_input():
         return False
-    layout = layouts_of(scatter.target)[0]
+    layout = reads.layouts_of(scatter.target)[0]
     return layout.span[1] < len(layout)
 
 

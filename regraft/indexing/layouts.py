@@ -1,22 +1,21 @@
-"""The shapes in which an access can see its tensor, and the kinds of position on an axis."""
+"""An access axis by axis, for tensor operators: which axes are whole, sliced or indexed."""
 
 import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from regraft.indexing.access import Access, Outside, strides, unflatten
+from regraft.indexing.access import Access, Load, strides
 from regraft.indexing.axes import Axis, axes_of
 from regraft.indexing.integers.algebra import (
     Index,
     Loop,
     Shape,
-    atoms,
+    is_fixed,
     linear_form,
     loops_in,
     product,
     total,
 )
-from regraft.onnx_rewriting.emit.terms import Unwritable
 
 
 class Run(NamedTuple):
@@ -30,20 +29,36 @@ class Run(NamedTuple):
     def length(self) -> Index:
         return 1 if self.loop is None else self.loop.extent
 
+    @property
+    def stop(self) -> Index:
+        """One past the last position, in the direction of the step."""
+        return self.start + self.step * (self.length - 1) + (1 if self.step > 0 else -1)
+
 
 def as_run(position: Index) -> Run | None:
     """A position that moves in even steps from a start that no tensor decides."""
     steps, start = linear_form(position)
-    match list(steps.items()):
-        case []:
-            return Run(start)
-        case [(Loop() as loop, int(step))]:
-            return Run(start, step, loop)
+    if not steps:
+        return Run(start)
+    loop, step = sole_loop(position) or (None, None)
+    return Run(start, step, loop) if isinstance(step, int) else None
+
+
+def sole_loop(position: Index) -> tuple[Loop, Index] | None:
+    """The loop and its step, which may be symbolic, if nothing else moves a position."""
+    match list(linear_form(position)[0].items()):
+        case [(Loop() as loop, step)]:
+            return loop, step
     return None
 
 
 class Layout(tuple[Axis, ...]):
     """The length of each axis, and the position on it."""
+
+    @staticmethod
+    def of(access: Access) -> "Layout":
+        """The axes of `access`, of which there is at least one."""
+        return Layout(axes_of(access) or [(1, 0)])
 
     @property
     def shape(self) -> Shape:
@@ -65,9 +80,13 @@ class Layout(tuple[Axis, ...]):
         others = (position for at, position in enumerate(self.positions) if at != axis)
         return loops_in(self[axis][1]).isdisjoint(loops_in(*others))
 
+    def run(self, axis: int) -> Run | None:
+        """The slice that the access takes of an axis, if it takes one."""
+        return as_run(self[axis][1]) if self.is_separate(axis) else None
+
     @property
     def is_slice(self) -> bool:
-        return all(as_run(self[axis][1]) and self.is_separate(axis) for axis in range(len(self)))
+        return all(map(self.run, range(len(self))))
 
     @property
     def indexed(self) -> list[int]:
@@ -106,18 +125,29 @@ class Layout(tuple[Axis, ...]):
         return self if last - first == 1 else Layout([*self[:first], flat, *self[last:]])
 
 
-def layouts_of(access: Access) -> list[Layout]:
-    """The layouts of an access in which each of its indices still gets a bounds check."""
-    if any(guard.outside is not Outside.FAULT for guard in access.guards):
-        raise Unwritable("ONNX cannot skip an index that is out of range")
-    shape = access.tensor.shape
-    natural = Layout(axes_of(access) or [(1, 0)])
-    own = Layout(zip(shape, unflatten(access.offset, shape), strict=True))
-    found = dict.fromkeys([natural, natural.merged(), own or natural])
-    return [each for each in found if set(access.guards) <= set(atoms(*each.positions))]
-
-
 def used(loops: Sequence[Loop], *positions: Index) -> list[Loop]:
     """Those of `loops` that the positions depend on, in order."""
     needed = loops_in(*positions)
     return [loop for loop in loops if loop in needed]
+
+
+def transposition(held: Sequence[Loop], wanted: Sequence[Loop]) -> tuple[list[Loop], list[int]]:
+    """The loops of `held` that need an axis, and the permutation that orders them as `wanted`."""
+    kept = [loop for loop in held if loop.extent != 1]
+    return kept, [kept.index(loop) for loop in wanted if loop in kept]
+
+
+def side_by_side(indices: Sequence[Index], column: Loop) -> Access | None:
+    """One read of all `indices`, by `column`, if they are evenly spaced loads from one tensor."""
+    loads = [each for each in indices if isinstance(each, Load)]
+    if len(loads) != column.extent or len(loads) < 2:
+        return None
+    first, step = loads[0], loads[1].offset - loads[0].offset
+    spaced = [Load(first.tensor, first.offset + step * k) for k in range(len(loads))]
+    is_even = loads == spaced and is_fixed(step)
+    return Access(first.tensor, first.offset + step * column) if is_even else None
+
+
+def place_of_indices(indexed: Sequence[int]) -> int:
+    """Where NumPy puts the axes of index arrays: in place if they are adjacent, else first."""
+    return indexed[0] if indexed and indexed[-1] - indexed[0] + 1 == len(indexed) else 0

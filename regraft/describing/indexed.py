@@ -1,6 +1,6 @@
 """`gather` and `scatter` as operators. They hold a description, and never leave a pass."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar, cast
 
 from tvm import relax
@@ -12,6 +12,7 @@ from regraft.indexing import verifier
 from regraft.indexing.access import Access, Tensor
 from regraft.indexing.operations import Gathers, Operation, Scatter
 from regraft.indexing.ordering import Ordering
+from regraft.indexing.reference import Array
 from regraft.matcher import Pattern, capture, is_op
 from regraft.tvm_helpers.expressions import CONSTANT
 
@@ -80,6 +81,16 @@ def is_indexed(value: Value) -> bool:
 
 def weights_of(operation: Operation) -> set[Tensor]:
     return {tensor for tensor in operation.tensors if as_value(tensor).op == CONSTANT}
+
+
+def arrays_of(tensors: Iterable[Tensor]) -> dict[Tensor, Array] | None:
+    """The elements of each tensor, if all are constants, for the reference to compute with."""
+    arrays = {}
+    for tensor in tensors:
+        if (array := as_value(tensor).array) is None:
+            return None
+        arrays[tensor] = array
+    return arrays
 
 
 def indexed(name: str, *operands: Any) -> Pattern:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from regraft.describing.views import origin
+from regraft.graph.folding import FILLS, FULLS
 from regraft.graph.value import Value
 from regraft.indexing.integers.algebra import product
 from regraft.indexing.reference import Array
@@ -10,20 +11,17 @@ from regraft.matcher import build, wildcard
 from regraft.ops.shaping import cast
 from regraft.tvm_helpers.expressions import CONSTANT
 
-_NUMBERS = {"zeros": 0, "zeros_like": 0, "ones": 1, "ones_like": 1}
-_FULL = ("full", "full_like")
-
 
 def only_element(value: Value) -> Value | None:
     """A tensor of one element, which `value` repeats."""
     source = origin(value)
     if source.known_shape is None:
         return None
-    if product(source.shape) == 1 and source.op not in (*_NUMBERS, *_FULL):
+    if product(source.shape) == 1 and source.op not in (*FILLS, *FULLS):
         return source
-    if source.op in _NUMBERS:
-        return build.const(_NUMBERS[source.op], source.dtype)
-    if source.op in _FULL and (element := source.operands[1]).known_shape == ():
+    if source.op in FILLS:
+        return build.const(FILLS[source.op], source.dtype)
+    if source.op in FULLS and (element := source.operands[1]).known_shape == ():
         return cast(element, source.dtype)
     if source.op == CONSTANT and (array := source.array) is not None and _is_uniform(array):
         return build.const(array.reshape(-1)[0], source.dtype)

@@ -5,16 +5,16 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from regraft.graph.attributes import normalised
 from regraft.graph.graph import in_order
 from regraft.graph.value import Value, plain
+from regraft.indexing.reference import Array
 from regraft.tvm_helpers.expressions import ALIAS, CONSTANT, LITERAL, TUPLE
 
-MOST_STEPS = 64
-
-Array = NDArray[Any]
+FILLS = {"zeros": 0, "zeros_like": 0, "ones": 1, "ones_like": 1}
+FULLS = ("full", "full_like")
+_MOST_STEPS = 64
 
 
 def _filled(value: Value, element: Any) -> Array:
@@ -47,9 +47,8 @@ _EVALUATORS: dict[str, Callable[..., Any]] = {
     TUPLE: lambda _, *fields: fields,
     LITERAL: lambda value: plain(value.leaf, value.scope),
     CONSTANT: lambda value: value.array,
-    **dict.fromkeys(("zeros", "zeros_like"), lambda value, _: _filled(value, 0)),
-    **dict.fromkeys(("ones", "ones_like"), lambda value, _: _filled(value, 1)),
-    **dict.fromkeys(("full", "full_like"), lambda value, _, element: _filled(value, element)),
+    **dict.fromkeys(FILLS, lambda value, _: _filled(value, FILLS[value.op])),
+    **dict.fromkeys(FULLS, lambda value, _, element: _filled(value, element)),
     **dict.fromkeys(("reshape", "flatten", "squeeze", "expand_dims"), _reshaped),
     **{
         name: _elementwise(getattr(np, name))
@@ -65,8 +64,6 @@ _EVALUATORS: dict[str, Callable[..., Any]] = {
     "tril": lambda _, x, k: np.tril(x, k),
     "triu": lambda _, x, k: np.triu(x, k),
 }
-_FILLS = {"zeros": 0, "zeros_like": 0, "ones": 1, "ones_like": 1}
-_FULLS = ("full", "full_like")
 _VIEWS = (
     *("astype", "broadcast_to", "expand_dims", "flatten", "flip", "match_cast", "permute_dims"),
     *("reshape", "squeeze", "strided_slice"),
@@ -91,20 +88,24 @@ def _can_evaluate(value: Value) -> bool:
     return not is_float if value.op == "arange" else is_float or value.op != "divide"
 
 
-def _steps(value: Value) -> set[Value] | None:
-    """The values that go into `value`, if all can be evaluated."""
+def steps_to(
+    value: Value,
+    can_evaluate: Callable[[Value], bool] = _can_evaluate,
+    sources: Callable[[Value], list[Value]] = _sources,
+) -> list[Value]:
+    """The values that go into `value`, in order, and itself; or none, if one cannot be folded."""
     reached = [value]
     for each in reached:
-        if not _can_evaluate(each) or len(reached) > MOST_STEPS:
-            return None
-        reached += [source for source in _sources(each) if source not in reached]
-    return set(reached)
+        if not can_evaluate(each) or len(reached) > _MOST_STEPS:
+            return []
+        reached += [source for source in sources(each) if source not in reached]
+    return list(in_order([value], skip=lambda each: each not in reached))
 
 
 def is_foldable(value: Value) -> bool:
     if value.is_onnx:
         return fold(value) is not None
-    return value.rank is not None and _steps(value) is not None
+    return value.rank is not None and bool(steps_to(value))
 
 
 @functools.singledispatch
@@ -113,11 +114,11 @@ def fold(value: Value) -> Array | None:
 
     The array is read-only. For any other value, the result is None.
     """
-    if value.rank is None or (steps := _steps(value)) is None:
+    if value.rank is None or not (steps := steps_to(value)):
         return None
     results: dict[Value, Any] = {}
     with np.errstate(all="ignore"):
-        for step in in_order([value], skip=lambda each: each not in steps):
+        for step in steps:
             result = _EVALUATORS[step.op](step, *map(results.get, step.inputs))
             results[step] = result if step.rank is None else np.asarray(result, step.dtype)
     array: Array = results[value].view()
@@ -132,10 +133,10 @@ def fill_of(value: Value) -> Array | None:
     while source.op in _VIEWS:
         source = source.operands[0]
         dtypes.append(source.dtype)
-    if source.op in _FILLS:
-        fill: Array | None = np.asarray(_FILLS[source.op])
+    if source.op in FILLS:
+        fill: Array | None = np.asarray(FILLS[source.op])
     else:
-        fill = fold(source.operands[-1] if source.op in _FULLS else source)
+        fill = fold(source.operands[-1] if source.op in FULLS else source)
     if fill is None or fill.size != 1 or not all(dtypes):
         return None
     return functools.reduce(np.ndarray.astype, reversed(dtypes), fill.reshape(()))

@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from regraft.describing.indexed import Indexed, as_value, described
+from regraft.describing.indexed import Indexed, arrays_of, as_value, described
 from regraft.describing.views import RESHAPES, origin
 from regraft.graph.graph import Graph
 from regraft.graph.value import INPUT, Value
@@ -92,9 +92,8 @@ def _always_holds(guard: Coordinate) -> bool:
     """Whether `guard` reads only constants that are in range, or a position from a sort."""
     if isinstance(guard.index, Load) and _sorted_length(guard.index.tensor) == guard.size:
         return True
-    loops, tensors = tuple(loops_in(guard)), _check_of(guard).tensors
-    arrays = {each: array for each in tensors if (array := as_value(each).array) is not None}
-    if len(arrays) < len(tensors) or not is_countable([guard], loops):
+    loops, arrays = tuple(loops_in(guard)), arrays_of(_check_of(guard).tensors)
+    if arrays is None or not is_countable([guard], loops):
         return False
     return bool(Nest(loops, arrays, {}).is_valid(is_inside([guard])).all())
 

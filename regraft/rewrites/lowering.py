@@ -7,7 +7,7 @@ from functools import partial
 from tvm import relax
 from tvm.target import Target
 
-from regraft.describing.indexed import Indexed, as_value, is_indexed
+from regraft.describing.indexed import Indexed, arrays_of, is_indexed
 from regraft.graph.build import Builder
 from regraft.graph.graph import Graph
 from regraft.graph.value import Value
@@ -130,8 +130,7 @@ def _folded(operation: Operation, bounds: Bounds) -> Value | None:
     work = estimate(operation.steps + product(operation.shape))
     if operation.symbols or (work > _MOST_FOLDED and not isinstance(operation, Group)):
         return None
-    arrays = {t: array for t in operation.tensors if (array := as_value(t).array) is not None}
-    if len(arrays) < len(operation.tensors):
+    if (arrays := arrays_of(operation.tensors)) is None:
         return None
     try:
         return Builder.const(evaluate(operation, arrays, bounds=bounds), operation.dtype)

@@ -29,6 +29,7 @@ from regraft.testing import (
     onnx_model,
 )
 from regraft.testing.onnx_runtime import run
+from tests.frontends import samples
 from tests.support import floats
 from tests.surgery.support import model
 
@@ -203,6 +204,29 @@ def test_constants_that_are_computed_fold():
     proto = one("t = Transpose (w)  h = Cast <to = 10> (t)  y = Mul (x, h)")
     (match,) = assert_matches(P.Mul(wildcard(), is_const(computed=True).named("c")), proto)
     np.testing.assert_array_equal(fold(match["c"]), floats(4, 4, 3, 3).T.astype("float16"))
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        *(f"{name}(m)" for name in ("Abs", "Flatten", "Identity", "Neg", "Sqrt", "Trilu")),
+        *(f"{name}(m, m)" for name in ("Add", "CastLike", "Concat<axis = 0>", "Div", "Mul", "Sub")),
+        *("Expand(m, two)", "Gather(m, back)", "Reshape(m, back)", "Unsqueeze(m, back)"),
+        *("ConstantOfShape(two)", "Squeeze(m)", "Slice(m, back, two)"),
+        *("Slice(m, far, farther, back, back)", "Slice(m, back, far, , back)"),
+    ],
+)
+def test_a_folded_node_gives_what_the_runtime_does(node):
+    graph = f"""(float x) => (float[] c, float[] y) <float[2, 2] m = {{1, 2, 3, 5}},
+        int64[1] two = {{2}}, int64[1] back = {{-1}}, int64[1] far = {{-7}},
+        int64[1] farther = {{-9}}> {{
+            c = {node}
+            y = Max(c, x)
+        }}"""
+    proto = samples.onnx_model(graph)
+    (match,) = assert_matches(P.Max(is_const(computed=True).named("c"), wildcard()), proto)
+    expected, _ = samples.in_onnxruntime(proto, np.zeros((), "float32"))
+    np.testing.assert_array_equal(fold(match["c"]), expected, strict=True)
 
 
 def test_mistakes_are_named_where_they_are_made():

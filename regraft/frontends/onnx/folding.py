@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from onnx.reference.ops import load_op
 from tvm import tirx
 
 from regraft.frontends import arrays, checks
 from regraft.frontends.builder import Builder, Size, equal, prim
 from regraft.frontends.onnx.values import Node, Value, dtype_named
+from regraft.graph.onnx.evaluation import evaluated
 from regraft.indexing.reference import Array
 
 # Larger results stay operators: a filled tensor is cheaper to make than to store.
@@ -127,23 +127,11 @@ def _read(b: Builder, value: Value) -> Value:
 def _on_numbers(node: Node, elements: Sequence[Array | None]) -> list[Array] | None:
     """Evaluates a node with ONNX's reference. If that fails, the converter gets the node."""
     try:
-        if _size_estimate(node, elements) > _SMALL:
-            return None
-        if node.op == "Slice" and len(elements) == 5:
-            elements = _with_clamped_starts(*elements)
-        context = {"log": lambda *_: None, "opsets": {"": node.opset}, "new_ops": {}}
-        with np.errstate(all="ignore"):
-            outputs = load_op("", node.op, node.opset)(node.proto, context).run(*elements)
-    except Exception:
+        is_small = _size_estimate(node, elements) <= _SMALL
+    except Exception:  # Its inputs are malformed.
         return None
-    results = [np.asarray(output) for output in outputs]
+    results = evaluated(node.proto, node.opset, elements) if is_small else []
     return results if all(result.size <= _SMALL for result in results) else None
-
-
-def _with_clamped_starts(x: Any, starts: Any, ends: Any, axes: Any, steps: Any) -> list[Any]:
-    """Clamps a Slice's starts. Going backwards from before the axis, the reference does not."""
-    sizes = np.take(x.shape, range(len(starts)) if axes is None else axes)
-    return [x, np.maximum(starts, -sizes), ends, axes, steps]
 
 
 def _size_estimate(node: Node, elements: Sequence[Any]) -> float:

@@ -5,8 +5,8 @@ import math
 import numpy as np
 import onnx
 
-from regraft.graph.folding import MOST_STEPS, fill_of, fold
-from regraft.graph.graph import in_order
+from regraft.graph.folding import fill_of, fold, steps_to
+from regraft.graph.onnx.evaluation import evaluated
 from regraft.graph.onnx.types import Array
 from regraft.graph.onnx.value import Constant, NodeValue, OnnxValue
 from regraft.graph.value import ABSENT, Value
@@ -50,40 +50,27 @@ def _shown(shape_of: Value, shape: tuple[object, ...]) -> tuple[object, ...]:
 def _fold(value: OnnxValue) -> Array | None:
     if isinstance(value, Constant):
         return value.array
-    steps: list[Value] = [value]
-    for each in steps:
-        if not _can_evaluate(each) or len(steps) > MOST_STEPS:
-            return None
-        steps += [source for source in _sources(each) if source not in steps]
     results: dict[Value, Array | None] = {}
-    try:
-        for step in in_order([value], skip=lambda each: each not in steps):
-            is_node = isinstance(step, NodeValue)
-            results[step] = _evaluated(step, results) if is_node else step.array
-    except (IndexError, ValueError, RuntimeError, TypeError):  # It fails in every run.
-        return None
-    if (array := results[value]) is not None:
+    for step in steps_to(value, _can_evaluate, _sources):
+        if not isinstance(step, NodeValue):
+            results[step] = step.array
+        elif outputs := _outputs(step, results):
+            results[step] = outputs[0].view()
+        else:  # It fails in every run.
+            return None
+    if (array := results.get(value)) is not None:
         array.flags.writeable = False
     return array
 
 
-def _evaluated(node: Value, results: dict[Value, Array | None]) -> Array:
-    from onnx.reference import ReferenceEvaluator  # It is slow to import.
-
-    assert isinstance(node, NodeValue)
+def _outputs(node: NodeValue, results: dict[Value, Array | None]) -> list[Array]:
     if node.op == "Shape":
-        return np.array(_shown(node, node.inputs[0].known_shape or ()), "int64")
+        return [np.array(_shown(node, node.inputs[0].known_shape or ()), "int64")]
     arrays = [results[each] for each in _sources(node)]
     if node.op == "CastLike":
         arrays.append(np.zeros((), node.inputs[1].dtype))
-    names = ["" if each is None else f"x{at}" for at, each in enumerate(arrays)]
-    alone = onnx.NodeProto(
-        op_type=node.op, input=names, output=["y"], attribute=node.proto.attribute
-    )
-    graph = onnx.GraphProto(node=[alone], output=[onnx.ValueInfoProto(name="y")])
-    with np.errstate(all="ignore"):
-        evaluator = ReferenceEvaluator(graph, opsets={"": node.scope.opset_for(node.operator)})
-        return np.array(evaluator.run(None, dict(zip(names, arrays, strict=True)))[0])  # type: ignore
+    alone = onnx.NodeProto(op_type=node.op, output=["y"], attribute=node.proto.attribute)
+    return evaluated(alone, node.scope.opset_for(node.operator), arrays)
 
 
 @fill_of.register

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from regraft.describing.indexed import as_value, tensor_of
+from regraft.describing.indexed import arrays_of, tensor_of
 from regraft.indexing.access import Access, Coordinate, Load, Outside, extents, unflatten
 from regraft.indexing.axes import Axis
 from regraft.indexing.integers.algebra import (
@@ -177,7 +177,7 @@ def coordinates(c: Context, axes: Sequence[Axis], points: Sequence[Loop]) -> Ter
 def _stored_rows(c: Context, axes: Sequence[Axis], points: Sequence[Loop]) -> Term | None:
     """The rows as one view of the tensor that holds them all."""
     checked = [at.index for size, at in axes if isinstance(at, Coordinate) and at.size == size]
-    loops = [*points, column := Loop(len(points), len(axes), "column")]
+    loops = [*points, column := Loop.named("column", len(axes))]
     if (stored := side_by_side(checked, column)) is None:
         return None
     rows = read(c, stored, loops)
@@ -199,9 +199,8 @@ def index_tensor(c: Context, index: Index, loops: Sequence[Loop]) -> Term:
 
 def listed(index: Index, loops: Sequence[Loop]) -> Array | None:
     """`index` in every iteration, if that is known before the model runs."""
-    loaded = {atom.tensor for atom in atoms(index) if isinstance(atom, Load)}
-    arrays = {x: array for x in loaded if (array := as_value(x).array) is not None}
-    if len(arrays) < len(loaded) or not is_countable([index], loops):
+    arrays = arrays_of(atom.tensor for atom in atoms(index) if isinstance(atom, Load))
+    if arrays is None or not is_countable([index], loops):
         return None
     nest = Nest(tuple(loops), arrays, {})
     for guard in (atom for atom in atoms(index) if isinstance(atom, Coordinate)):

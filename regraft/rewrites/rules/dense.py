@@ -9,7 +9,7 @@ from regraft.describing.dense import computation_of
 from regraft.describing.indexed import (
     GATHER,
     Indexed,
-    as_value,
+    arrays_of,
     described,
     gather,
     is_indexed,
@@ -50,16 +50,14 @@ def fold_constants(root: Value) -> Value | None:
     computation = computation_of(root)
     if computation is None or computation.symbols or computation.is_indexed:
         return None
-    arrays = {x: array for x in computation.tensors if (array := as_value(x).array) is not None}
     size = estimate(product(root.shape)) * np.dtype(root.dtype).itemsize
     most = _SMALL if computation.is_view else _MOST_FOLDED  # A view is free where it is read.
     # The reference takes the steps of a fold one by one.
     is_stepwise = any(isinstance(each, Fold) for each in folds_in(computation.body))
     if estimate(computation.steps) > (_MOST_STEPS if is_stepwise else most):
         return None
-    if len(arrays) < len(computation.tensors) or not arrays:
-        return None
-    if size > max(_SMALL, *(array.nbytes for array in arrays.values())):
+    arrays = arrays_of(computation.tensors)
+    if not arrays or size > max(_SMALL, *(array.nbytes for array in arrays.values())):
         return None
     return build.const(evaluate(computation, arrays), root.dtype)
 

@@ -59,7 +59,7 @@ SORTED_VALUES = Stage(
     (ordering.sort_by_positions, ordering.lift_topk, ordering.lift_median),
 )
 PREFIXES = Stage("Sorting no more than is used", (ordering.sort_only_prefix,))
-SORTS = Stage("Lifting the other sorts", (ordering.lift_argsort,))
+SORTS = Stage("Lifting the other sorts", (ordering.lift_argsort, ordering.write_by_permutation))
 FUSION = Stage(
     "Fusing gathers and scatters with what is around them",
     (fusion.fuse_into_users, fusion.fuse_operand),

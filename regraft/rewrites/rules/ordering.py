@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import TypeVar
 
 from regraft.describing.dense.elements import NUMBERS
-from regraft.describing.indexed import Indexed
+from regraft.describing.indexed import Indexed, described, scatter
 from regraft.describing.views import view_of
 from regraft.graph.attributes import normalised
 from regraft.graph.value import Value
 from regraft.indexing.access import (
     Access,
+    Coordinate,
     Load,
     Result,
     checked,
@@ -18,12 +19,15 @@ from regraft.indexing.access import (
     loops_over,
     unflatten,
 )
+from regraft.indexing.dependence import colliding_loops, is_injective
 from regraft.indexing.integers.algebra import (
     Atom,
     Index,
     Loop,
     atoms,
     is_fixed,
+    linear_form,
+    loops_in,
     product,
     substitute,
 )
@@ -179,6 +183,25 @@ def lift_argsort(root: Value, x: Value) -> Value:
     """argsort(x) -> a sort, which can compute its keys where it reads them"""
     axis = normalised(root, "axis")
     return _positions(x, axis, x.shape[axis], bool(root.attrs["descending"]), root.dtype)
+
+
+@rule(scatter("write"))
+def write_by_permutation(write: Scatter) -> Value | None:
+    """y[argsort(x)] = v -> the same, marked as free of duplicates
+
+    Writes that could meet differ only in where they read one row of positions, which all differ.
+    """
+    colliding, parts = colliding_loops(write), linear_form(write.target.offset)[0]
+    moving = [part for part in parts if not loops_in(part).isdisjoint(colliding)]
+    if len(moving) != 1 or not isinstance(place := moving[0], Coordinate):
+        return None
+    if not isinstance(load := place.index, Load) or not described(load.tensor, Sort):
+        return None
+    *row, _ = unflatten(load.offset, load.tensor.shape)
+    is_one_row = loops_in(*row).isdisjoint(colliding)
+    if not is_one_row or not is_injective(Access(load.tensor, load.offset), colliding):
+        return None
+    return Indexed(replace(write, distinct=True))
 
 
 _flags = op.astype(capture("mask").has_dtype("bool"), dtype="int64").has_rank(1).named("ones")

@@ -7,12 +7,16 @@ from tvm import relax, tirx
 from tvm.relax import op
 
 import regraft
+from regraft.indexing.operations import Gather
 from regraft.indexing.ordering import Sort
+from regraft.kernels import Backend
 from regraft.kernels.recipe import recipes_in
 from tests import needs
-from tests.kernels.gpu import pocl
+from tests.kernels.ascend.support import run_on_npu
+from tests.kernels.gpu import pocl, tools
+from tests.kernels.gpu.harness import cuda_target
 from tests.rewrites.checks import Case, declines, operators, stays
-from tests.support import assert_same, call, emit, floats, module, run
+from tests.support import assert_same, call, const, emit, floats, module, run
 
 X = np.round(floats(5, 70, 3) * 4)
 X[0, ::9], X[1, 3], X[2, 5] = np.nan, np.inf, -0.0
@@ -131,6 +135,43 @@ def test_more_than_a_prefix_is_used(name):
     )
 
 
+def added_at(at):
+    result = np.zeros(70, "float32")
+    np.add.at(result, at, 1)
+    return result
+
+
+def add_at(at):
+    return regraft.ops.setitem(op.zeros([70], "float32"), emit(at), 1.0, "add")
+
+
+def test_a_write_at_sorted_positions_has_no_duplicates():
+    lifted(
+        "write_by_permutation",
+        lambda x: add_at(first(op.argsort(x, 0, True, "int64"), 9, axis=0)),
+        lambda x: added_at(order(x, 0, True)[:9]),
+        x=X[1, :, 0].copy(),
+    )
+
+
+REPEATED = {
+    "several rows": (lambda at: at, lambda at: at),
+    "one row twice": (lambda at: op.tile(first(at, 1, 0), [2, 1]), lambda at: at[[0, 0]]),
+    "computed": (lambda at: first(at, 1, 0) // const(2), lambda at: at[:1] // 2),
+}
+
+
+@pytest.mark.parametrize("name", REPEATED)
+def test_positions_that_may_repeat(name):
+    body, reference = REPEATED[name]
+    declines(
+        "write_by_permutation",
+        lambda x: add_at(body(emit(op.argsort(x, 1, False, "int64")))),
+        lambda x: added_at(reference(order(x, 1))),
+        x=X[..., 0].copy(),
+    )
+
+
 def test_keys_are_computed_in_the_sort():
     mod = module(lambda x: op.topk(op.sigmoid(x), 3, 1, dtype="int64"), x=(4, 5000))
     assert operators(regraft.Lower("llvm")(mod)) == ["call_tir", "call_tir"]
@@ -163,14 +204,47 @@ def test_what_is_left_to_tvm_gets_integer_keys(dtype):
     assert_same(run(module(body, x=x), x, skip=skipped), expected)
 
 
-@needs.OPENCL
-def test_on_a_gpu():
-    def body(x):
-        best = emit(op.topk(op.negative(x), 4, 1, dtype="int64"))
-        return best[0], best[1], op.sort(x, 0)
+def best_and_sorted(x):
+    best = emit(op.topk(op.negative(x), 4, 1, dtype="int64"))
+    return best[0], best[1], op.sort(x, 0)
 
+
+@pytest.mark.parametrize(
+    "run_there",
+    [
+        pytest.param(pocl.run, marks=needs.OPENCL, id="opencl"),
+        pytest.param(run_on_npu, marks=[needs.CXX, pytest.mark.slow], id="npu"),
+    ],
+)
+def test_on_a_device(run_there):
     expected = ordered(-X, 1, True)[:, :4], order(-X, 1, True)[:, :4], ordered(X, 0)
-    assert_same(pocl.run(module(body, x=X), X), expected)
+    assert_same(run_there(module(best_and_sorted, x=X), X), expected)
+
+
+@pytest.mark.slow
+@needs.NVCC
+def test_it_compiles_for_cuda():
+    executable = regraft.compile(module(best_and_sorted, **SYMBOLIC), cuda_target(90))
+    assert b"regraft_sort" in tools.nvcc(tools.device_source(executable.mod), 90)
+
+
+def test_a_back_end_of_ones_own_is_not_asked_to_sort(monkeypatch):
+    asked = []
+
+    class Own(Backend):
+        accepts = staticmethod(lambda target: True)
+
+        def kernel(self, operation, settings):
+            asked.append(type(operation))
+
+    monkeypatch.setattr(regraft.kernels, "_BACKENDS", [Own, *regraft.kernels._BACKENDS])
+    assert_same(run(module(lambda x: op.sort(x, 1), x=X), X), ordered(X, 1))
+    assert set(asked) == {Gather}
+
+
+def test_simplify_leaves_a_sort():
+    mod = module(best_and_sorted, x=X)
+    assert operators(regraft.Simplify()(mod)) == operators(mod)
 
 
 @needs.OPENCL

@@ -1,6 +1,6 @@
 """The subcommands, for a model that is imported into TVM."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import click
@@ -84,7 +84,7 @@ def bench(
 
 def draw(request: Request, progress: Progress, output: Path, whole: bool) -> Outcome:
     # With dense kernels every node would be new, and the indexed ones would not stand out.
-    rewriting = rewritten(request, progress, dense=False)
+    rewriting = rewritten(replace(request, no_dense=True), progress)
     return outcomes.drawn(picture(rewriting, whole), output, progress)
 
 

@@ -16,8 +16,8 @@ from regraft.cli import options, supervisor, terminal
 from regraft.cli.options import ONNX, RELAX, Request
 
 _NEED_KERNELS = {
-    ONNX: ("donate", "bounds", "deterministic"),
-    RELAX: ("donate", "bounds", "distinct", "deterministic"),
+    ONNX: ("donate", "bounds", "deterministic", "no_dense"),
+    RELAX: ("donate", "bounds", "distinct", "deterministic", "no_dense"),
 }
 
 
@@ -241,7 +241,8 @@ def _routed(request: Request) -> Request:
         request = dataclasses.replace(request, target=ONNX)
     for name in _NEED_KERNELS.get(request.target or "", ()):
         if getattr(request, name):
-            raise click.UsageError(f"--{name} applies to kernels, and -t {request.target} has none")
+            flag = name.replace("_", "-")
+            raise click.UsageError(f"--{flag} applies to kernels, and -t {request.target} has none")
     return request
 
 

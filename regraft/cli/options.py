@@ -16,7 +16,7 @@ ONNX = "onnx"
 RELAX = "relax"
 """The target that is plain Relax, with no kernels."""
 AVOIDABLE = ("ScatterND", "ScatterElements", "GatherND", "GatherElements", "NonZero")
-"""A copy of the list in `surgery`, which is too slow to import for `--help`."""
+"""A copy of the list in `onnx_rewriting`, which is too slow to import for `--help`."""
 
 Size = tuple[str, tuple[int, ...]]
 
@@ -35,6 +35,7 @@ class Request:
     distinct: bool = False
     deterministic: bool = False
     assume_finite: bool = False
+    no_dense: bool = False
     enable: tuple[str, ...] = ()
     skip: tuple[str, ...] = ()
     opset: int | None = None
@@ -121,6 +122,9 @@ def rewriting(default_target: str | None = "cpu") -> Decorator:
         ),
         click.option(
             "--assume-finite", is_flag=True, help="Enable every rule that needs finite numbers."
+        ),
+        click.option(
+            "--no-dense", is_flag=True, help="On a CPU, leave all but the indexed work to TVM."
         ),
         click.option(
             "--enable", multiple=True, metavar="RULE", help="Enable a rule that is off by default."

@@ -45,6 +45,7 @@ def options_of(request: Request) -> Options:
         deterministic=request.deterministic,
         assume_finite=bool(enabled),
         skip=[name for name in (*request.skip, *left_off) if name in NAMES],
+        dense=not request.no_dense,
         rules=[rule for rule in own if rule.name not in request.skip],
     )
 
@@ -63,7 +64,6 @@ def blaming_rules(options: Options) -> Iterator[None]:
 def rewritten(
     request: Request,
     progress: Progress,
-    dense: bool = True,
     inputs: Path | None = None,
     keeps_defaults_open: bool = False,
 ) -> Rewriting:
@@ -78,7 +78,7 @@ def rewritten(
     on_relax = [rule for rule in rules if not rule.is_onnx]
     progress("Rewriting")
     with blaming_rules(options):
-        chosen = dataclasses.replace(options, donate=donated, dense=dense, rules=on_relax)
+        chosen = dataclasses.replace(options, donate=donated, rules=on_relax)
         rewriting = rewrite(mod, target, chosen)
     rewriting.journal.fired.update(earlier.fired)
     rewriting.journal.refusals += earlier.refusals

@@ -277,7 +277,7 @@ def window(b: Builder, size: Size, start: Size | None, stop: Size | None, step: 
     begin, end = (2**63 - 1 if isinstance(x, int) and x == _INT32_MAX else x for x in (start, stop))
     first, length, _ = slices.window(slice(begin, end, step), size, _integers(b))
     # Going backwards, an empty window may start at -1.
-    return Window(b.tamed(first) if b.proves(step > 0) else first, b.tamed(length), step)
+    return Window(b.shortened(first) if b.proves(step > 0) else first, b.shortened(length), step)
 
 
 def range_length(b: Builder, start: Size, stop: Size, step: Size) -> Size:
@@ -330,14 +330,14 @@ def split(b: Builder, x: Expr, axis: int, lengths: Sequence[Size]) -> list[Expr]
 def pad(b: Builder, x: Expr, axis: int, before: Size, after: Size, value: Any) -> Expr:
     """Add `value` at the ends of an axis. A negative width crops."""
     shape, dtype = dims(x), dtype_of(x)
-    widths = (b.tamed(b.most(width, 0)) for width in (before, after))
+    widths = (b.shortened(b.most(width, 0)) for width in (before, after))
     first, last = (full(b, replaced(shape, axis, width), value, dtype) for width in widths)
     padded = concat(b, [first, x, last], axis)
     if b.proves(before >= 0) and b.proves(after >= 0):
         return padded
     length = b.simplify(before + shape[axis] + after)
     b.require(length >= 0)
-    return narrow(b, padded, axis, Window(b.tamed(b.most(-before, 0)), b.tamed(length)))
+    return narrow(b, padded, axis, Window(b.shortened(b.most(-before, 0)), b.shortened(length)))
 
 
 def scan(b: Builder, operator: Callable[..., Expr], x: Expr, axis: int) -> Expr:

@@ -252,7 +252,7 @@ class Builder:
         shape = [self.symbol("size") for _ in range(x.ty.ndim)]
         return self._defining(shape, x, relax.TensorType(shape, dtype_of(x)))
 
-    def tamed(self, size: Size) -> Size:
+    def shortened(self, size: Size) -> Size:
         """The size, or a new symbol for it if proofs about it would take minutes."""
         return self.named(size) if len(_symbols_in(size)) > _MOST_SYMBOLS else size
 

@@ -32,7 +32,7 @@ from regraft.onnx_rewriting.planning import Planner
 from regraft.onnx_rewriting.recognition import recognise
 from regraft.onnx_rewriting.regions import has_seeds, region_around, seeds_of
 from regraft.onnx_rewriting.relax_rules import OwnRules
-from regraft.onnx_rewriting.writer import Survey
+from regraft.onnx_rewriting.writer import Facts
 from regraft.rewrites.journal import Refusal, recording
 from regraft.rewrites.onnx_rules import Applied
 from regraft.rewrites.options import Options, rule_list
@@ -68,7 +68,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class Change:
-    survey: Survey
+    facts: Facts
     plan: Plan
 
     @property
@@ -210,23 +210,23 @@ def _round(editor: Editor, surgery: Surgery, settings: Settings) -> bool:
     opset, options, count = opset_of(surgery.after), settings.options, len(surgery.changes)
     surgery.kept.clear()
     for graph in editor.graphs:
-        survey = _surveyed(editor, graph, settings)
-        surgery.in_relax.append(survey.found.own)
+        facts = _analysed(editor, graph, settings)
+        surgery.in_relax.append(facts.found.own)
         if opset < _FIRST_OPSET:
             surgery.kept |= dict.fromkeys(
                 graph, f"nothing is rewritten before opset {_FIRST_OPSET}"
             )
             continue
-        planner = Planner(survey, opset, settings.avoid, options.distinct)
+        planner = Planner(facts, opset, settings.avoid, options.distinct)
         plans = planner.plans()
-        surgery.changes += [Change(survey, plan) for plan in plans]
+        surgery.changes += [Change(facts, plan) for plan in plans]
         surgery.kept |= planner.reasons
         freed = {node for plan in plans for node in plan.freed}
-        for node in survey.found.own.replaced & planner.reasons.keys() - freed:
+        for node in facts.found.own.replaced & planner.reasons.keys() - freed:
             message = f"{describe(node)} stays, although a rule applies: {planner.reasons[node]}"
             warnings.warn(message, UnwrittenRuleWarning, 5)
         replacements = {value: new for plan in plans for value, new in plan.replacements.items()}
-        editor.replace(graph, {x: replacements[x] for x in sorted(replacements, key=survey.place)})
+        editor.replace(graph, {x: replacements[x] for x in sorted(replacements, key=facts.place)})
     return len(surgery.changes) > count
 
 
@@ -236,16 +236,16 @@ def _lifted(editor: Editor, graph: ir.Graph, folder: Path | None, whole: bool) -
     return lift(graph, opsets, folder, region)
 
 
-def _surveyed(editor: Editor, graph: ir.Graph, settings: Settings) -> Survey:
+def _analysed(editor: Editor, graph: ir.Graph, settings: Settings) -> Facts:
     lifted = _lifted(editor, graph, settings.folder, whole=bool(settings.options.rules))
     with recording():
-        return Survey(graph, lifted, recognise(lifted, settings.options))
+        return Facts(graph, lifted, recognise(lifted, settings.options))
 
 
-def survey_of(model: onnx.ModelProto, folder: Path | None) -> Survey:
+def facts_of(model: onnx.ModelProto, folder: Path | None) -> Facts:
     """The analysis of the main graph as it stands."""
     editor = Editor(model)
-    return _surveyed(editor, editor.model.graph, Settings(folder=folder))
+    return _analysed(editor, editor.model.graph, Settings(folder=folder))
 
 
 def lifted_graphs(model: onnx.ModelProto, folder: Path | None) -> list[tuple[str, Graph]]:

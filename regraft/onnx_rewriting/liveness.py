@@ -9,7 +9,7 @@ import onnx_ir as ir
 from regraft.graph.value import Value
 from regraft.onnx_rewriting.emit.terms import EXISTING, Term, Unwritable, subterms
 from regraft.onnx_rewriting.lifting import is_standard, subgraphs
-from regraft.onnx_rewriting.writer import Survey, Writer
+from regraft.onnx_rewriting.writer import Facts, Writer
 
 
 @dataclass
@@ -57,14 +57,14 @@ def _leaves(*roots: Term) -> Iterator[ir.Value]:
 class Liveness:
     """Works backwards from some sites, to find which are needed and which nodes no longer are."""
 
-    def __init__(self, survey: Survey, state: State, opset: int) -> None:
-        self._survey, self._state, self._opset = survey, state, opset
+    def __init__(self, facts: Facts, state: State, opset: int) -> None:
+        self._facts, self._state, self._opset = facts, state, opset
         self._freed: dict[ir.Node, None] = {}
         self._read: set[ir.Value] = set()
         self._replacements: dict[ir.Value, Term] = {}
 
     def after(self, written: Mapping[ir.Value, Term]) -> Plan:
-        nodes = {self._survey.place(site): site.producer() for site in written}
+        nodes = {self._facts.place(site): site.producer() for site in written}
         pending = sorted(-place for place in nodes)
         while pending:
             node = nodes[-heapq.heappop(pending)]
@@ -76,7 +76,7 @@ class Liveness:
                 continue
             self._freed[node] = None
             for source in filter(None, node.inputs):
-                if (place := self._survey.place(source)) >= 0 and place not in nodes:
+                if (place := self._facts.place(source)) >= 0 and place not in nodes:
                     nodes[place] = source.producer()
                     heapq.heappush(pending, -place)
         sites = [site for site in written if site in self._replacements]
@@ -102,12 +102,12 @@ class Liveness:
             return False
         users = [user for value in node.outputs for user in self._users(value)]
         if not all(
-            is_standard(user, "Shape", "Size") and user in self._survey.places for user in users
+            is_standard(user, "Shape", "Size") and user in self._facts.places for user in users
         ):
             return False
-        writer = Writer(self._survey, self._state.is_gone, self._opset, ())
+        writer = Writer(self._facts, self._state.is_gone, self._opset, ())
         try:
-            sizes = [writer.elements(user.outputs[0], self._survey.places[node]) for user in users]
+            sizes = [writer.elements(user.outputs[0], self._facts.places[node]) for user in users]
         except Unwritable:
             return False
         for user, new in zip(users, sizes, strict=True):

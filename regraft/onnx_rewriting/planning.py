@@ -10,7 +10,7 @@ from regraft.onnx_rewriting.emit.context import Licence
 from regraft.onnx_rewriting.emit.terms import EXISTING, Term, Unwritable, subterms, term
 from regraft.onnx_rewriting.lifting import is_reducing_scatter_nd, is_standard, parts_of
 from regraft.onnx_rewriting.liveness import Liveness, Plan, State
-from regraft.onnx_rewriting.writer import Survey, Writer
+from regraft.onnx_rewriting.writer import Facts, Writer
 
 # The costs are estimates, so a rewrite has to win clearly.
 _WORTHWHILE = 0.85
@@ -19,10 +19,10 @@ _LONGEST_CHAIN = 32
 
 
 class Planner:
-    def __init__(self, survey: Survey, opset: int, avoid: Collection[str], distinct: bool) -> None:
-        self._survey, self._opset, self._avoid, self._distinct = survey, opset, avoid, distinct
-        self._demanded = {node for node in survey.places if is_standard(node, *avoid)}
-        self._demanded |= survey.found.own.replaced
+    def __init__(self, facts: Facts, opset: int, avoid: Collection[str], distinct: bool) -> None:
+        self._facts, self._opset, self._avoid, self._distinct = facts, opset, avoid, distinct
+        self._demanded = {node for node in facts.places if is_standard(node, *avoid)}
+        self._demanded |= facts.found.own.replaced
         self.reasons: dict[ir.Node, str] = {}
         """Why a node stays."""
 
@@ -39,20 +39,20 @@ class Planner:
                 state.add(joint)
             else:
                 state = apart
-        for node in sorted(self._demanded - state.freed, key=self._survey.places.__getitem__):
+        for node in sorted(self._demanded - state.freed, key=self._facts.places.__getitem__):
             if plan := self._folded(node, state):
                 state.add(plan)
         return state.plans
 
     def _chains(self) -> list[list[ir.Value]]:
         """The sites, grouped where one builds on another."""
-        found, links = self._survey.found, nx.Graph()
+        found, links = self._facts.found, nx.Graph()
         for site, root in found.sites.items():
             links.add_node(site)
             operands = (x for part in parts_of(root, found.holders) for x in (part, *part.operands))
             others = (value for x in operands for value in found.holders.get(x, ()))
             links.add_edges_from((site, other) for other in others if other in found.sites)
-        chains = (sorted(each, key=self._survey.place) for each in nx.connected_components(links))
+        chains = (sorted(each, key=self._facts.place) for each in nx.connected_components(links))
         return [
             chain[start : start + _LONGEST_CHAIN]
             for chain in chains
@@ -60,13 +60,13 @@ class Planner:
         ]
 
     def _writer(self, state: State) -> Writer:
-        return Writer(self._survey, state.is_gone, self._opset, self._avoid)
+        return Writer(self._facts, state.is_gone, self._opset, self._avoid)
 
     def _plan(self, sites: list[ir.Value], state: State) -> Plan | None:
         if any(site.producer() in state.freed for site in sites):
             return None
         writer = self._writer(state)
-        nodes = {site: self._survey.absorbed_by(site) for site in sites}
+        nodes = {site: self._facts.absorbed_by(site) for site in sites}
         try:
             written = {site: writer.site(site, self._licence(nodes[site])) for site in sites}
         except Unwritable as reason:
@@ -94,20 +94,20 @@ class Planner:
         """Replaces a node by its elements, if the importer has folded them to numbers or sizes."""
         value, writer = node.outputs[0], self._writer(state)
         try:
-            return self._weighed({value: writer.elements(value, self._survey.place(value))}, state)
+            return self._weighed({value: writer.elements(value, self._facts.place(value))}, state)
         except Unwritable:
             return None
 
     def _weighed(self, written: Mapping[ir.Value, Term], state: State) -> Plan:
-        plan = Liveness(self._survey, state, self._opset).after(written)
+        plan = Liveness(self._facts, state, self._opset).after(written)
         roots = list(plan.replacements.values())
         returned = [x for value, x in plan.replacements.items() if value.is_graph_output()]
         # An output that is only another name for a value is a copy of it.
         copies = [term("Identity", [x], x.shape, x.dtype) for x in returned if x.op == EXISTING]
-        costs = self._survey.costs
+        costs = self._facts.costs
         plan.after = costs.of(roots + copies, returned + copies)
         plan.before = sum(
-            costs.of_node(self._survey.as_term(node), node.outputs[0].is_graph_output())
+            costs.of_node(self._facts.as_term(node), node.outputs[0].is_graph_output())
             for node in plan.freed
         )
         shared = sum(map(costs.of_result, set(roots)))

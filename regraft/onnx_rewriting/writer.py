@@ -17,7 +17,7 @@ from regraft.onnx_rewriting.recognition import Recognition
 from regraft.onnx_rewriting.sizes import Sizes
 
 
-class Survey:
+class Facts:
     """All that is known about one graph, once the rules have run."""
 
     def __init__(self, graph: ir.Graph, lifted: Lifted, found: Recognition) -> None:
@@ -77,11 +77,11 @@ class Writer:
     """Emits sites as terms. They must come in order, since later ones reuse earlier terms."""
 
     def __init__(
-        self, survey: Survey, gone: Callable[[ir.Value], bool], opset: int, avoid: Collection[str]
+        self, facts: Facts, gone: Callable[[ir.Value], bool], opset: int, avoid: Collection[str]
     ) -> None:
-        self._survey, self._is_gone, self._opset, self._avoid = survey, gone, opset, avoid
+        self._facts, self._is_gone, self._opset, self._avoid = facts, gone, opset, avoid
         self._lower = Lowering(
-            opset, lambda size: survey.sizes.vector(size, self._existing), survey.present
+            opset, lambda size: facts.sizes.vector(size, self._existing), facts.present
         )
         self._written: dict[Value, Term] = {}
         self._limit, self._licence = 0, Licence()
@@ -89,39 +89,39 @@ class Writer:
         """The Relax values that have been written."""
 
     def site(self, value: ir.Value, licence: Licence) -> Term:
-        self._limit, self._licence = self._survey.place(value), licence
-        root = self._survey.found.sites[value]
-        for part in parts_of(root, self._survey.found.holders):
+        self._limit, self._licence = self._facts.place(value), licence
+        root = self._facts.found.sites[value]
+        for part in parts_of(root, self._facts.found.holders):
             if isinstance(part, Indexed):  # In order, so that a long chain needs no deep recursion.
                 self._operand(part)
         return self._context().checked(self._operand(root))
 
     def elements(self, value: ir.Value, before: int) -> Term:
         """A tensor whose elements are known as numbers or sizes, from nodes `before` a place."""
-        known, self._limit = self._survey.lifted.imported.get(value), before
+        known, self._limit = self._facts.lifted.imported.get(value), before
         if known is None or known.elements is None:
             raise Unwritable("its elements are not known")
         if known.constant is not None:
             return terms.constant(known.constant, known.dtype)
-        vector = terms.sizes(self._survey.sizes.shape(known.elements.ravel().tolist()))
+        vector = terms.sizes(self._facts.sizes.shape(known.elements.ravel().tolist()))
         return self._lower(terms.cast(terms.reshape(vector, known.elements.shape), known.dtype))
 
     def _context(self) -> Context:
         return Context(
-            self._operand, self._lower, self._survey.costs, self._opset, self._avoid, self._licence
+            self._operand, self._lower, self._facts.costs, self._opset, self._avoid, self._licence
         )
 
     def _is_usable(self, value: ir.Value) -> bool:
-        return self._survey.place(value) < self._limit and not self._is_gone(value)
+        return self._facts.place(value) < self._limit and not self._is_gone(value)
 
     def _existing(self, value: ir.Value) -> Term:
         if not self._is_usable(value):
             raise Unwritable(f"it needs `{value.name}`, which is not there yet")
-        return self._survey.existing(value)
+        return self._facts.existing(value)
 
     def _operand(self, value: Value) -> Term:
         if value not in self._written:
-            holder = next(filter(self._is_usable, self._survey.found.holders.get(value, ())), None)
+            holder = next(filter(self._is_usable, self._facts.found.holders.get(value, ())), None)
             is_folded = value.array is not None and value.array.size <= terms.MOST_STORED
             if holder is None or is_folded:
                 self._written[value] = write_value(self._context(), value)

@@ -51,7 +51,7 @@ def rewriting_stages(target: Target, options: Options) -> list[Pass]:
 
 
 def repairs() -> list[Pass]:
-    """The passes that respell the operators left to TVM, so that it computes them rightly."""
+    """The passes that rewrite the operators left to TVM, so that it computes them rightly."""
     return [SortByIntegers(), RepairOperators(), ProtectCasts()]
 
 

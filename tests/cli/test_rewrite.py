@@ -1,3 +1,4 @@
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from tvm.relax import op
 import regraft
 from regraft.kernels.recipe import Recipe
 from regraft.rewrites.kernel_registry import KernelRegistry
+from regraft.rewrites.options import Options
 from tests import needs
 from tests.support import CORPUS, const, emit, floats, ints, machine, module, to_numpy
 
@@ -213,3 +215,18 @@ def test_a_llama_decode_step_keeps_its_caches(cli):
         for at, array in enumerate(to_numpy(results)):
             np.testing.assert_allclose(array, record[f"out{at}"], rtol=1e-4, atol=1e-5)
         assert list(map(address, results[1:])) == list(map(address, arguments[2:]))
+
+
+def test_every_option_of_the_pipeline_has_a_flag(cli):
+    text = cli("rewrite --help").stdout.replace("--no-", "--")
+    assert [x.name for x in fields(Options) if f"--{x.name.replace('_', '-')} " not in text] == []
+
+
+def test_dense_work_can_be_left_to_tvm(cli):
+    regraft.save(module(lambda x: x * x, x=(4,)), "square.json")
+    cli("rewrite square.json -o ours.py")
+    cli("rewrite square.json -o theirs.py --no-dense")
+    assert "regraft_dense" in Path("ours.py").read_text()
+    assert "R.multiply" in Path("theirs.py").read_text()
+    refusal = cli("explain step.onnx -t onnx --no-dense", code=2).stderr
+    assert "--no-dense applies to kernels" in refusal

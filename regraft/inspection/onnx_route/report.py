@@ -99,7 +99,7 @@ def _operators(model: onnx.ModelProto) -> dict[str, int]:
 
 
 def replacement_of(change: Change) -> Replacement:
-    holders, plan = change.survey.found.holders, change.plan
+    holders, plan = change.facts.found.holders, change.plan
 
     def name(tensor: Tensor) -> str:
         if (array := as_value(tensor).array) is not None and array.size == 1:

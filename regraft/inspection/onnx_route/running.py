@@ -14,8 +14,8 @@ from regraft.inspection.verify.bench import Timing, medians
 from regraft.inspection.verify.check import Comparison, against_original, failure
 from regraft.inspection.verify.npz import names_in, parameters_of, read_inputs
 from regraft.onnx_rewriting import Surgery
-from regraft.onnx_rewriting.driver import survey_of
-from regraft.onnx_rewriting.writer import Survey
+from regraft.onnx_rewriting.driver import facts_of
+from regraft.onnx_rewriting.writer import Facts
 from regraft.testing.comparison import is_all_nan
 from regraft.testing.inputs import generators
 from regraft.testing.onnx_runtime import arrays_in, session_for
@@ -57,7 +57,7 @@ def trial_of(surgery: Surgery, file: Path, npz: Path | None, seed: int) -> Trial
     if npz:
         names += names_in(npz, [x.name for x in session.get_overridable_initializers()], names)
     found, cause = None, ""
-    for inputs, generated in _candidates(survey_of(surgery.before, file), names, npz, seed):
+    for inputs, generated in _candidates(facts_of(surgery.before, file), names, npz, seed):
         try:
             found = Trial(surgery, folder, inputs, generated, arrays_in(session.run(None, inputs)))
         except Exception as error:
@@ -72,9 +72,9 @@ def trial_of(surgery: Surgery, file: Path, npz: Path | None, seed: int) -> Trial
 
 
 def _candidates(
-    survey: Survey, names: list[str], npz: Path | None, seed: int
+    facts: Facts, names: list[str], npz: Path | None, seed: int
 ) -> Iterator[tuple[dict[str, Array], list[str]]]:
-    known = {x.name: y.expr for x, y in survey.lifted.imported.items() if x.is_graph_input()}
+    known = {x.name: y.expr for x, y in facts.lifted.imported.items() if x.is_graph_input()}
     for name in names:
         if name not in known:
             raise ValueError(
@@ -84,7 +84,7 @@ def _candidates(
     parameters = parameters_of(function)
     given = {} if npz is None else read_inputs(npz, parameters, len(parameters))
     generated = [name for name, x in zip(names, parameters, strict=True) if x.name not in given]
-    choices = generators(function, given, survey.operations)
+    choices = generators(function, given, facts.operations)
     for arrays in (arrays for each in choices for arrays in each.candidates(seed)):
         inputs = dict(zip(names, arrays, strict=True))
         yield inputs, generated

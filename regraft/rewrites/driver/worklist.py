@@ -226,8 +226,8 @@ class Driver:
         self._journal.made += fresh
         nearly_alone = [value for value in relieved if len(value.readers) <= _FEW_USERS]
         handed_on = [each for each in nearly_alone if len(each.readers) >= counts.get(each, inf)]
-        lonelier = [each for each in nearly_alone if each not in handed_on]
-        return _Revisits(operands, [*fresh, match.root], [*users, *lonelier], handed_on)
+        with_fewer_users = [each for each in nearly_alone if each not in handed_on]
+        return _Revisits(operands, [*fresh, match.root], [*users, *with_fewer_users], handed_on)
 
     def _extend_history(self, rule: Rule, root: Value, involved: Sequence[Value]) -> History:
         histories = [value.history for value in involved if value.history]

@@ -36,7 +36,7 @@ def with_cast_operands_exposed(function: relax.Function) -> relax.Function:
 
 
 def ProtectCasts() -> tvm.transform.Pass:
-    """Keeps casts out of fusion's way. `Lower` does this itself where it changes a function."""
+    """Keeps TVM's fusion from moving or hiding what a `match_cast` needs, as `Lower` does."""
 
     def protect(name: str, function: relax.Function) -> relax.Function:
         if not casts_in(function):

@@ -1,4 +1,4 @@
-"""Respells the operators for which TVM's kernels lose a NaN or an infinity.
+"""Rewrites the operators for which TVM's kernels lose a NaN or an infinity.
 
 A repair leaves alone what it has repaired, so several passes may run it on one function.
 """

@@ -17,7 +17,7 @@ from regraft.tvm_helpers.modules import map_functions, module_pass
 
 
 def with_arithmetic_repaired(function: relax.Function) -> relax.Function:
-    """`function` with its arithmetic spelt so that stock TVM gives NumPy's results."""
+    """`function` with its arithmetic rewritten so that stock TVM gives NumPy's results."""
     return edit_function(function, everywhere(_repair_arithmetic))
 
 

@@ -13,6 +13,7 @@ from regraft.kernels.cpu.machine import Machine
 from regraft.kernels.targets import resolve_target
 from tests.dense.support import agrees, kernels_of
 from tests.kernels.cpu.harness import fenced_machine
+from tests.rewrites.checks import operators
 from tests.support import assert_same, floats, module
 
 N, M = tirx.Var("n", "int64"), tirx.Var("m", "int64")
@@ -106,3 +107,10 @@ def test_resizing_agrees_with_eager():
     x = torch.randn(2, 3, 21, 45)
     got = run_fenced(regraft.from_torch(torch.export.export(Resize(), (x,))), x.numpy())
     np.testing.assert_allclose(got, Resize()(x), atol=2e-5)
+
+
+@pytest.mark.parametrize("join", ["concat", "stack"])
+def test_many_parts_are_joined_in_groups(join):
+    parts = {f"x{at}": floats(3, 5, seed=at) for at in range(33)}
+    mod = agrees(lambda *x: getattr(R, join)(x, 1), lambda *x: getattr(torch, join)(x, 1), **parts)
+    assert set(operators(regraft.Lower("cpu", dense=True)(mod))) <= {"call_tir", "reshape"}

@@ -9,7 +9,9 @@ import tvm
 import regraft
 from regraft.frontends.builder import Builder
 from regraft.frontends.onnx.values import Value
+from tests import needs
 from tests.frontends.samples import assert_close, check, compiled, in_onnxruntime, onnx_model, slow
+from tests.kernels.gpu import pocl
 from tests.support import floats, ints
 
 ODD = np.array([np.nan, np.inf, -np.inf, 0, -1.5, 2], "float32")
@@ -119,9 +121,31 @@ def test_detection_is_scheduled_for_a_gpu():
         y = RoiAlign(x, boxes, at)
     }"""
     target = tvm.target.Target({"kind": "cuda", "arch": "sm_90"}, host="llvm")
-    for graph, kernel in (DETECTOR, "non_max_suppression"), (pooling, "roi_align"):
+    for graph, kernel in (DETECTOR, "non_max_suppression"), (pooling, "regraft_gather"):
         mod = regraft.pipeline(target)(regraft.from_onnx(onnx_model(graph)))
         assert "threadIdx.x" in mod[kernel].script()
+
+
+@needs.OPENCL
+@pytest.mark.slow
+@pytest.mark.parametrize("options", ['mode = "avg"', 'mode = "max", sampling_ratio = 2'])
+def test_detection_through_opencl(options):
+    model = onnx_model(f"""(float[1, 5, 9, 8] x, float[1, n, 4] boxes, float[1, 1, n] scores)
+        => (float[?, 5, 3, 2] y)
+        <int64[1] limit = {{6}}, float[1] overlap = {{0.3}},
+        int64 zero = {{0}}, int64 two = {{2}}> {{
+            picks = NonMaxSuppression(boxes, scores, limit, overlap)
+            at = Gather<axis = 1>(picks, two)
+            images = Gather<axis = 1>(picks, zero)
+            listed = Gather(boxes, zero)
+            kept = Gather(listed, at)
+            y = RoiAlign<output_height = 3, output_width = 2, {options}>(x, kept, images)
+        }}""")
+    corners = abs(floats(1, 30, 2)) * 3
+    boxes = np.concatenate([corners, corners + abs(floats(1, 30, 2, seed=1)) * 5], -1)
+    inputs = floats(1, 5, 9, 8), boxes, floats(1, 1, 30)
+    got = pocl.run(regraft.from_onnx(model), *inputs)
+    assert_close([got], in_onnxruntime(model, *inputs), atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ from regraft.indexing.scalars import Scalar, apply, cast, integer, is_inside, nu
 from regraft.tvm_helpers.expressions import TUPLE
 
 # Each element of a join asks every part whether it lies there.
-_MOST_PARTS = 16
+MOST_PARTS = 16
 
 
 def if_inside(x: Value, positions: Sequence[Index], otherwise: Scalar | None = None) -> Scalar:
@@ -51,7 +51,7 @@ def _arange(call: Value, loops: Sequence[Loop]) -> Scalar:
 
 def _joined(call: Value, loops: Sequence[Loop]) -> Scalar:
     axis, parts = normalised(call, "axis"), call.operands[0]
-    expect(axis is not None and parts.op == TUPLE and len(parts.inputs) <= _MOST_PARTS)
+    expect(axis is not None and parts.op == TUPLE and len(parts.inputs) <= MOST_PARTS)
     is_stack, positions = call.op == "stack", list[Index](loops)
     rest = [*call.shape[:axis], *call.shape[axis + 1 :]]
     lengths = [1 if is_stack else shape_of(x)[axis] for x in parts.operands]

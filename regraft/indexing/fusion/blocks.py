@@ -44,9 +44,8 @@ def _parts(node: Scalar, row: Loop, column: Loop) -> Iterator[Scalar]:
     reads = accesses_in(node)
     if all(is_regular(each, column, processor().lanes) for each in reads):
         return
-    if isinstance(node, Apply) and not all(
-        is_regular(each, row, processor().lanes) for each in reads
-    ):
+    is_tuple = isinstance(node, Apply) and node.function == "tuple"
+    if is_tuple or not all(is_regular(each, row, processor().lanes) for each in reads):
         for operand in node.operands:
             yield from _parts(operand, row, column)
     else:

@@ -25,7 +25,7 @@ from regraft.indexing.scalars import (
     transformed,
 )
 
-_MOST_PIECES = 16
+_MOST_PIECES = 96
 # Each piece has a copy of what follows the join. This many steps more are worth compiling.
 _MOST_COPIED = 48
 

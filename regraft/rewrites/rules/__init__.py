@@ -68,6 +68,7 @@ PADDING = Stage(
     "Preparing dense work. This and what follows is for a CPU, unless `dense=False`",
     (
         *functions.RULES,
+        dense.join_in_groups,
         convolutions.pad_apart,
         convolutions.convolve_by_phase,
         convolutions.scatter_transposed,

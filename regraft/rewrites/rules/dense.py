@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from regraft.describing.dense import computation_of
+from regraft.describing.dense.layout import MOST_PARTS
 from regraft.describing.indexed import (
     GATHER,
     Indexed,
@@ -34,11 +35,26 @@ from regraft.indexing.scalars import Fold, folds_in
 from regraft.matcher import build, is_op, rule
 from regraft.rewrites.rules.common import all_at_once
 from regraft.rewrites.rules.fusion import COMPUTED
-from regraft.tvm_helpers.expressions import CONSTANT
+from regraft.tvm_helpers.expressions import CONSTANT, TUPLE
 
 _MOST_FOLDED = 2**18
 _MOST_STEPS = 2**12
 _SMALL = 64
+
+
+@rule(is_op("concat", "stack").ignoring())
+def join_in_groups(root: Value) -> Value | None:
+    """concat(many parts) -> concat(concat(some), concat(some), ...)
+
+    TVM's kernel would ask every part about each element.
+    """
+    parts, axis = root.operands[0].operands, normalised(root, "axis")
+    if root.operands[0].op != TUPLE or len(parts) <= MOST_PARTS or axis is None:
+        return None
+    if any(each.known_shape is None for each in (root, *parts)):
+        return None
+    join, starts = getattr(build, root.op), range(0, len(parts), MOST_PARTS)
+    return build.concat([join(parts[at : at + MOST_PARTS], axis) for at in starts], axis)
 
 
 @rule(COMPUTED)

@@ -80,7 +80,7 @@ class Blocks:
                     self._emit_strip(self.start.at(at), rows.named(code, "rows"), columns)
 
     def _emit_strip(self, at: Vectors, rows: Span, columns: Span) -> None:
-        code, row, body = at.code, self.blocking.row, self.gather.body
+        code, row = at.code, self.blocking.row
         target = as_scatter(self.gather).target
         for vector in at.each_vector(self._column, columns.named(code, "columns"), self._width):
             tiles = {node: self._tile(vector, rows, node) for node in self.blocking.transposed}
@@ -89,7 +89,7 @@ class Blocks:
                 for node, tile in tiles.items():
                     stored = inner.arithmetic.keep(_vector_in(tile, number, self._width))
                     inner.known[node] = inner.arithmetic.loaded(stored, node.dtype)
-                inner.write(target, inner.stored(body))
+                inner.store_results(self.gather)
                 if not tiles:  # The hardware does not foresee writes down a column.
                     later = target.at_iteration({row: row + self.height}).offset
                     prefetch_run(code, inner.scope, target.tensor, later, self._width)

@@ -1,12 +1,12 @@
 """The strategy for a gather whose rows have seams: each piece of a row in a loop of its own."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tvm import tirx
 
 from regraft.indexing.fusion.pieces import Piece
-from regraft.indexing.operations import as_scatter
+from regraft.indexing.operations import stores_of
 from regraft.kernels.cpu.fused.row_by_row import RowByRow
 from regraft.kernels.cpu.fused.vectors import Vectors
 from regraft.kernels.cpu.loops import Span, blocks
@@ -22,13 +22,15 @@ class InPieces(RowByRow):
         return f"{len(self.pieces)} pieces of {super().__str__()}"
 
     def emit_row(self, at: Vectors, span: Span) -> None:
-        code, scope, target = at.code, at.scope, as_scatter(self.gather).target
+        code, scope = at.code, at.scope
         at.hoist(self.gather.body, [self.row])
         for start, loop, body in self.pieces:
-            width, moved = at.width_for(loop, body), target.at_iteration({self.row: start + loop})
+            width, stores = at.width_for(loop, body), stores_of(replace(self.gather, body=body))
             edges = (tirx.max(edge - scope.value(start), 0) for edge in (span.begin, span.end))
             own = Span(*(blocks(edge, width) * width for edge in edges))
             own = own.within(Span.below(scope.value(loop.extent))).named(code, "piece")
             for _ in code.provided(own.begin < own.end):
                 for vector in at.each_vector(loop, own, width):
-                    vector.write(moved, vector.stored(body))
+                    for target, value in stores:
+                        moved = target.at_iteration({self.row: start + loop})
+                        vector.write(moved, vector.stored(value))

@@ -33,6 +33,7 @@ def rewrite_headline(group: str, races: Sequence[Race]) -> None:
         "models": tables.headline(races),
         "ragged": tables.headline(races),
         "kernels": f"Over {len(races)} single gathers and scatters, the mean is {mean}.",
+        "ordering": f"Over {len(races)} that sort or select, it is {mean}.",
         "fused": f"Over {len(races)} that are fused with arithmetic or a reduction, it is {mean}.",
     }
     rewrite({group: text[group]}, README)

@@ -29,7 +29,6 @@ from regraft.rewrites.tvm_repairs.fusion import ReshapeToViews, forgiving_fusion
 from regraft.rewrites.tvm_repairs.no_alias import DeclareNoAlias
 from regraft.rewrites.tvm_repairs.operators import RepairOperators
 from regraft.rewrites.tvm_repairs.size_checks import ExplainSizeChecks
-from regraft.rewrites.tvm_repairs.sorts import SortByIntegers
 from regraft.tvm_helpers.donation import as_list
 from regraft.tvm_helpers.modules import BUILDING, module_pass
 
@@ -52,7 +51,7 @@ def rewriting_stages(target: Target, options: Options) -> list[Pass]:
 
 def repairs() -> list[Pass]:
     """The passes that rewrite the operators left to TVM, so that it computes them rightly."""
-    return [SortByIntegers(), RepairOperators(), ProtectCasts()]
+    return [RepairOperators(), ProtectCasts()]
 
 
 def compiling_stages(target: Target, options: Options) -> list[Pass]:

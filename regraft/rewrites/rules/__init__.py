@@ -115,7 +115,7 @@ STAGES = (
 
 # A slice of the sorted values has to become part of their gather before its length can be seen.
 _SLICES = Stage("", (*SORTED_VALUES.rules, operands.absorb_result_view))
-WITH_SORTS = (_SLICES, PREFIXES, SORTS)
+WITH_SORTS = (_SLICES, Stage("", (*PREFIXES.rules, views.cancel_views)), SORTS)
 WITH_INDEXED_WORK = (FUSION,)
 # `compute_once` can make a view of an index tensor.
 _TOGETHER = Stage("", (*FUSION.rules, *DENSE.rules, indices.absorb_index_view))

@@ -7,12 +7,14 @@ import tvm
 from tvm import relax
 
 from regraft.graph.graph import Graph
+from regraft.graph.kernels import adding_kernels
 from regraft.graph.value import Value
 from regraft.graph.writing import edit_function, everywhere, schedule
 from regraft.rewrites.driver import replacing
 from regraft.rewrites.tvm_repairs.divisions import with_division_guarded
 from regraft.rewrites.tvm_repairs.nans import with_nans_kept, with_nans_kept_in_layers
 from regraft.rewrites.tvm_repairs.simplifier import shielded, with_negation_hidden
+from regraft.rewrites.tvm_repairs.sorts import with_integer_keys
 from regraft.tvm_helpers.modules import map_functions, module_pass
 
 
@@ -27,9 +29,10 @@ def with_numbers_shielded(function: relax.Function) -> relax.Function:
 
 
 def RepairOperators() -> tvm.transform.Pass:
-    """Repairs what `Lower` and `Simplify` do, and divisions, negations, `relu` and pooling."""
+    """Repairs what `Lower` and `Simplify` do, and also divisions, negations, sorts and layers."""
 
     def repair(graph: Graph) -> None:
+        _replace_each(graph, with_integer_keys)
         _replace_each(graph, with_nans_kept_in_layers)
         _replace_each(graph, with_division_guarded)
         _repair_arithmetic(graph)
@@ -38,7 +41,8 @@ def RepairOperators() -> tvm.transform.Pass:
     def repair_function(name: str, function: relax.Function) -> relax.Function:
         return edit_function(function, everywhere(repair))
 
-    return module_pass("regraft.RepairOperators", lambda mod: map_functions(mod, repair_function))
+    change = adding_kernels(lambda mod: map_functions(mod, repair_function))
+    return module_pass("regraft.RepairOperators", change)
 
 
 def _repair_arithmetic(graph: Graph) -> None:

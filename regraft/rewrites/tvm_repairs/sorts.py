@@ -4,33 +4,19 @@ So the sorts that are left to it get integer keys.
 """
 
 import numpy as np
-import tvm
 from tvm import te, tirx
 
 from regraft.graph.build import build
-from regraft.graph.graph import Graph
-from regraft.graph.kernels import adding_kernels
 from regraft.graph.value import Value
-from regraft.graph.writing import edit_function, everywhere
 from regraft.kernels.sort_keys import key_type
-from regraft.rewrites.driver import replacing
-from regraft.tvm_helpers.modules import map_functions, module_pass
 
 
-def SortByIntegers() -> tvm.transform.Pass:
-    def repair(mod: tvm.IRModule) -> tvm.IRModule:
-        return map_functions(mod, lambda _, function: edit_function(function, everywhere(_repair)))
-
-    return module_pass("regraft.SortByIntegers", adding_kernels(repair))
-
-
-def _repair(graph: Graph) -> None:
-    for call in graph.values:
-        if call.is_live and call.op in ("argsort", "sort", "topk"):
-            x = call.operands[0]
-            if x.known_shape is not None and x.dtype not in ("", "int32", "int64"):
-                changes = replacing.with_fields({call: _by_keys(call, x, _keys(x))})
-                replacing.apply(graph, changes, replacing.fresh_values(changes))
+def with_integer_keys(call: Value) -> Value | None:
+    if call.op not in ("argsort", "sort", "topk"):
+        return None
+    x = call.operands[0]
+    is_affected = x.known_shape is not None and x.dtype not in ("", "int32", "int64")
+    return _by_keys(call, x, _keys(x)) if is_affected else None
 
 
 def _by_keys(call: Value, x: Value, keys: Value) -> Value:
@@ -42,9 +28,8 @@ def _by_keys(call: Value, x: Value, keys: Value) -> Value:
         return build.gather_elements(x, order, axis)
     order = build.topk(keys, attrs["k"], axis, "indices", bool(attrs["largest"]), attrs["dtype"])
     values = build.gather_elements(x, order, axis)
-    return {"indices": order, "values": values, "both": build.tuple([values, order])}[
-        attrs["ret_type"]
-    ]
+    results = {"indices": order, "values": values, "both": build.tuple([values, order])}
+    return results[attrs["ret_type"]]
 
 
 def _keys(x: Value) -> Value:

@@ -9,11 +9,14 @@ from tests.kernels.ordering_cases import ORDERINGS, TYPED, of_any_size
 
 
 @pytest.mark.parametrize("name", ORDERINGS)
-@pytest.mark.parametrize(
-    "machine", [EAGER, pytest.param(None, marks=pytest.mark.slow)], ids=["eager", "default"]
-)
-def test_catalogue(name, machine):
-    compiled(ORDERINGS[name], machine).check()
+def test_catalogue(name):
+    compiled(ORDERINGS[name], EAGER).check()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ORDERINGS)
+def test_catalogue_with_the_usual_thresholds(name):
+    compiled(ORDERINGS[name]).check()
 
 
 def test_a_dropped_key_is_in_no_group():
@@ -27,7 +30,8 @@ def test_every_type(name):
 
 
 @pytest.mark.parametrize(
-    ("keeps_all", "dtype"), [(True, "int64"), (False, "float32"), (False, "bool")]
+    ("keeps_all", "dtype"),
+    [pytest.param(True, "int64", marks=pytest.mark.slow), (False, "float32"), (False, "bool")],
 )
 def test_one_kernel_sorts_any_size(keeps_all, dtype):
     cases = list(of_any_size(keeps_all, dtype))

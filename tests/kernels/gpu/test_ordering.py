@@ -30,6 +30,7 @@ def test_catalogue(runner, name):
     catalogue(runner).check(name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runner", RUNNERS)
 def test_one_kernel_selects_from_any_size(runner):
     cases = list(of_any_size(False, "float32"))

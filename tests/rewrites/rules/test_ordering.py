@@ -24,6 +24,10 @@ N, K = tirx.Var("n", "int64"), tirx.Var("k", "int64")
 SYMBOLIC = {"x": (5, N, 3)}
 
 
+def slow(case):
+    return pytest.param(case, marks=pytest.mark.slow)
+
+
 def order(x, axis, descending=False):
     return torch.from_numpy(x).argsort(dim=axis, descending=descending, stable=True).numpy()
 
@@ -97,7 +101,7 @@ PREFIXES = {
 }
 
 
-@pytest.mark.parametrize("types", [None, SYMBOLIC], ids=["static", "symbolic"])
+@pytest.mark.parametrize("types", [None, slow(SYMBOLIC)], ids=["static", "symbolic"])
 @pytest.mark.parametrize("name", PREFIXES)
 def test_only_a_prefix_is_sorted(name, types):
     [sort] = lifted("sort_only_prefix", *PREFIXES[name], types, x=X)
@@ -190,7 +194,7 @@ def test_a_sort_of_unknown_shape_is_left():
     stays("lift_argsort", op.argsort, x=relax.TensorType(ndim=2, dtype="float32"))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16", "bool", "uint32", "uint64"])
+@pytest.mark.parametrize("dtype", ["float32", *map(slow, ["float16", "bool", "uint32", "uint64"])])
 def test_what_is_left_to_tvm_gets_integer_keys(dtype):
     def body(x):
         best = emit(op.topk(x, 4, 1, dtype="int64"))
@@ -247,6 +251,7 @@ def test_simplify_leaves_a_sort():
     assert operators(regraft.Simplify()(mod)) == operators(mod)
 
 
+@pytest.mark.slow
 @needs.OPENCL
 def test_a_gpu_partitions_by_a_scan():
     mod = module(lambda m: op.argsort(op.astype(m, "int64"), 0, True, "int64"), m=((N,), "bool"))

@@ -120,8 +120,21 @@ def test_a_network_of_convolutions_keeps_its_channels_last():
     assert {(40, 40, 32), (20, 20, 32), (1, 16, 20, 20)} <= set(shapes)
 
 
+def test_explain_names_what_runs_as_plain_loops():
+    mod = module(lambda x: R.sin(nn.max_pool2d(x, 2, layout="NHWC")), x=IMAGE)
+    report = regraft.explain(mod)
+    assert report.plain_loops == {"nn.max_pool2d": 1}
+    assert "plain loops" in report.summary()
+    assert not regraft.explain(mod, dense=False).plain_loops
+    assert "plain loops" not in regraft.explain(module(R.sin, x=IMAGE)).summary()
+
+
 def test_what_is_not_described_goes_to_tvm():
-    agrees(lambda x: R.exp(R.cumsum(-x, 0)), lambda x: (-x).cumsum(0).exp(), x=X)
+    agrees(
+        lambda x: R.exp(nn.max_pool2d(-x, 2, layout="NHWC")),
+        lambda x: F.max_pool2d(-x.permute(0, 3, 1, 2), 2, 1).permute(0, 2, 3, 1).exp(),
+        x=IMAGE,
+    )
 
 
 @pytest.mark.parametrize("dense", [True, False])

@@ -418,3 +418,32 @@ def test_generate_with_a_pretrained_model(log, models):
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     assert_generates_as_eager(model.eval(), torch.tensor([prompt]))
     assert models and "in PyTorch" not in log.text
+
+
+@pytest.mark.parametrize(
+    ("slow", "what", "why"),
+    [
+        (lambda x: x.half().double(), "aten._to_copy.default", "plain loops for astype"),
+        (torch.erf, "aten.erf.default", "no vector form of erf in float64"),
+    ],
+)
+def test_what_regraft_would_run_slowly_stays_in_pytorch(slow, what, why):
+    def function(x):
+        return slow(x * 2) + 1
+
+    for size, expected in ((5000, [what]), (9, [])):
+        torch.compiler.reset()
+        x = torch.randn(size, dtype=torch.float64)
+        assert_as_eager(function, compiled(function), lambda x=x: [x])
+        [graph] = backend_report().graphs
+        assert [each.what for each in graph.fallbacks] == expected
+        assert all(why in each.why for each in graph.fallbacks)
+
+
+@pytest.mark.parametrize(("rows", "has_instructions"), [(32, True), (32, False), (4, True)])
+def test_a_large_product_of_bfloat16_goes_to_the_faster(rows, has_instructions, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_instructions)
+    x, w = torch.ones(rows, 8, dtype=torch.bfloat16), torch.ones(8, 4096, dtype=torch.bfloat16)
+    assert_close(compiled(lambda x, w: x @ w + 1)(x, w), x @ w + 1)
+    [graph] = backend_report().graphs
+    assert len(graph.fallbacks) == (rows == 32 and has_instructions)

@@ -1,5 +1,6 @@
 """Turns the journal of a rewrite into a report."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Unpack
@@ -29,6 +30,7 @@ from regraft.rewrites.kernel_registry import KernelRegistry
 from regraft.rewrites.options import Keywords, Options, rule_list
 from regraft.rewrites.own_rules import why_not
 from regraft.rewrites.pipeline import appends_in_place
+from regraft.rewrites.plain_loops import plain_loops_in
 from regraft.rewrites.rules import NEED_FINITE_VALUES, RULES, SKIP_MASKED_KEYS
 from regraft.rewrites.rules.views import hoist_view
 from regraft.tvm_helpers.caches import caches_of
@@ -62,8 +64,16 @@ def report_of(rewriting: Rewriting) -> Report:
         bytes_before=_as_bytes(before),
         bytes_after=_as_bytes(after),
         bytes_saved=_as_bytes(before - after),
+        plain_loops=dict(
+            Counter(plain_loops_in(rewriting.lowered) if _is_dense(rewriting) else ())
+        ),
         suggested_donations=list(dict.fromkeys([*copied, *_undonated_caches(rewriting)])),
     )
+
+
+def _is_dense(rewriting: Rewriting) -> bool:
+    target = rewriting.target
+    return bool(target and rewriting.options.dense and backend_for(target).has_dense_kernels)
 
 
 def _undonated_caches(rewriting: Rewriting) -> list[str]:
@@ -239,10 +249,7 @@ def _near_misses(rewriting: Rewriting) -> Iterator[NearMiss]:
         if name not in options.skip and why_not(RULES[name], rewriting.before) is None:
             reason = "it applies, but holds only for finite numbers; allow it with --assume-finite"
             yield NearMiss(None, None, name, reason)
-    is_dense = (
-        rewriting.target and options.dense and backend_for(rewriting.target).has_dense_kernels
-    )
-    if is_dense and not options.assume_finite:
+    if _is_dense(rewriting) and not options.assume_finite:
         yield from _masked_attention(rewriting.before)
     for rule in (own := rule_list(options.rules)):
         if not journal.fired[rule.name] and (miss := why_not(rule, rewriting.before, among=own)):

@@ -59,6 +59,8 @@ class Report:
     """The parameters whose donation would remove a copy."""
     bytes_saved: Bytes = 0
     """`bytes_before - bytes_after`, which may be negative."""
+    plain_loops: Mapping[str, int] = field(default_factory=dict)
+    """How often each operator runs as TVM's plain loops, on one thread of a CPU."""
 
     def to_dict(self) -> dict[str, Any]:
         """What `regraft explain --json` prints."""
@@ -83,6 +85,10 @@ class Report:
         yield f"Found     {', '.join(found)}"
         yield from rows("Rules", listed(starmap(times, self.rules_fired.items())) or ["none"])
         yield from rows("Kernels", self._kernels())
+        slow = listed(starmap(times, self.plain_loops.items()))
+        yield from rows(
+            "Slow", ["These run as TVM's plain loops, on one thread:", *slow] if slow else []
+        )
         if placed := [each.in_place for each in self.operations if each.in_place is not None]:
             yield f"In place  {sum(placed)} of {counted(len(placed), 'write')}"
         yield f"Moved     {self._moved()}"

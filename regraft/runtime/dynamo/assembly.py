@@ -1,8 +1,9 @@
 """Compiles regraft's stages, and joins them and PyTorch's in one function."""
 
+import contextlib
 import operator
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,7 @@ from regraft.runtime.dynamo.partition import Partition, aten, log, producer
 from regraft.runtime.dynamo.parts import Part
 from regraft.runtime.dynamo.report import Fallback, GraphReport
 from regraft.runtime.dynamo.session import session
+from regraft.runtime.dynamo.speed import may_be_slow, why_slow
 from regraft.runtime.model import Model
 from regraft.tvm_helpers.donation import UnusedDonationWarning
 
@@ -70,6 +72,10 @@ def _compiled(
             refused |= dict.fromkeys(_culprits(part, error, refused), str(error))
     if len(modules) < len(parts):
         return None
+    suspects = [parts[at] for at, mod in modules.items() if may_be_slow(mod)]
+    if slow := {node: why for part in suspects for node, why in _slow_operators(part)}:
+        refused |= slow
+        return None
     for at, mod in modules.items():
         try:
             with warnings.catch_warnings(action="ignore", category=UnusedDonationWarning):
@@ -80,6 +86,14 @@ def _compiled(
             refused |= dict.fromkeys(parts[at].operators, reason)
             return None
     return models
+
+
+def _slow_operators(part: Part) -> Iterator[tuple[Node, str]]:
+    for node in (each for each in part.operators if producer(each) is each):
+        alone = part.alone(node)
+        with contextlib.suppress(ModelError):  # It may need what only its neighbours know.
+            if alone.results and (reason := why_slow(alone.imported())):
+                yield node, reason
 
 
 def _culprits(part: Part, error: ModelError, refused: Mapping[Node, str]) -> list[Node]:

@@ -19,6 +19,7 @@ from regraft.frontends.torch import translate  # noqa: F401  (converters)
 from regraft.frontends.torch.registry import converter_of
 from regraft.runtime.dynamo.corrections import discard
 from regraft.runtime.dynamo.layouts import fills_its_storage
+from regraft.runtime.dynamo.speed import slow_product
 
 log = logging.getLogger("regraft.dynamo")
 
@@ -38,7 +39,7 @@ def mutations(graph: Graph) -> list[Node]:
 
 
 def obstacle(node: Node) -> str | None:
-    """Why regraft cannot run a node, as far as that shows without trying."""
+    """Why regraft cannot or should not run a node, as far as that shows without trying."""
     if node.op != "call_function" or node.target is aten.copy_.default:
         return None
     if node.target is discard:
@@ -58,6 +59,8 @@ def obstacle(node: Node) -> str | None:
             return f"it uses {value.dtype}"
     if not _holds_tensors(node) and not _is_size(node):
         return "its result is not a tensor"
+    if reason := slow_product(node):
+        return reason
     unknown = [str(each.target) for each in _inner_calls(node) if not converter_of(each.target)]
     return f"regraft does not import {unknown[0]}, in a branch" if unknown else None
 
@@ -121,7 +124,7 @@ def _left_to_pytorch(
 
 
 class Partition:
-    """`refused` gives the reason for each node that regraft has tried and failed to import."""
+    """`refused` gives the reason for each node that regraft has tried, and has left to PyTorch."""
 
     def __init__(self, graph: Graph, refused: Mapping[Node, str]) -> None:
         self.writes = dict.fromkeys(mutations(graph))

@@ -14,7 +14,7 @@ from regraft.frontends.state import with_state
 from regraft.frontends.torch.registry import dtype_named
 from regraft.frontends.torch.translate import constant_from, translate
 from regraft.runtime.dynamo.layouts import inverse, memory_order
-from regraft.runtime.dynamo.partition import Partition
+from regraft.runtime.dynamo.partition import Partition, producer
 from regraft.tvm_helpers.manifest import Nesting
 
 
@@ -28,7 +28,8 @@ class Part:
         members: Sequence[Node],
         frozen: Mapping[Node, torch.Tensor],
     ) -> None:
-        self._partition, self._frozen, self._members = partition, frozen, set(members)
+        self._root, self._partition = root, partition
+        self._frozen, self._members = frozen, set(members)
         writes = [each for each in members if each in partition.writes]
         self.updates: dict[Node, Node] = {each.args[0]: each.args[1] for each in writes}
         self.operators = [each for each in members if each not in writes]
@@ -64,6 +65,11 @@ class Part:
     def original(self, copy: object) -> Node | None:
         """The node of the whole graph that this node of the part is a copy of."""
         return next((node for node, each in self._copies.items() if each is copy), None)
+
+    def alone(self, node: Node) -> "Part":
+        """A part with just one of these operators."""
+        members = [each for each in self.operators if producer(each) is node]
+        return Part(self._root, self._partition, members, self._frozen)
 
     def imported(self) -> IRModule:
         b, symbols = Builder(), dict[str, Size]()

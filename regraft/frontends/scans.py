@@ -7,7 +7,7 @@ from regraft.frontends.arithmetic import accumulator
 from regraft.indexing.access import Access, Tensor, loops_over
 from regraft.indexing.combiners import (
     exponential_sum,
-    extreme_with_position,
+    latest_extreme,
     no_exponentials,
     reducing,
 )
@@ -59,7 +59,7 @@ def running_extreme(x: Tensor, *, how: Reduction, axis: int) -> Gather:
 def running_position(x: Tensor, *, how: Reduction, axis: int) -> Gather:
     """Where the running extreme, or a NaN, was last seen."""
     dtype = _compared_type(x)
-    combiner = extreme_with_position(how, dtype, "int64", prefers_last=True)
+    combiner = latest_extreme(how, dtype)
     nothing = number(identity(how, dtype), dtype), number(-1, "int64")
     return _scanned(x, axis, combiner, nothing, lambda v, j: [v, integer(j)], lambda v, at: at)
 

@@ -19,15 +19,13 @@ def reducing(reduction: Reduction, dtype: str, may_reorder: bool) -> Combiner:
 
 
 @functools.cache
-def extreme_with_position(
-    reduction: Reduction, dtype: str, position_type: str, prefers_last: bool = False
-) -> Combiner:
-    """The "max" or "min" of (value, position) pairs. A NaN beats every number."""
+def extreme_with_position(reduction: Reduction, dtype: str, position_type: str) -> Combiner:
+    """The "max" or "min" of (value, position) pairs, and of equals the first. A NaN beats all."""
 
     def step(value: Scalar, position: Scalar, rival: Scalar, place: Scalar) -> list[Scalar]:
         beats = apply("less", *((value, rival) if reduction == "max" else (rival, value)))
         ties = apply("equal", value, rival)
-        wins_a_tie = apply("less", *((position, place) if prefers_last else (place, position)))
+        wins_a_tie = apply("less", place, position)
         wins: Scalar = _either(beats, _both(ties, wins_a_tie))
         if "float" in dtype:
             is_number = apply("invert", apply("isnan", value))
@@ -35,6 +33,20 @@ def extreme_with_position(
         return [apply("where", wins, rival, value), apply("where", wins, place, position)]
 
     return Combiner.of(f"arg{reduction}", [dtype, position_type] * 2, step, may_reorder=True)
+
+
+@functools.cache
+def latest_extreme(reduction: Reduction, dtype: str) -> Combiner:
+    """The same for a scan, with the last of equals. It is associative, but does not commute."""
+
+    def step(value: Scalar, position: Scalar, rival: Scalar, place: Scalar) -> list[Scalar]:
+        wins: Scalar = apply(
+            "less_equal", *((value, rival) if reduction == "max" else (rival, value))
+        )
+        wins = _either(wins, apply("isnan", rival)) if "float" in dtype else wins
+        return [apply("where", wins, rival, value), apply("where", wins, place, position)]
+
+    return Combiner.of(f"arg{reduction}", [dtype, "int64"] * 2, step, may_reorder=True)
 
 
 @functools.cache

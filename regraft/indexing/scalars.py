@@ -163,7 +163,7 @@ class Fold(Looping):
     from the first and before the second are taken. The loop never leaves its own extent, and the
     guards of the items are checked over all of that.
 
-    A fold that may be reordered and has no bounds takes its items in any order.
+    If it may be reordered and has no bounds, its combiner has to commute too.
     """
 
     combiner: Combiner

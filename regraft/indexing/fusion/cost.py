@@ -50,6 +50,8 @@ _UPDATE_IN_MEMORY = 6
 """What adding a vector to a row in memory costs more than adding it to a register."""
 _SEGMENT, _GROUPING, _ORDERING = 16, 16, 4
 """Starting a segment; and for each index, grouping it, and reading by that order."""
+_TYPICAL_SEGMENT = 16
+"""How many items a segment is taken to have, if their number is symbolic."""
 _DOTS = 4
 """How many dot products share a read."""
 
@@ -111,6 +113,7 @@ def saving_by_groups(scatters: Sequence[Grouping], is_grouped: bool) -> float:
     saved = 0.0
     for each in scatters:
         points, rows = likely_length(each.point_count), _length(each.row)
+        points = points if isinstance(each.point_count, int) else _TYPICAL_SEGMENT * rows
         vectors = -(-likely_length(each.width) // processor().lanes)
         # Each band would go through the segment again.
         saved += points * vectors * (-1 if each.has_bands else _UPDATE_IN_MEMORY) - rows * _SEGMENT
@@ -220,6 +223,10 @@ class _Tally:
         times, combining = math.prod(level.trips for level in nest), _combining(node)
         work = _ACROSS_LANES * combining * times if vector in node.loops else 0
         steps = likely_steps(node) if isinstance(node, Fold) and node.bounds else None
+        if steps is not None and not isinstance(node.loops[0].extent, int):
+            # All symbols count alike, so a segment would seem to have one item, and to be cheap
+            # to repeat. Its items still count once each, like those of the tensor that they read.
+            work += _TYPICAL_SEGMENT * _UPDATE_IN_MEMORY * times
         inside = _Level(node.loops, vector if vector in node.loops else None, steps)
         outside = self.known | set(node.fields if isinstance(node, Fold) else ())
         work += sum(self.of(each, [*nest, inside]) for each in node.operands)

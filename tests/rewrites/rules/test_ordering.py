@@ -15,7 +15,7 @@ from tests import needs
 from tests.kernels.ascend.support import run_on_npu
 from tests.kernels.gpu import pocl, tools
 from tests.kernels.gpu.harness import cuda_target
-from tests.rewrites.checks import Case, declines, operators, stays
+from tests.rewrites.checks import Case, declines, operators, stays, written
 from tests.support import assert_same, call, const, emit, floats, module, run
 
 X = np.round(floats(5, 70, 3) * 4)
@@ -188,6 +188,29 @@ def test_sums_come_out_in_order(width, kernels):
     mod = module(lambda x: op.topk(op.sum(x * x, 2), 10, 1, dtype="int64"), x=points)
     assert (np.diff(run(mod, points)[0]) <= 0).all()
     assert len(operators(regraft.Lower("llvm", dense=True)(mod))) == kernels
+
+
+def test_a_median_along_several_axes_is_left():
+    stays("lift_median", lambda x: op.median(x, [0, 1]), x=X)
+
+
+def test_positions_that_are_written_into_are_all_sorted():
+    def body(x):
+        return op.slice_scatter(op.argsort(x, 1), op.zeros([5, 1, 3], "int32"), 0, 1, 1, axis=1)
+
+    def reference(x):
+        return written(order(x, 1).astype("int32"), np.s_[:, 0], 0)
+
+    declines("sort_only_prefix", body, reference, x=X)
+
+
+def test_positions_from_a_longer_axis_stay_checked():
+    def body(x, table):
+        return first(op.take(table, op.argsort(x, 0, False, "int64"), 0), 2, axis=0)
+
+    x, table = np.arange(9, dtype="float32"), floats(5)
+    with pytest.raises(IndexError, match="index 5 is out of bounds"):
+        run(module(body, x=x, table=table), x, table)
 
 
 def test_a_sort_of_unknown_shape_is_left():

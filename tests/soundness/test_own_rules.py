@@ -19,7 +19,7 @@ from tests.fuzz.translation import to_relax
 
 pytestmark = pytest.mark.slow
 
-# These match only a size that depends on data, an importer's repair, or fused dense work.
+# These match only a size that depends on data, or fused dense work.
 OUT_OF_REACH = {"fill_under_mask", "compute_once", "store_as_computed"}
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from regraft.describing.indexed import as_value, described, gather, tensor_of
-from regraft.describing.views import ANY_VIEW, VIEW, origin, trace, view_of, viewed
+from regraft.describing.views import VIEW, origin, trace, view_of, viewed
 from regraft.graph.attributes import normalised
 from regraft.graph.value import Value
 from regraft.indexing.access import (
@@ -19,17 +19,16 @@ from regraft.indexing.access import (
     unflatten,
 )
 from regraft.indexing.composition import at_counters
-from regraft.indexing.integers.algebra import Index, Loop, is_fixed, product, total
+from regraft.indexing.integers.algebra import Index, Loop, is_fixed
 from regraft.indexing.integers.arithmetic import Maximum, Remainder, divisions
 from regraft.indexing.nests import canonical, estimate
 from regraft.indexing.operations import Gather, Scatter
-from regraft.matcher import build, capture, op, rest, rule
+from regraft.matcher import build, capture, op, rest, rule, wildcard
 from regraft.patterns.writes import is_used_once
 from regraft.rewrites.rules.common import call
 from regraft.tvm_helpers.expressions import TUPLE
 
-_CONCAT = op.concat([rest("parts")], axis=capture("axis", lambda axis: axis is not None))
-_PAD = op.nn.pad(ANY_VIEW, pad_mode="constant").ignoring()
+CONCAT = op.concat([rest("parts")], axis=capture("axis", lambda axis: axis is not None))
 
 
 @dataclass(frozen=True)
@@ -66,32 +65,33 @@ def _written(base: Value | None, writes: Sequence[Scatter]) -> Value | None:
     return base
 
 
-def _joined(root: Value, parts: Sequence[Value] | None, axis: int | None) -> list[Part]:
-    """The parts of a concatenation or a padding, if a view is among them."""
-    if parts is None or axis is None:
-        return _padded(root, *root.operands)
-    has_a_view = len(parts) > 1 and any(origin(part) is not part for part in parts)
-    return _parts(root, parts, axis) if has_a_view else []  # Only saves time.
+def _has_a_view(parts: Sequence[Value]) -> bool:
+    return len(parts) > 1 and any(origin(part) is not part for part in parts)  # Only saves time.
 
 
-def _padded(root: Value, x: Value) -> list[Part]:
-    """The padding of one axis is a concatenation with filled tensors."""
+@rule(op.nn.pad(op.strided_slice(wildcard()).ignoring().named("x"), pad_mode="constant").ignoring())
+def pad_slice_by_concat(root: Value, x: Value) -> Value | None:
+    """pad(x[a:b]) along one axis -> concat(fill, x[a:b], fill)
+
+    The next two rules can then see a shift, or a write of the fill.
+    """
     widths = root.attrs["pad_width"]
     axes = {at // 2 for at, width in enumerate(widths) if width}
-    if len(axes) != 1 or min(widths) < 0:
-        return []
+    if len(axes) != 1 or min(widths) < 0 or x.known_shape is None:
+        return None
     [axis], fill = axes, build.const(root.attrs["pad_value"], root.dtype)
     before, after = (
-        build.broadcast_to(fill, (*x.shape[:axis], width, *x.shape[axis + 1 :]))
+        [build.broadcast_to(fill, (*x.shape[:axis], width, *x.shape[axis + 1 :]))] if width else []
         for width in widths[2 * axis : 2 * axis + 2]
     )
-    return _parts(root, [before, x, after], axis)
+    joined = build.concat([*before, x, *after], axis)
+    return None if joined.known_shape is None else joined  # TVM may not see that the sizes agree.
 
 
-@rule(_CONCAT | _PAD)
-def splice_concat(root: Value, parts: Sequence[Value] | None, axis: int | None) -> Value | None:
+@rule(CONCAT)
+def splice_concat(root: Value, parts: Sequence[Value], axis: int) -> Value | None:
     """concat(x[:a], v, x[b:]) -> x[a:b] = v"""
-    pieces = _joined(root, parts, axis)
+    pieces = _parts(root, parts, axis) if _has_a_view(parts) else []
     homes = [[x for x, shift in piece.places_in(root.shape) if shift == 0] for piece in pieces]
     x = next((found[0] for found in homes if found), None)
     if x is None:
@@ -99,18 +99,16 @@ def splice_concat(root: Value, parts: Sequence[Value] | None, axis: int | None) 
     return _written(x, [p.write for p, found in zip(pieces, homes, strict=True) if x not in found])
 
 
-@rule(_CONCAT | _PAD)
-def copy_shifted_parts(
-    root: Value, parts: Sequence[Value] | None, axis: int | None
-) -> Value | None:
+@rule(CONCAT)
+def copy_shifted_parts(root: Value, parts: Sequence[Value], axis: int) -> Value | None:
     """concat(x[k:], x[:k]) and concat(x[k:], v) -> one contiguous copy for each part
 
     Most of the result must come from x. A rotary embedding's concat(-x[h:], x[:h]) does not, and
     is better left to fuse with its neighbours.
     """
-    pieces, size = _joined(root, parts, axis), product(root.shape)
+    pieces = _parts(root, parts, axis) if _has_a_view(parts) else []
     moved = [piece for piece in pieces if any(piece.places_in(root.shape))]
-    if 2 * estimate(total(piece.write.iterations for piece in moved)) <= estimate(size):
+    if 2 * sum(estimate(piece.value.shape[axis]) for piece in moved) <= estimate(root.shape[axis]):
         return None
     return _written(None, [piece.write for piece in pieces])
 
@@ -186,4 +184,4 @@ def _padded_index(slot: Index) -> Index | None:
     return clamped.right if clamped.left == -1 else clamped.left
 
 
-RULES = (splice_concat, copy_shifted_parts, split_rotation, skip_padding)
+RULES = (pad_slice_by_concat, splice_concat, copy_shifted_parts, split_rotation, skip_padding)

@@ -27,6 +27,30 @@ def test_a_splice_is_a_write():
     )
 
 
+@pytest.mark.parametrize("widths", [(0, 2), (1, 1), (2, 0)])
+def test_the_padding_of_a_slice_is_a_write(widths):
+    fires(
+        "pad_slice_by_concat",
+        lambda x: R.nn.pad(cut(x, 1, 5), [0, 0, *widths], pad_value=-0.5),
+        lambda x: np.pad(x[:, 1:5], [(0, 0), widths], constant_values=-0.5),
+        types={"x": (n, 6)},
+        leaves=None,
+        x=X,
+    )
+
+
+def test_padding_of_two_axes_or_by_a_negative_width_stays():
+    for widths in ([1, 0, 0, 1], [0, 0, -1, 3]):
+        stays("pad_slice_by_concat", lambda x, w=widths: R.nn.pad(cut(x, 1, 5), w), x=X)
+
+
+def test_padding_stays_if_tvm_loses_the_shape_of_the_concat():
+    def body(x):
+        return R.nn.pad(R.strided_slice(x, [0], [0], [2**63 - 1]), [0, 0, 0, 1])
+
+    stays("pad_slice_by_concat", body, x=(n, n))
+
+
 def test_a_splice_that_also_moves_a_part():
     fires(
         "splice_concat",

@@ -261,3 +261,14 @@ def test_refusals_name_the_cause(body, message, capfd):
     with pytest.raises(regraft.ModelError, match=message):
         regraft.from_onnx(onnx_model(f"(float[1, 1, 2, 2] x) => (float[?] y) {{ {body} }}"))
     assert capfd.readouterr().err == ""
+
+
+def test_a_function_that_takes_a_graph():
+    """onnx-ir's inliner refuses these, so the importer expands calls itself."""
+    text = """<ir_version: 10, opset_import: ["": 18, "own": 1]> model (bool c) => (float y) {
+        y = own.Either<arm = two () => (float z) { z = Constant<value_float = 2.0>() }>(c)
+    }
+    <domain: "own", opset_import: ["": 18]> Either<arm>(c) => (y) {
+        y = If<then_branch: graph = @arm, else_branch: graph = @arm>(c)
+    }"""
+    assert regraft.Model(onnx.parser.parse_model(text))(np.array(True)) == 2

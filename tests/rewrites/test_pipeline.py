@@ -267,7 +267,7 @@ def test_a_reshape_that_tvm_fails_to_make_a_view_of_is_copied():
 
     mod = module(body, y=(n,), x=(2, 2, n * 2 + 1))
     with pytest.warns(UserWarning, match="without TVM's views for reshapes"):
-        executable = regraft.compile(mod, "llvm")
+        executable = regraft.compile(mod, "llvm", dense=False)
     x = floats(2, 2, 7)
     call_twice(executable, [floats(3), x], x[..., None])
 

@@ -1,12 +1,12 @@
 """Records how a model names and nests its inputs and outputs, which the import flattens."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tvm import IRModule
 
-from regraft.tvm_helpers.manifest import NESTING, Nesting, Tree
+from regraft.tvm_helpers.manifest import NESTING, SPARSE_COMPONENTS, Nesting, Tree
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -35,21 +35,26 @@ def torch_nesting(program: "ExportedProgram") -> Nesting:
     positional, keywords = call.in_spec.children()
     names = (call.forward_arg_names or [])[: positional.num_children]
     names += [f"args_{at}" for at in range(len(names), positional.num_children)]
-    leaves = _leaves(inputs, fixed=(object,))
+    examples = {x.name: x.meta.get("val") for x in program.graph.find_nodes(op="placeholder")}
+    leaves = _leaves(inputs, examples, fixed=(object,))
     specs = zip(names + keywords.context, positional.children() + keywords.children(), strict=True)
     return Nesting(
         {name: _tree(spec, leaves) for name, spec in specs},
-        _tree(call.out_spec, _leaves(outputs, fixed=(str, type(None)))),
+        _tree(call.out_spec, _leaves(outputs, {}, fixed=(str, type(None)))),
     )
 
 
-def _leaves(arguments: list[Any], fixed: tuple[type, ...]) -> Iterator[Tree]:
+def _leaves(arguments: list[Any], examples: Mapping[str, Any], fixed: tuple[type, ...]) -> Iterator[Tree]:
     """Numbers the arguments. A constant of a `fixed` type is stored, and gets no number."""
     positions = itertools.count()
     for each in arguments:
-        kind = type(each).__name__
+        kind, example = type(each).__name__, examples.get(each.name)
+        layout = str(getattr(example, "layout", "")).removeprefix("torch.")
         if kind == "ConstantArgument" and isinstance(each.value, fixed):
             yield {"constant": each.value}
+        elif example is not None and layout in SPARSE_COMPONENTS:
+            parts = [next(positions) for _ in SPARSE_COMPONENTS[layout]]
+            yield {"sparse": parts, "layout": layout, "shape": list(example.shape)}
         else:
             yield next(positions) if kind == "TensorArgument" else {"number": next(positions)}
 

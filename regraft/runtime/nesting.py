@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from regraft.tvm_helpers.defaults import FIXED_INPUT
-from regraft.tvm_helpers.manifest import Manifest, Tree
+from regraft.tvm_helpers.manifest import SPARSE_COMPONENTS, Manifest, Tree
 
 _MISSING = object()
 _MOST_NAMES = 12
@@ -70,6 +70,17 @@ class _Flat:
                 fields = _fields(value, keys, path)
                 for key, part, field in zip(keys, parts.values(), fields, strict=True):
                     self.fill(part, field, f"{path}[{key!r}]")
+            case {"sparse": parts, "layout": layout, "shape": shape}:
+                _require_sparse(value, layout, shape, path)
+                for part, name in zip(parts, SPARSE_COMPONENTS[layout], strict=True):
+                    self.fill(part, getattr(value, name)(), path)
+
+
+def _require_sparse(value: Any, layout: str, shape: list[int], path: str) -> None:
+    if str(getattr(value, "layout", None)) != f"torch.{layout}":
+        raise TypeError(f"`{path}` must be a PyTorch tensor with the layout {layout}")
+    if list(value.shape) != shape:
+        raise ValueError(f"`{path}` must have the shape {shape}, not {list(value.shape)}")
 
 
 def _keys(tree: Any, parts: Mapping[str, Tree]) -> list[Any]:

@@ -27,14 +27,23 @@ Tree: TypeAlias = int | dict[str, Any]
 
 {"tuple": [tree, ...]}    {"dict": {key: tree}}       {"number": position}
 {"list": [tree, ...]}     {"record": {field: tree}}   {"constant": value}
+
+A sparse matrix is {"sparse": [position, ...], "layout": name, "shape": [rows, columns]}.
 """
+
+SPARSE_COMPONENTS = {
+    "sparse_coo": ("_indices", "_values"),
+    "sparse_csr": ("crow_indices", "col_indices", "values"),
+    "sparse_csc": ("ccol_indices", "row_indices", "values"),
+}
+"""For each layout, PyTorch's methods that give the inputs which a sparse matrix becomes."""
 
 
 def positions_in(tree: Tree) -> list[int]:
     match tree:
         case int(at) | {"number": at}:
             return [at]
-        case {"tuple": parts} | {"list": parts}:
+        case {"tuple": parts} | {"list": parts} | {"sparse": parts}:
             return [at for part in parts for at in positions_in(part)]
         case {"dict": parts} | {"record": parts}:
             return [at for part in parts.values() for at in positions_in(part)]

@@ -17,6 +17,7 @@ from regraft.frontends.torch.decompose import decomposed
 from regraft.frontends.torch.guards import require_guards
 from regraft.frontends.torch.registry import dtype_named
 from regraft.frontends.torch.signature import Argument, flattened, names_of_sizes, refuse_overlaps
+from regraft.frontends.torch.sparse import without_sparse_tensors
 from regraft.frontends.torch.translate import constant_from, translate
 
 _SYMBOLIC = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -34,7 +35,9 @@ class _Importer:
     def __init__(self, program: torch.export.ExportedProgram) -> None:
         self.b = Builder()
         self.ranges, self.guards = program.range_constraints, program._guards_code
-        module, self.arguments = flattened(program)
+        module, arguments = flattened(program)
+        self.input_names = [each.name for each in arguments if each.stored is None]
+        self.arguments = without_sparse_tensors(module, arguments)
         self.names = names_of_sizes(self.arguments)
         self.traced, mutated = decomposed(module, [each.example for each in self.arguments])
         self.mutated = [self.arguments[position] for position in mutated]
@@ -96,7 +99,7 @@ class _Importer:
         nodes = self.traced.graph.find_nodes(op="placeholder")
         given = dict(zip(self.arguments, map(self._value, self.arguments, nodes), strict=True))
         self._require_ranges(given)
-        require_guards(self.b, self.guards, _inputs_by_name(given))
+        require_guards(self.b, self.guards, _inputs_by_name(given, self.input_names))
         values = translate(self.b, self.traced, list(given.values()))
         if not (results := self._results(values)):
             raise ModelError("the program returns no tensor and mutates none")
@@ -149,10 +152,10 @@ class _Importer:
         return x if arrays.is_tensor(x) else arrays.cast(self.b, x, _dtype_of(x))
 
 
-def _inputs_by_name(given: dict[Argument, Any]) -> dict[str, Any]:
+def _inputs_by_name(given: dict[Argument, Any], names: list[str]) -> dict[str, Any]:
     """The inputs by name, and by position as the guards of a strict export name them."""
     inputs = {each.name: x for each, x in given.items() if each.stored is None}
-    return {f"flat_args_{at}": x for at, x in enumerate(inputs.values())} | inputs
+    return {f"flat_args_{at}": inputs.get(name) for at, name in enumerate(names)} | inputs
 
 
 def _dtype_of(x: Any) -> str:

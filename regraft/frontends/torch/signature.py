@@ -78,12 +78,14 @@ def _stored(program: torch.export.ExportedProgram, spec: Any) -> torch.Tensor:
     tensor = program.state_dict.get(spec.target, program.constants.get(spec.target))
     if not isinstance(tensor, torch.Tensor) or tensor.is_meta:
         raise ModelError(f"the {spec.kind.name.lower()} {spec.arg.name!r} holds no tensor")
-    if type(tensor.data) is not torch.Tensor or tensor.layout != torch.strided:
-        raise ModelError(f"{spec.target!r} is not a plain dense tensor")
+    if type(tensor.data) is not torch.Tensor:
+        raise ModelError(f"{spec.target!r} is not a plain tensor")
     return tensor
 
 
 def _identity(tensor: torch.Tensor) -> Any:
+    if tensor.layout != torch.strided:
+        return id(tensor)
     return tensor.data_ptr() or id(tensor), tensor.dtype, tensor.shape, tensor.stride()
 
 

@@ -44,7 +44,9 @@ def torch_nesting(program: "ExportedProgram") -> Nesting:
     )
 
 
-def _leaves(arguments: list[Any], examples: Mapping[str, Any], fixed: tuple[type, ...]) -> Iterator[Tree]:
+def _leaves(
+    arguments: list[Any], examples: Mapping[str, Any], fixed: tuple[type, ...]
+) -> Iterator[Tree]:
     """Numbers the arguments. A constant of a `fixed` type is stored, and gets no number."""
     positions = itertools.count()
     for each in arguments:

@@ -99,6 +99,22 @@ def reduce_segments(
     return Gather(shape, loops, cast(total, x.dtype))
 
 
+def reduce_slices(
+    x: Tensor, begins: Tensor, ends: Tensor, mask: Tensor | None = None, *, how: Reduction
+) -> Gather:
+    """The rows of each `x[begins[i] : ends[i]]` at which `mask` is set, in their accumulator."""
+    dtype = accumulator(x.dtype)
+    segment, *within = loops = loops_over(shape := (*begins.shape, *x.shape[1:]))
+    nothing = number(identity(how, dtype), dtype)
+
+    def item(j: Loop) -> Scalar:
+        value = cast(Access.at(x, [j, *within]), dtype)
+        return value if mask is None else apply("where", Access(mask, j), value, nothing)
+
+    bounds: list[Index] = [Load(begins, segment), Load(ends, segment)]
+    return Gather(shape, loops, _combined(how, nothing, item, x.shape[0], bounds))
+
+
 def pool_bags(
     table: Tensor,
     indices: Tensor,

@@ -71,16 +71,18 @@ class _Flat:
                 for key, part, field in zip(keys, parts.values(), fields, strict=True):
                     self.fill(part, field, f"{path}[{key!r}]")
             case {"sparse": parts, "layout": layout, "shape": shape}:
-                _require_sparse(value, layout, shape, path)
-                for part, name in zip(parts, SPARSE_COMPONENTS[layout], strict=True):
-                    self.fill(part, getattr(value, name)(), path)
+                self.fill({"tuple": parts}, _components(value, layout, shape, path), path)
 
 
-def _require_sparse(value: Any, layout: str, shape: list[int], path: str) -> None:
+def _components(value: Any, layout: str, shape: list[int], path: str) -> Sequence[Any]:
+    """Those of a sparse matrix, which may also be given as a tuple of them."""
+    if isinstance(value, tuple):
+        return value
     if str(getattr(value, "layout", None)) != f"torch.{layout}":
         raise TypeError(f"`{path}` must be a PyTorch tensor with the layout {layout}")
     if list(value.shape) != shape:
         raise ValueError(f"`{path}` must have the shape {shape}, not {list(value.shape)}")
+    return [getattr(value, name)() for name in SPARSE_COMPONENTS[layout]]
 
 
 def _keys(tree: Any, parts: Mapping[str, Tree]) -> list[Any]:
@@ -120,7 +122,7 @@ def nested(tree: Tree, values: Mapping[int, Any]) -> Any:
     if isinstance(tree, int):
         return values[tree]
     match tree:
-        case {"tuple": parts}:
+        case {"tuple": parts} | {"sparse": parts}:
             return tuple([nested(part, values) for part in parts])
         case {"list": parts}:
             return [nested(part, values) for part in parts]

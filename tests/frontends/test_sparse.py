@@ -41,7 +41,7 @@ def products(a, x, y):
         torch.addmm(x[0] / 0, a, x, beta=0),
         torch.mm(a.t(), y),
         y.T @ a,
-        F.linear(x.T, a, y[:, 0]),
+        F.linear(x.T, a) if a.layout == COO else F.linear(x.T, a, y[:, 0]),
     ]
 
 

@@ -159,6 +159,8 @@ class Node:
 
 Converted = Expr | Value
 Converter = Callable[[Builder, Node], Converted | Sequence[Converted]]
+Run = Callable[[onnx.GraphProto, list[Value]], list[Value]]
+"""Emits a branch or a loop's body on these arguments."""
 
 CONVERTERS: dict[str, Converter] = {}
 

@@ -1,4 +1,4 @@
-"""If, Loop and Scan. Loops are unrolled, so the number of iterations must be known at import."""
+"""If, Loop and Scan. A loop that is not over segments is unrolled, so its count must be known."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -11,10 +11,9 @@ from regraft import ops
 from regraft.frontends import arrays
 from regraft.frontends.builder import Expr
 from regraft.frontends.errors import ModelError
-from regraft.frontends.onnx.values import Converted, Node, Value
+from regraft.frontends.onnx.converters.segment_loops import over_segments
+from regraft.frontends.onnx.values import Converted, Node, Run, Value
 
-Run = Callable[[onnx.GraphProto, list[Value]], list[Value]]
-"""Emits a branch or a loop's body on these arguments."""
 Control = Callable[[Node, Run], Sequence[Converted]]
 
 _MOST_ITERATIONS = 4096
@@ -126,6 +125,6 @@ def _limited(unroll: Control) -> Control:
 
 CONTROL_FLOW: dict[str, Control] = {
     "If": branch,
-    "Loop": _limited(loop),
+    "Loop": lambda node, run: over_segments(node, run) or _limited(loop)(node, run),
     "Scan": _limited(scan),
 }

@@ -6,11 +6,13 @@ Segment i of a tensor runs from `edges[i]` to `edges[i + 1]`. Its items are comb
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import numpy as np
+import tvm
 from tvm import relax
 
 from regraft.frontends import arrays
 from regraft.frontends.arithmetic import accumulator
-from regraft.frontends.builder import Builder, Expr, Size, dims
+from regraft.frontends.builder import Builder, Expr, Size, constant, dims
 from regraft.indexing.access import (
     Access,
     Coordinate,
@@ -46,9 +48,22 @@ def emit_loops(b: Builder, name: str, describe: Callable[..., Gather], *tensors:
 
 def edges_of(b: Builder, offsets: Expr, length: Size, starts_at_zero: bool = False) -> Expr:
     """`offsets` and then `length`, along the last axis. Unless they rise from zero, it raises."""
+    if (known := _known_edges(offsets, length, starts_at_zero)) is not None:
+        return known
     end = arrays.full(b, [*dims(offsets)[:-1], 1], length, "int64")
     edges = b.emit(relax.op.concat([arrays.cast(b, offsets, "int64"), end], -1))
     return emit_loops(b, "checked_offsets", partial(_checked, starts_at_zero), edges)
+
+
+def _known_edges(offsets: Expr, length: Size, starts_at_zero: bool) -> Expr | None:
+    """Constant offsets that are in order need no check when the model runs."""
+    if not isinstance(offsets, tvm.ir.GenericConst) or not isinstance(length, int):
+        return None
+    array = offsets.value.numpy().astype("int64")
+    edges = np.concatenate([array, np.full((*array.shape[:-1], 1), length)], -1)
+    if (edges < 0).any() or (np.diff(edges) < 0).any() or (starts_at_zero and edges[..., 0].any()):
+        return None
+    return constant(edges, "int64")
 
 
 def _checked(starts_at_zero: bool, edges: Tensor) -> Gather:
@@ -168,3 +183,16 @@ def multiply_by_group(x: Tensor, weights: Tensor, groups: Tensor) -> Gather:
         return apply("multiply", cast(left, dtype), cast(right, dtype))
 
     return Gather(shape, loops, cast(reduced("add", [depth], term), x.dtype))
+
+
+def multiply_segments(x: Tensor, y: Tensor, edges: Tensor) -> Gather:
+    """For each segment but the last, those columns of `x` times those rows of `y`."""
+    (count, depth), dtype = x.shape, accumulator(x.dtype)
+    segment, row, column = loops = loops_over(shape := (edges.shape[0] - 2, count, y.shape[1]))
+
+    def term(k: Loop) -> Scalar:
+        left, right = Access.at(x, [row, k]), Access.at(y, [k, column])
+        return apply("multiply", cast(left, dtype), cast(right, dtype))
+
+    total = _combined("add", number(0, dtype), term, depth, _bounds(edges, [segment]))
+    return Gather(shape, loops, cast(total, x.dtype))

@@ -29,9 +29,9 @@ def bags(count, *offsets):
     return np.arange(count) * 5 % 9, ints(*offsets), floats(count)
 
 
-def segment_loops_in(model):
-    kernels = (each.kernel for each in regraft.explain(regraft.from_onnx(model)).operations)
-    return sum("segments" in kernel for kernel in kernels)
+def reads_the_table_by_segment(model):
+    operations = regraft.explain(regraft.from_onnx(model)).operations
+    return any("lift_take" in x.rules for x in operations if "segments into rows of 20" in x.kernel)
 
 
 # The last two have offsets that ONNX's Slice clamps, and that go back.
@@ -52,8 +52,8 @@ CALLS = bags(40, 0, 0, 7, 8, 30), bags(3, 0, 3), bags(0, 0, 0), bags(9, 1, 50, 4
 def test_a_symbolic_number_of_bags(dynamo, mode, has_last):
     calls = [each if mode == "sum" else each[:2] for each in CALLS]
     model = exported_bag(dynamo, calls[0], mode=mode, include_last_offset=has_last)
-    check(model, *calls)
-    assert segment_loops_in(model) == 1
+    assert check(model, *calls).count("cls.reduce_slices") == 1
+    assert reads_the_table_by_segment(model)
 
 
 @pytest.mark.slow
@@ -88,7 +88,9 @@ def loop_of(body, shape="float[bags, 2]"):
                 }},
                 else_branch = b () => (int64[1] last) {{ last = Identity(length) }}
             >
-            rows = Slice(x, begin, end)
+            number = Squeeze(end)
+            again = Unsqueeze(number, first)
+            rows = Slice(x, begin, again)
             {body}
         }}>
     }}

@@ -199,3 +199,29 @@ def test_explain_says_who_shares_a_grouping():
     assert group.shared_by == [each.name for each in operations if "fold(add" in each.notation]
     assert len(group.shared_by) == 2
     assert "group_scatter: grouping the index would cost more" in str(report(10))
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "ends"),
+    [
+        ((3, 8, 16), (16, 24), [8, 8, 24]),
+        ((8, 24), (24, 8), [8, 8, 16]),
+        ((3, 8, 16), (3, 16, 8), None),
+    ],
+)
+def test_groups_of_columns_of_the_inner_axis_and_of_whole_matrices(left, right, ends):
+    inputs = tuple(randint(-3, 4, shape).bfloat16() for shape in (left, right))
+    inputs += (tensor(ends, dtype=torch.int32),) if ends else ()
+    agrees(regraft.Model(exported(torch._grouped_mm, inputs, True)), torch._grouped_mm, *inputs)
+
+
+def test_constant_offsets_are_checked_at_import_unless_they_are_bad():
+    def pooled(offsets):
+        function = partial(torch.segment_reduce, reduce="sum", offsets=tensor(offsets))
+        return function, exported(function, (randn(6, 3),))
+
+    function, program = pooled([0, 2, 2, 6])
+    agrees(regraft.Model(program), function, randn(6, 3))
+    assert "checked_offsets" not in regraft.from_torch(program).script()
+    with pytest.raises(IndexError, match="offset 3 is not in range"):
+        regraft.Model(pooled([0, 3, 2, 6])[1])(randn(6, 3))

@@ -224,13 +224,13 @@ _ASSEMBLERS: dict[str, Callable[..., Matrix]] = {
     "sparse_csr": _csr,
     "sparse_csc": _csc,
 }
-_OF_ONE_MATRIX: dict[Any, Callable[..., Matrix]] = {
+_OF_ONE_MATRIX: dict[Any, Any] = {
     **dict.fromkeys([aten.t, aten.transpose, aten.numpy_T, aten.mT], _transposed),
     aten.permute: lambda matrix, axes: _transposed(matrix, 0, axes[0]),
     **dict.fromkeys([aten.coalesce, aten.detach, aten.clone, aten.to_sparse], _same),
     **dict.fromkeys([aten.to_sparse_csr, aten.to_sparse_csc], _same),
 }
-_PRODUCTS: dict[Any, Callable[..., Tensor]] = {
+_PRODUCTS: dict[Any, Any] = {
     **dict.fromkeys([aten.matmul, aten.mm, aten.mv, aten._sparse_mm], _product),
     **dict.fromkeys([aten.addmm, aten.addmv, aten._sparse_addmm], _add_product),
     aten.linear: _linear,

@@ -2,6 +2,7 @@
 
 from regraft.frontends.torch.converters import (  # noqa: F401
     elementwise,
+    grouped,
     indexing,
     layers,
     ranks,

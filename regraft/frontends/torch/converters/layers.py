@@ -10,14 +10,13 @@ import torch
 from tvm import relax
 from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
 
-from regraft.frontends import arrays, segments
+from regraft.frontends import arrays
 from regraft.frontends.arithmetic import accumulator, remainder
 from regraft.frontends.builder import Builder, Expr, constant, dims, dtype_of
 from regraft.frontends.errors import ModelError
 from regraft.frontends.pooling import Sliding, positions_of_maxima
 from regraft.frontends.sampling import Sampling, sample
-from regraft.frontends.torch.registry import CONVERTERS, Node, converts
-from regraft.indexing.integers.slices import Window
+from regraft.frontends.torch.registry import Node, converts
 
 
 @converts("_adaptive_avg_pool2d", "_adaptive_avg_pool3d", "leaky_relu")
@@ -101,27 +100,3 @@ def _reflected(b: Builder, grid: Expr) -> Expr:
     one, two, four = (constant(n, dtype_of(grid)) for n in (1, 2, 4))
     folded = one - relax.op.abs(remainder(b.emit(grid + one), four) - two)
     return b.emit(relax.op.where(relax.op.abs(grid) <= one, grid, folded))
-
-
-@converts("_grouped_mm")
-def grouped_matmul(
-    b: Builder, node: Node, x: Expr, weights: Expr, ends: Expr | None, bias: Any = None, *dtype: Any
-) -> Expr:
-    """Rows up to `ends[0]` times `weights[0]`, and so on. Rows after the last end give zeros."""
-    if (x.ty.ndim, weights.ty.ndim) != (2, 3) or ends is None or bias is not None:
-        raise ModelError("only groups of rows without a bias are supported")
-    (count, depth), (groups, _, width) = dims(x), dims(weights)
-    if arrays.is_empty([count, depth, groups, width]):
-        return arrays.full(b, [count, width], 0, dtype_of(x))
-    edges = segments.edges_of(b, b.conform(ends, [groups]), count)
-    ends = arrays.narrow(b, edges, 0, Window(0, groups))
-    rows = arrays.unsqueeze(b, arrays.ramp(b, 0, count), [1])
-    group = b.emit(relax.op.sum(relax.op.astype(relax.op.less_equal(ends, rows), "int64"), 1))
-    last = arrays.cast(b, groups - 1, "int64")
-    operands = x, b.conform(weights, [groups, depth, width]), b.emit(relax.op.minimum(group, last))
-    product = segments.emit_loops(b, "grouped_matmul", segments.multiply_by_group, *operands)
-    is_grouped = arrays.unsqueeze(b, b.emit(relax.op.less_equal(group, last)), [1])
-    return relax.op.where(is_grouped, product, constant(0, dtype_of(x)))
-
-
-CONVERTERS["transformers.grouped_mm_fallback"] = grouped_matmul

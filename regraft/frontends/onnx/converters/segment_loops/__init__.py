@@ -126,5 +126,6 @@ def _last(loop: Iterations, first: Any, result: Item) -> Value:
         grown = of_kind(Growing, result)
         expect(grown.origin is first and grown.mask is None)
         return _Stack("sequence", expr=grown.items)
-    expect(of_kind(Each, result).shift == first.shift + 1 and dims(result.x)[1:] == [])
+    counter = of_kind(Each, result)
+    expect(counter.shift == first.shift + 1 and dims(counter.x)[1:] == [])
     return Value.known(np.fromiter([first.shift + loop.count], object).reshape(()), "int64")

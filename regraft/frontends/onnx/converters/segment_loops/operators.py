@@ -127,6 +127,14 @@ def unsqueeze(loop: Iterations, node: Node, item: Item, axes: Item | None = None
     return replace(rows, x=arrays.unsqueeze(loop.b, rows.x, added))
 
 
+@batches("Squeeze")
+def squeeze(loop: Iterations, node: Node, item: Item, axes: Item | None = None) -> Item:
+    each = of_kind(Each, item)
+    ones = [axis for axis, n in enumerate(dims(each.x)[1:]) if of_kind(int, n) == 1]
+    removed = [arrays.axis_of(axis, _rank(each)) for axis in _axes(node, axes) or ones]
+    return replace(each, x=arrays.squeeze(loop.b, each.x, [axis + 1 for axis in removed]))
+
+
 @batches("Gather")
 def gather(loop: Iterations, node: Node, table: Item, indices: Item) -> Item:
     x = of_kind(Value, table).tensor(loop.b)

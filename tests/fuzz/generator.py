@@ -29,6 +29,7 @@ def _begin(draw, paths):
     d.settings.distinct = path != "simplify" and not d.settings.strays and d.one_in(10)
     d.settings.deterministic = path == "opencl" and d.one_in(2)
     d.settings.eager = path != "simplify" and not on_device and d.one_in(5)
+    d.settings.grouped = path not in ("simplify", "opencl") and d.one_in(2)
     d.settings.finite = d.one_in(16)
     d.settings.dataflow = not d.one_in(6)
     d.settings.cse = path.startswith("saved") and d.one_in(3)

@@ -3,7 +3,7 @@
 Writes keep the shape, so they can nest inside a view or a branch.
 """
 
-from tests.fuzz import operands
+from tests.fuzz import operands, ragged
 from tests.fuzz.draft import is_static, replaced
 from tests.fuzz.indices import index, integers, points
 from tests.fuzz.oracle import Undefined
@@ -383,4 +383,5 @@ STEPS = (
     *(combine_with_trivial_read, compute_on_a_read, compute_on_a_read, read_at_computed),
     *(pool, pool, pool, multiply_matrices, multiply_matrices),
     *(put_in_order, put_in_order, put_in_order),
+    *ragged.STEPS,
 )

@@ -17,7 +17,7 @@ def element(d):
     return f"const({d.pick(0, 1, 7, *special)}, {d.dtype!r})"
 
 
-def _filled(d, shape):
+def filled(d, shape):
     spell = d.pick(
         lambda: f"zeros({shape}, {d.dtype!r})",
         lambda: f"ones({shape}, {d.dtype!r})",
@@ -32,7 +32,7 @@ def _filled(d, shape):
 
 def _constant(d, shape):
     if not is_static(*shape):
-        return _filled(d, shape)
+        return filled(d, shape)
     count = math.prod(shape)
     values = d.pick(range(30, 30 + count), [5] * count, [0.0, -0.0] * count)
     return d.share(d.let(f"const({[v and v % 100 for v in values][:count]}, {d.dtype!r}, {shape})"))
@@ -52,8 +52,8 @@ def operator(d):
 def fresh(d, shape):
     return d.pick(
         *[lambda: parameter(d, shape)] * 6,
-        lambda: _filled(d, shape),
-        lambda: _filled(d, shape),
+        lambda: filled(d, shape),
+        lambda: filled(d, shape),
         lambda: _constant(d, shape),
         lambda: changed(d, fresh(d, shape)),
         lambda: d.share(view_shaped(d, shape, lambda inner: fresh(d, inner))),

@@ -100,6 +100,12 @@ def _topk(x, k, axis, ret_type, largest, dtype):
     return {"values": values, "indices": positions, "both": (values, positions)}[ret_type]
 
 
+def _position(find, x, axis, keepdims):
+    if not x.shape[axis] or x.dtype == bool:
+        raise Undefined("there is no extreme")
+    return find(x, axis, keepdims=keepdims)
+
+
 def _elements_key(indices, axis):
     key = list(np.indices(indices.shape))
     key[axis] = indices
@@ -144,6 +150,9 @@ class Call:
             "max": lambda x, axes, keepdims: self._extreme(np.max, x, axes, keepdims),
             "min": lambda x, axes, keepdims: self._extreme(np.min, x, axes, keepdims),
             "matmul": self.matmul,
+            "cumsum": self.running_sum,
+            "argmax": lambda x, axis, keepdims: _position(np.argmax, x, axis, keepdims),
+            "argmin": lambda x, axis, keepdims: _position(np.argmin, x, axis, keepdims),
             "divide": lambda x, y: (x - np.fmod(x, y)) // y,
             "mod": np.fmod,
             "floor_mod": np.mod,
@@ -229,6 +238,10 @@ class Call:
     def total(self, x, axes, keepdims):
         self._require_any_order(x, np.abs(x.astype("float64")).sum(tuple(axes)), x.size)
         return np.sum(x, tuple(axes), x.dtype, keepdims=keepdims, initial=0)
+
+    def running_sum(self, x, axis):
+        self._require_any_order(x, np.abs(x.astype("float64")).sum(axis), x.size)
+        return np.cumsum(x, axis, x.dtype)
 
     def matmul(self, x, y):
         reach = np.matmul(*(np.abs(each.astype("float64")) for each in (x, y)))

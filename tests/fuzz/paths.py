@@ -22,6 +22,7 @@ from regraft.rewrites.journal import recording
 from regraft.tvm_helpers.donation import UnusedDonationWarning
 from regraft.tvm_helpers.expressions import parts_of
 from tests.fuzz import oracle
+from tests.fuzz.grouping import always_grouping
 from tests.fuzz.translation import NOTED, to_relax
 from tests.kernels.ascend import support as ascend
 from tests.kernels.cpu.harness import EAGER, on_threads
@@ -224,6 +225,7 @@ def check(program):
         warnings.catch_warnings(action="error", category=UserWarning),
         warnings.catch_warnings(action="ignore", category=UnusedDonationWarning),
         _pass_context(program),
+        always_grouping(settings.grouped),
         mock.patch.object(Machine, "of", lambda _: EAGER) if settings.eager else nullcontext(),
         PATHS[settings.path](mod := to_relax(program), settings) as executable,
     ):

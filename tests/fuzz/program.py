@@ -29,6 +29,8 @@ class Settings:
     deterministic: bool = False
     eager: bool = False
     """Give CPU kernels, however small, the strategies and the threads of large ones."""
+    grouped: bool = False
+    """Group the index of every scatter that allows it, whatever that costs."""
     finite: bool = False
     """Compile with `assume_finite`."""
     dataflow: bool = True

@@ -7,6 +7,7 @@ import warnings
 import onnxruntime
 import torch
 
+from tests.fuzz.grouping import always_grouping
 from tests.fuzz.pytorch import routes
 from tests.fuzz.pytorch.program import FLOATS
 
@@ -144,7 +145,8 @@ class _Trial:
 def _spoilt(program, inputs, sizes):
     """For each tensor of indices, the inputs with one index at -1, and with one just too large."""
     for at, (tensor, x) in enumerate(zip(program.inputs, inputs, strict=True)):
-        if tensor.below is not None and x.numel():
+        # Eager does not check offsets, and may read outside a tensor by them.
+        if tensor.below is not None and x.numel() and not tensor.is_sorted:
             for bad in (-1, sizes.get(tensor.below, tensor.below)):
                 indices = x.clone()
                 indices.view(-1)[x.numel() // 2] = bad
@@ -168,7 +170,11 @@ def _compared(trial, function, inputs, call):
 
 def check(program):
     """Raises if regraft fails on `program`. Returns how many calls were compared."""
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+    with (
+        warnings.catch_warnings(action="ignore"),
+        torch.no_grad(),
+        always_grouping(program.settings.grouped),
+    ):
         try:
             trial = _Trial(program)
         except routes.NotExported:

@@ -4,16 +4,18 @@ import random
 from contextlib import suppress
 from dataclasses import replace
 
-from tests.fuzz.pytorch import layers, ordering, steps
+from tests.fuzz.pytorch import layers, ordering, ragged, steps
 from tests.fuzz.pytorch.draft import Draft, Unfit
 from tests.fuzz.pytorch.program import Program, Settings, names_in
 from tests.fuzz.pytorch.shrinking import pruned
 
 ROUTES = {"export": 16, "onnx": 1, "legacy_onnx": 2, "torch.compile": 1}
-# ONNX has no stable sort and no median.
-_NOT_ONNX = ("stable=True", "kthvalue", "median", "unique")
+# ONNX has none of these.
+_NOT_ONNX = ("stable=True", "kthvalue", "median", "unique", "segment_reduce", "cumm", "cumprod")
 # The legacy exporter refuses these, and some writes in place.
-_NOT_LEGACY = ("_(", "rms_norm", "enable_gqa=True")
+_NOT_LEGACY = ("_(", "rms_norm", "enable_gqa=True", "padding_idx", "include_self", "logcumsumexp")
+# The OpenCL device of the tests has no halves.
+_NOT_OPENCL = ("float16",)
 _STEPS = {
     steps.unary: 4,
     steps.binary: 4,
@@ -31,6 +33,12 @@ _STEPS = {
     ordering.sort: 2,
     ordering.select: 1,
     ordering.compact: 1,
+    ragged.bag: 1,
+    ragged.segments: 1,
+    ragged.aggregate: 2,
+    ragged.by_group: 1,
+    ragged.neighbours: 1,
+    ragged.scan: 2,
     layers.linear: 3,
     layers.product: 3,
     layers.convolution: 3,
@@ -55,11 +63,12 @@ def _settings(rng, routes):
         calls += [{symbol: rng.choice(lengths) for symbol in "nm"} for _ in range(count)]
     return Settings(
         route=route,
-        way=_weighted(rng, {"model": 7, "library": 1, "compile": 2}),
+        way=_weighted(rng, {"model": 7, "library": 1, "compile": 2, "opencl": 1}),
         cpu=_weighted(rng, {"host": 3, "haswell": 1, "generic": 1}),
         threads=rng.choice([1, 1, 2]),
         bounds=rng.choice(["error", "error", "drop"]),
         assume_finite=rng.random() < 0.3,
+        grouped=rng.random() < 0.6,
         symbols=symbols,
         calls=tuple(calls),
     )
@@ -70,7 +79,8 @@ def generate(seed, routes=tuple(ROUTES)):
     settings = _settings(rng, routes)
     is_onnx = "onnx" in settings.route
     dtypes = {"float32": 14, "float16": 2, "bfloat16": 0 if is_onnx else 2, "float64": 1}
-    may_mutate = not is_onnx and settings.way != "compile"
+    dtypes = {"float32": 1} if settings.way == "opencl" else dtypes
+    may_mutate = not is_onnx and settings.way in ("model", "library")
     draft, count = Draft(rng, settings, _weighted(rng, dtypes), may_mutate), rng.randint(4, 12)
     while len(draft.steps) < count:
         before = len(draft.steps), len(draft.values)
@@ -78,6 +88,7 @@ def generate(seed, routes=tuple(ROUTES)):
             _weighted(rng, _STEPS)(draft)
         new = str(draft.steps[before[0] :])
         refused = _NOT_ONNX * is_onnx + _NOT_LEGACY * (settings.route == "legacy_onnx")
+        refused += _NOT_OPENCL * (settings.way == "opencl")
         if any(each in new for each in refused):
             del draft.steps[before[0] :], draft.values[before[1] :]
     used = {name for _, expression in draft.steps for name in names_in(expression)}

@@ -25,6 +25,8 @@ class Tensor:
     is_weight: bool = False
     below: int | str | None = None
     """For indices, the length of the axis that they index."""
+    is_sorted: bool = False
+    """Whether its indices rise, as offsets do."""
     scale: float = 1
     has_specials: bool = False
     """Whether a few elements are NaN or infinite."""
@@ -34,7 +36,8 @@ class Tensor:
         rng = torch.Generator().manual_seed(zlib.crc32(f"{self.name} {call}".encode()))
         shape, dtype = [sizes.get(n, n) for n in self.shape], getattr(torch, self.dtype)
         if self.below is not None:
-            return torch.randint(max(sizes.get(self.below, self.below), 1), shape, generator=rng)
+            x = torch.randint(max(sizes.get(self.below, self.below), 1), shape, generator=rng)
+            return x.sort().values if self.is_sorted else x
         if self.dtype not in FLOATS:
             low, high = (0, 2) if self.dtype == "bool" else (-128, 128)
             return torch.randint(low, high, shape, generator=rng).to(dtype)
@@ -50,11 +53,13 @@ class Settings:
     route: str = "export"
     """Into regraft: "export", "onnx", "legacy_onnx" or "torch.compile"."""
     way: str = "model"
-    """Out of it: "model", "library" or "compile"."""
+    """Out of it: "model", "library", "compile" or "opencl"."""
     cpu: str = "host"
     threads: int = 1
     bounds: str = "error"
     assume_finite: bool = False
+    grouped: bool = False
+    """Whether every scatter that can be grouped is, whatever that costs."""
     symbols: str | None = None
     """How sizes are exported: None as numbers, "named" or "auto" as symbols."""
     calls: tuple = ({"n": 5, "m": 3},)

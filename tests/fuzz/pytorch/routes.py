@@ -13,6 +13,8 @@ import regraft
 from regraft.kernels.cpu.threads import pool
 from regraft.runtime.dynamo import backend
 from tests.kernels.cpu.harness import fenced_machine
+from tests.kernels.gpu import pocl
+from tests.support import machine
 
 _TARGETS = {
     "host": "cpu",
@@ -75,9 +77,13 @@ def compiled(program, source):
     target = _TARGETS[settings.cpu]
     options = {"bounds": settings.bounds, "donate": [x for x in settings.donate if x in names]}
     options["assume_finite"] = settings.assume_finite
-    if settings.way == "compile":
+    if settings.way in ("compile", "opencl"):
         mod = (regraft.from_torch if settings.route == "export" else regraft.from_onnx)(source)
-        return _on_virtual_machine(regraft.compile(mod, target, **options), settings.threads)
+        if settings.way == "opencl":
+            executable = pocl.compile(mod, deterministic=settings.grouped, **options)
+            return _on_virtual_machine(machine(executable), settings.threads)
+        executable = regraft.compile(mod, target, **options)
+        return _on_virtual_machine(fenced_machine(executable), settings.threads)
     model = regraft.Model(source, target, threads=settings.threads, **options)
     if settings.way == "model":
         return model
@@ -86,9 +92,7 @@ def compiled(program, source):
         return regraft.Model(library, threads=settings.threads, allow_code=True)
 
 
-def _on_virtual_machine(executable, threads):
-    main = fenced_machine(executable)
-
+def _on_virtual_machine(main, threads):
     def tensor(x):
         if x.numel():
             return tvm.runtime.from_dlpack(x.clone())

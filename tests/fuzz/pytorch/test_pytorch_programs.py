@@ -21,7 +21,7 @@ def test_random_pytorch_programs_agree_with_eager(route):
     for number in range(SHARES[route]):
         program = generate(f"{route} {number}", [route])
         way = program.settings.way
-        compared += calls_compared(program, "model" if way == "library" else way)
+        compared += calls_compared(program, "model" if way in ("library", "opencl") else way)
     assert compared >= SHARES[route]
 
 
@@ -29,3 +29,9 @@ def test_random_pytorch_programs_agree_with_eager(route):
 @pytest.mark.parametrize("route", ["export", "legacy_onnx"])
 def test_a_reloaded_library_agrees_with_eager(route):
     assert calls_compared(generate(f"{route} 0", [route]), "library")
+
+
+@needs.OPENCL
+def test_a_program_on_opencl_agrees_with_eager():
+    programs = (generate(f"opencl {number}", ["export"]) for number in range(100))
+    assert calls_compared(next(x for x in programs if x.settings.way == "opencl"), "opencl")

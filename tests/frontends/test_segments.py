@@ -109,6 +109,13 @@ def test_bad_offsets_are_named(target):
         model(table, ids.index_fill(0, tensor(5), -1), offsets, weights)
 
 
+def test_only_a_sum_may_end_before_the_last_index():
+    total, mean = (partial(bags, mode=x, include_last_offset=True) for x in ("sum", "mean"))
+    agrees(regraft.Model(exported(total, bag_inputs())), total, *bag_inputs())
+    with pytest.raises((RuntimeError, ValueError), match="before.the.end"):
+        regraft.Model(exported(mean, bag_inputs()))(*bag_inputs())
+
+
 def test_a_bag_is_one_loop_over_its_offsets():
     mod = regraft.from_torch(exported(partial(bags, mode="sum"), bag_inputs()))
     kernels = [each.kernel for each in regraft.explain(mod).operations]
@@ -225,3 +232,19 @@ def test_constant_offsets_are_checked_at_import_unless_they_are_bad():
     assert "checked_offsets" not in regraft.from_torch(program).script()
     with pytest.raises(IndexError, match="offset 3 is not in range"):
         regraft.Model(pooled([0, 3, 2, 6])[1])(randn(6, 3))
+
+
+def typed(weights, x, kinds):
+    return torch.bmm(x[:, None], weights[kinds])[:, 0]
+
+
+def test_a_matrix_that_does_not_exist_is_named_or_gives_zeros():
+    function, x, kinds = partial(typed, randn(5, 16, 24)), randn(90, 16), randint(5, (90,))
+    program, bad = exported(function, (x, kinds), True), kinds.index_fill(0, tensor(7), 6)
+    model = regraft.Model(program)
+    for count in (90, 1, 0):
+        agrees(model, function, x[:count], kinds[:count])
+    with pytest.raises(IndexError, match="index 6 is out of bounds"):
+        model(x, bad)
+    expected = function(x, kinds).index_fill(0, tensor(7), 0)
+    torch.testing.assert_close(regraft.Model(program, bounds="drop")(x, bad), expected)

@@ -77,6 +77,24 @@ def product(new, rows, depth, columns, is_transposed=False):
     return gather([rows, columns], element)
 
 
+def product_by_group(new, rows, depth, columns, is_transposed=False, groups=5, below=None):
+    """Each row picks its matrix and its bias."""
+    x, picks = whole(new, rows, depth), new.indices(rows, below=below or 5)
+    y = whole(new, groups, *(columns, depth)[:: 1 if is_transposed else -1])
+    bias = whole(new, groups, columns)
+
+    def element(row, column):
+        group = picked(picks, [row], groups)
+
+        def term(k):
+            right = Access.at(y, [group, *[column, *k][:: 1 if is_transposed else -1]])
+            return apply("multiply", Access.at(x, [row, *k]), right)
+
+        return apply("add", reduced("add", [depth], term), Access.at(bias, [group, column]))
+
+    return gather([rows, columns], element)
+
+
 def padded_and_counted(new):
     x = new.values(3, 20, special=True)
 
@@ -232,6 +250,14 @@ _VALID = {
     "product_packed": partial(product, rows=100, depth=9, columns=70, is_transposed=True),
     "product_dots": partial(product, rows=3, depth=100, columns=19, is_transposed=True),
     "product_symbolic": lambda new: product(new, new.size(7), new.size(5), new.size(67)),
+    "by_group_direct": partial(product_by_group, rows=23, depth=9, columns=70),
+    "by_group_packed": partial(product_by_group, rows=300, depth=9, columns=70, is_transposed=True),
+    "by_group_dots": partial(product_by_group, rows=6, depth=100, columns=19, is_transposed=True),
+    "by_group_mostly_unused": partial(product_by_group, rows=40, depth=9, columns=33, groups=50),
+    "by_group_symbolic": lambda new: product_by_group(
+        new, new.size(17), new.size(5), new.size(67), groups=new.size(5)
+    ),
+    "by_group_no_rows": lambda new: product_by_group(new, new.size(0), 9, 70),
     "padded_and_counted": padded_and_counted,
     "wrapping_int32": partial(wrapping, dtype="int32"),
     "wrapping_uint8": partial(wrapping, dtype="uint8"),
@@ -243,6 +269,7 @@ _VALID = {
 _FAULTY = {
     "segment_bad_index": partial(segments, below=14),
     "offsets_that_fall": partial(checked_offsets, edges=(0, 5, 2, 9)),
+    "by_group_bad_index": partial(product_by_group, rows=60, depth=9, columns=70, below=7),
     "bag_bad_index": partial(bags, below=14),
     "computed_bad_index": partial(computed_index, reach=4),
 }

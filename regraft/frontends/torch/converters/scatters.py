@@ -152,6 +152,8 @@ def embedding_bag(
     if arrays.is_empty([bags, *dims(indices), dims(table)[1]]):
         return [arrays.full(b, [bags, dims(table)[1]], 0, dtype_of(table))]
     b.require(bags >= 0)
+    if has_last_offset and (mode != 0 or padding >= 0 or dtype_of(table) == "float64"):
+        _require_last_offset(b, offsets, dims(indices)[0])
     edges = segments.edges_of(b, offsets, dims(indices)[0], starts_at_zero=True)
     scales = [] if weights is None else [b.conform(weights, dims(indices))]
     pool = partial(
@@ -161,6 +163,13 @@ def embedding_bag(
         has_spare=has_last_offset,
     )
     return [segments.emit_loops(b, "embedding_bag", pool, table, indices, edges, *scales)]
+
+
+def _require_last_offset(b: Builder, offsets: Expr, count: Size) -> None:
+    """Only eager's plain sum ends at an earlier one. Its other kernels disagree on what it means."""
+    last = arrays.cast(b, b.emit(ops.getitem(offsets, -1)), "int64")
+    is_early = relax.op.less(last, arrays.cast(b, count, "int64"))
+    checks.require_none(b, is_early, "last_offsets_before_the_end_of_the_indices")
 
 
 _REDUCTIONS: dict[str, Reduction] = {

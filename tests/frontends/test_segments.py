@@ -112,7 +112,7 @@ def test_bad_offsets_are_named(target):
 def test_only_a_sum_may_end_before_the_last_index():
     total, mean = (partial(bags, mode=x, include_last_offset=True) for x in ("sum", "mean"))
     agrees(regraft.Model(exported(total, bag_inputs())), total, *bag_inputs())
-    with pytest.raises((RuntimeError, ValueError), match="before.the.end"):
+    with pytest.raises((RuntimeError, ValueError), match=r"before.the.end"):
         regraft.Model(exported(mean, bag_inputs()))(*bag_inputs())
 
 

@@ -83,10 +83,10 @@ def generate(seed, routes=tuple(ROUTES)):
     may_mutate = not is_onnx and settings.way in ("model", "library")
     draft, count = Draft(rng, settings, _weighted(rng, dtypes), may_mutate), rng.randint(4, 12)
     while len(draft.steps) < count:
-        before = len(draft.steps), len(draft.values)
+        before = len(draft.steps), len(draft.values), len(draft.tensors)
         with suppress(Unfit):
             _weighted(rng, _STEPS)(draft)
-        new = str(draft.steps[before[0] :])
+        new = str([draft.steps[before[0] :], [x.dtype for x in draft.tensors[before[2] :]]])
         refused = _NOT_ONNX * is_onnx + _NOT_LEGACY * (settings.route == "legacy_onnx")
         refused += _NOT_OPENCL * (settings.way == "opencl")
         if any(each in new for each in refused):

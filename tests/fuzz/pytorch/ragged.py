@@ -70,7 +70,9 @@ def by_group(d):
     groups, depth, width = d.small(), x.shape[1], d.size()
     is_transposed, scale = d.chance(0.5), depth**-0.5
     shape = [groups, *(depth, width)[:: -1 if is_transposed else 1]]
-    weights = f"{d.given(shape, x.dtype, weight=0.6, scale=scale)}{'.mT' * is_transposed}"
+    weights = (
+        f"{d.given(shape, x.dtype, weight=0.6, scale=scale)}{'.transpose(1, 2)' * is_transposed}"
+    )
     picks = d.indices([x.shape[0], *[d.one_of(2, 3)] * d.chance(0.3)], groups)
     forms = [
         f"torch.bmm({x}[:, None], {weights}[{picks}])[:, 0]",

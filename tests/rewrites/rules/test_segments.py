@@ -25,7 +25,8 @@ SRC, X, V = RANDOM.integers(NODES, size=EDGES), floats(NODES, WIDTH), floats(EDG
 
 
 def scattered(dst, v, how="add", base=None):
-    base = op.zeros((NODES, *emit(v).ty.shape.values[1:]), "float32") if base is None else base
+    v = emit(v)
+    base = op.zeros((NODES, *v.ty.shape.values[1:]), "float32") if base is None else base
     return emit(ops.setitem(base, (dst,), v, how))
 
 

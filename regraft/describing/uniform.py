@@ -23,12 +23,12 @@ def only_element(value: Value) -> Value | None:
         return build.const(FILLS[source.op], source.dtype)
     if source.op in FULLS and (element := source.operands[1]).known_shape == ():
         return cast(element, source.dtype)
-    if source.op == CONSTANT and (array := source.array) is not None and _is_uniform(array):
+    if source.op == CONSTANT and (array := source.array) is not None and is_uniform(array):
         return build.const(array.reshape(-1)[0], source.dtype)
     return None
 
 
-def _is_uniform(array: Array) -> bool:
+def is_uniform(array: Array) -> bool:
     """Bit for bit, since 0.0 == -0.0. Most weights are told apart by their first few elements."""
     if array.size == 0:
         return False

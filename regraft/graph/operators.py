@@ -140,3 +140,10 @@ def callee_name(callee: Value) -> str | None:
     if isinstance(callee.leaf, relax.ExternFunc):
         return str(callee.leaf.global_symbol)
     return str(callee.leaf.name_hint) if isinstance(callee.leaf, relax.GlobalVar) else None
+
+
+@functools.cache
+def has_attribute(name: str, attribute: str) -> bool:
+    """Whether this is a Relax operator for which TVM has registered `attribute`."""
+    full = f"relax.{name}"
+    return full in tvm.ir.Op.list_op_names() and bool(tvm.ir.Op.get(full).get_attr(attribute))

@@ -4,9 +4,10 @@ import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from regraft.indexing.access import Access, Load, strides
+from regraft.indexing.access import Access, Coordinate, Load, strides
 from regraft.indexing.axes import Axis, axes_of
 from regraft.indexing.integers.algebra import (
+    Atom,
     Index,
     Loop,
     Shape,
@@ -14,6 +15,7 @@ from regraft.indexing.integers.algebra import (
     linear_form,
     loops_in,
     product,
+    substitute,
     total,
 )
 
@@ -151,3 +153,12 @@ def side_by_side(indices: Sequence[Index], column: Loop) -> Access | None:
 def place_of_indices(indexed: Sequence[int]) -> int:
     """Where NumPy puts the axes of index arrays: in place if they are adjacent, else first."""
     return indexed[0] if indexed and indexed[-1] - indexed[0] + 1 == len(indexed) else 0
+
+
+def unchecked(index: Index) -> Index:
+    """`index` as it is wherever its bounds checks hold. One that may wrap round is kept."""
+
+    def plain(atom: Atom) -> Index | None:
+        return atom.index if isinstance(atom, Coordinate) and not atom.wraps else None
+
+    return substitute(index, plain)

@@ -7,8 +7,9 @@ import tvm_ffi
 from regraft.describing.indexed import as_value, described
 from regraft.describing.views import is_reshape, trace, traced, viewed
 from regraft.graph.value import Value
-from regraft.indexing.access import Access, Coordinate, Load
-from regraft.indexing.integers.algebra import Atom, Index, substitute
+from regraft.indexing.access import Access, Load
+from regraft.indexing.integers.algebra import Atom, Index
+from regraft.indexing.layouts import unchecked
 from regraft.indexing.operations import Scatter
 from regraft.tvm_helpers.expressions import CONSTANT
 
@@ -73,18 +74,9 @@ def holds_old_element(access: Access, write: Scatter) -> bool:
     reads = (each for each in trace(access, into_gathers=True) if each.tensor is old.tensor)
     for read in reads:
         one, other = _with_equal_constants_shared(read, old)
-        if _unchecked(one.offset) == _unchecked(other.offset) and {*one.guards} <= {*other.guards}:
+        if unchecked(one.offset) == unchecked(other.offset) and {*one.guards} <= {*other.guards}:
             return True
     return False
-
-
-def _unchecked(offset: Index) -> Index:
-    """`offset`, as it is wherever its guards hold."""
-
-    def plain(atom: Atom) -> Index | None:
-        return atom.index if isinstance(atom, Coordinate) and not atom.wraps else None
-
-    return substitute(offset, plain)
 
 
 def _with_equal_constants_shared(*accesses: Access) -> list[Access]:

@@ -4,17 +4,16 @@
 answers for one value of a graph that is being rewritten.
 """
 
-import functools
 from collections import defaultdict
 from collections.abc import Hashable
 from typing import NamedTuple
 
-import tvm
 import tvm_ffi
 from tvm import relax
 
 from regraft.describing.views import RESHAPES, is_reshape
 from regraft.graph.graph import Graph
+from regraft.graph.operators import has_attribute
 from regraft.graph.value import FENCE, INPUT, MATCH_CAST, RETURN, Value
 from regraft.tvm_helpers.expressions import (
     ALIAS,
@@ -168,10 +167,8 @@ def is_allocated(value: Value) -> bool:
     return value.op in _ALLOCATING or has_kernel(value.op)
 
 
-@functools.cache
 def has_kernel(name: str) -> bool:
-    full = f"relax.{name}"
-    return full in tvm.ir.Op.list_op_names() and bool(tvm.ir.Op.get(full).get_attr("FLegalize"))
+    return has_attribute(name, "FLegalize")
 
 
 def _is_copy(value: Value) -> bool:

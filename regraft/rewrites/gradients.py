@@ -1,11 +1,8 @@
 """Keeps what TVM's `Gradient` can differentiate in a form that it still can."""
 
-import functools
-
-import tvm
-
 from regraft.describing.indexed import SCATTER, Indexed
 from regraft.graph.graph import Graph, unattached
+from regraft.graph.operators import has_attribute
 from regraft.graph.value import INPUT, MATCH_CAST, Value
 from regraft.indexing.operations import Gather
 from regraft.matcher import require
@@ -53,12 +50,4 @@ def _is_discrete(value: Value) -> bool:
 def _has_gradient(value: Value) -> bool:
     if value.op == "take":
         return value.operands[1].rank == 1  # Its gradient compiles for no other indices.
-    return value.op in _PASS_GRADIENTS or _is_registered(value.op)
-
-
-@functools.cache
-def _is_registered(name: str) -> bool:
-    full = f"relax.{name}"
-    return full in tvm.ir.Op.list_op_names() and bool(
-        tvm.ir.Op.get(full).get_attr("FPrimalGradient")
-    )
+    return value.op in _PASS_GRADIENTS or has_attribute(value.op, "FPrimalGradient")

@@ -11,6 +11,7 @@ import onnx
 import tvm
 from onnx.external_data_helper import uses_external_data
 
+from regraft.describing.uniform import is_uniform
 from regraft.frontends import arrays
 from regraft.frontends.builder import Builder, Expr, Size, constant, dims, dtype_of, with_name
 from regraft.frontends.errors import ModelError
@@ -99,8 +100,7 @@ def _is_filled(array: Array) -> bool:
     """Whether a tensor of some size repeats one value, as when an exporter folds `zeros_like`."""
     if array.size <= 16:
         return array.size == 0  # TVM cannot read an empty constant back from an executable.
-    bits = array.reshape(-1).view(f"u{array.itemsize}")
-    return bool((bits[:16] == bits[0]).all() and (bits == bits[0]).all())
+    return is_uniform(array)
 
 
 @dataclass(eq=False)

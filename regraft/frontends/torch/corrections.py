@@ -66,7 +66,7 @@ def _fill_diagonal(x: torch.Tensor, fill_value: Any, wrap: bool = False) -> torc
     return x
 
 
-def _dropout(original: Any) -> Callable[..., torch.Tensor]:
+def exact_dropout(original: Any) -> Callable[..., torch.Tensor]:
     """A dropout that drops nothing returns its operand, where its decomposition makes a copy."""
 
     def dropout(x: torch.Tensor, p: float, train: bool) -> torch.Tensor:
@@ -126,6 +126,6 @@ _REPLACEMENTS: dict[Any, Callable[..., torch.Tensor]] = {
     aten.binary_cross_entropy.default: on_probabilities(
         on_probabilities(aten.binary_cross_entropy.default, 0), 1
     ),
-    **{x.default: _dropout(x.default) for x in _DROPOUTS},
+    **{x.default: exact_dropout(x.default) for x in _DROPOUTS},
     **{x.default: on_probabilities(x.default, 1) for x in (aten.quantile, aten.nanquantile)},
 }

@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from regraft.indexing.access import Coordinate
-from regraft.indexing.integers.algebra import Atom, Index, substitute
+from regraft.indexing.integers.algebra import Index
+from regraft.indexing.layouts import unchecked
 from regraft.onnx_rewriting.emit import runtimes, terms
 from regraft.onnx_rewriting.emit.terms import (
     CONSTANT,
@@ -62,7 +62,7 @@ class Lowering:
             return self._node("Slice", old, inputs, [-1], [-_LAST], [old["axis"]], [-1])
         if old.op == "Slice":
             axis, start, step = old["axis"], old["start"], old["step"]
-            stop = substitute(start, _unchecked) + old.shape[axis] * step
+            stop = unchecked(start) + old.shape[axis] * step
             stop = _LAST if stop == old.inputs[0].shape[axis] else stop
             return self._node("Slice", old, inputs, [start], [stop], [axis], [step])
         attrs = dict(old.attrs)
@@ -122,10 +122,6 @@ class Lowering:
 
 def _operand_dtype(old: Term) -> str:
     return old.inputs[old.op == "Where"].dtype
-
-
-def _unchecked(atom: Atom) -> Index | None:
-    return atom.index if isinstance(atom, Coordinate) and not atom.wraps else None
 
 
 def _with(code: int, shape: Sequence[Index], axes: Sequence[int]) -> list[Index]:

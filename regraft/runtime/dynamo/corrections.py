@@ -1,7 +1,6 @@
 """Makes AOTAutograd trace what eager mode does, where the two differ."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,7 +9,7 @@ from torch._decomp import decomposition_table
 from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves
 
-from regraft.frontends.torch.corrections import on_probabilities
+from regraft.frontends.torch.corrections import exact_dropout, on_probabilities
 from regraft.frontends.torch.decompose import decompositions
 from regraft.frontends.torch.registry import MAY_RAISE, name_of
 
@@ -40,12 +39,7 @@ def eager_dropout() -> Iterator[None]:
     operator = aten.dropout.default
     originals = dict(operator.py_kernels)
 
-    def dropout(original: Function, x: torch.Tensor, p: float, train: bool) -> Any:
-        if not train or p == 0:
-            return x
-        return x * 0 if p == 1 else original(x, p, train)
-
-    operator.py_kernels |= {key: functools.partial(dropout, f) for key, f in originals.items()}
+    operator.py_kernels |= {key: exact_dropout(f) for key, f in originals.items()}
     operator._dispatch_cache.clear()
     try:
         yield

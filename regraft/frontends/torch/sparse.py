@@ -85,7 +85,7 @@ def _layout(x: Tensor) -> str:
     return str(x.layout).removeprefix("torch.")
 
 
-def _replacement(node: Node, operands: list[Node]) -> Callable[..., Any]:
+def _replacement(node: Node, operands: list[Node]) -> Any:
     packet = getattr(node.target, "overloadpacket", None)
     if node.target is aten.sparse_coo_tensor.indices_size:
         return _built

@@ -57,12 +57,12 @@ def segment_loops(root: Scalar) -> list[Fold]:
     return [x for x in folds_in(root) if isinstance(x, Fold) and _segment_count(x)]
 
 
-def likely_steps(fold: Fold) -> int:
+def likely_steps(fold: Fold) -> float:
     """How many iterations `fold` takes, for choices that affect only speed.
 
-    Segments share the extent of their loop among them.
+    Segments share the extent of their loop among them, so it may be less than one.
     """
-    return max(likely_length(fold.loop.extent) // max(_segment_count(fold), 1), 1)
+    return likely_length(fold.loop.extent) / max(_segment_count(fold), 1)
 
 
 def _segment_count(fold: Fold) -> int:

@@ -105,6 +105,13 @@ def test_a_stored_matrix_is_one_loop_over_its_offsets():
     assert kernel.startswith("segments")
 
 
+def test_no_row_is_stored_for_each_entry_of_a_tall_input():
+    inputs = matrix(CSR, 0.01, (30_000, 40)), randn(40, 32)
+    report = regraft.explain(regraft.from_torch(export(Function(torch.sparse.mm), inputs)))
+    [read] = (each for each in report.operations if "lift_take" in each.rules)
+    assert read.kernel.startswith("segments")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("layout", [COO, CSR], ids=str)
 def test_layers_of_torch_geometric(layout):

@@ -79,11 +79,11 @@ class _Level:
 
     loops: Sequence[Loop]
     vector: Loop | None = None
-    steps: int | None = None
+    steps: float | None = None
     """How many iterations they take, if bounds say so."""
 
     @cached_property
-    def trips(self) -> int:
+    def trips(self) -> float:
         if self.steps is not None:
             return self.steps
         return math.prod(_vectors(x) if x == self.vector else _length(x) for x in self.loops)

@@ -29,12 +29,17 @@ from regraft.kernels.gpu.toolkit import choose_compiler
 from regraft.kernels.settings import Settings
 from regraft.kernels.targets import resolve_target
 from tests.kernels.cases import FAULTY, VALID
+from tests.kernels.fused_cases import FUSED
 from tests.kernels.gpu.harness import Trial, cuda_target
 from tests.kernels.gpu.tools import device_source
 from tests.kernels.gpu.trials import TRIALS
+from tests.kernels.ordering_cases import ORDERINGS
 
 _BENCHMARKS = Path(__file__).parents[1]
 _TARGETS = ("sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120", "cpu")
+# The other machine has only PyTorch, and these are made of transformers or torch-geometric.
+_NEED_A_LIBRARY = ("mixtral", "qwen3", "rgcn", "sage", "gat_v2")
+_NAMES = [name for name in workloads.WORKLOADS if not name.startswith(_NEED_A_LIBRARY)]
 _RUNTIME = ("apache-tvm", "apache-tvm-ffi", "typing_extensions")
 _CUDA_RUNTIME = "nvidia-cuda-runtime>=13,<14"
 _PLATFORMS = ("manylinux_2_28_x86_64", "manylinux_2_24_x86_64", "manylinux2014_x86_64")
@@ -53,7 +58,7 @@ def main() -> None:
     target = (
         resolve_target("cpu") if options.target == "cpu" else cuda_target(int(options.target[3:]))
     )
-    names = options.names or list(workloads.WORKLOADS)
+    names = options.names or _NAMES
     plan = {
         "device": "cpu" if options.target == "cpu" else "cuda",
         "target": options.target,
@@ -77,7 +82,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--target", choices=_TARGETS, default="sm_90")
     parser.add_argument("--scale", type=float, default=4, help="multiplies the amount of work")
-    parser.add_argument("--names", nargs="+", choices=list(workloads.WORKLOADS), metavar="NAME")
+    parser.add_argument("--names", nargs="+", choices=_NAMES, metavar="NAME")
     parser.add_argument(
         "--runtime", metavar="3.12", help="include TVM's runtime for this version of Python"
     )
@@ -106,7 +111,7 @@ def write_checks(folder: Path, target: Target) -> dict[str, dict]:
 
 
 def _kernels(target: Target) -> Iterator[tuple[str, Trial, Kernel]]:
-    catalogue = {name: Trial(case) for name, case in (VALID | FAULTY).items()}
+    catalogue = {name: Trial(case) for name, case in (VALID | FAULTY | FUSED | ORDERINGS).items()}
     for name, trial in (catalogue | TRIALS).items():
         if target.kind.name == "cuda":
             yield name, trial, trial.kernel(target)

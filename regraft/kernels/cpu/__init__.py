@@ -13,7 +13,6 @@ from tvm.target import Target
 
 from regraft.indexing.access import Tensor, extents
 from regraft.indexing.dependence import colliding_loops
-from regraft.indexing.folds import scan_in, segment_loops
 from regraft.indexing.fusion.cost import best_product, cost
 from regraft.indexing.fusion.pieces import pieces_of
 from regraft.indexing.fusion.processor import Processor, costing_for
@@ -27,15 +26,9 @@ from regraft.kernels.backend import Backend, NewConstant
 from regraft.kernels.bodies import computing_indices
 from regraft.kernels.code import Code
 from regraft.kernels.cpu import checks
-from regraft.kernels.cpu.fused.blocks import Blocks
-from regraft.kernels.cpu.fused.grouped import TiledByGroup
-from regraft.kernels.cpu.fused.in_pieces import InPieces
+from regraft.kernels.cpu.fused.emitter import emit
 from regraft.kernels.cpu.fused.instructions import Instructions
 from regraft.kernels.cpu.fused.packing import Packer
-from regraft.kernels.cpu.fused.products import Tiled
-from regraft.kernels.cpu.fused.row_by_row import BySegment, RowByRow
-from regraft.kernels.cpu.fused.scans import ScanAlongRows, ScanDownColumns
-from regraft.kernels.cpu.fused.tiling import Tile
 from regraft.kernels.cpu.fused.vectors import Vectors
 from regraft.kernels.cpu.machine import Machine
 from regraft.kernels.cpu.moves.direct import Direct, Watch
@@ -43,6 +36,8 @@ from regraft.kernels.cpu.moves.job import Job
 from regraft.kernels.cpu.moves.sweep import Sweep
 from regraft.kernels.cpu.moves.tiles import Tiles
 from regraft.kernels.cpu.ordering import build_ordering
+from regraft.kernels.cpu.schedules.choice import Scheduler
+from regraft.kernels.cpu.schedules.tiling import Tile
 from regraft.kernels.cpu.stack import StackCode
 from regraft.kernels.cpu.support import with_support, wrapping_sum
 from regraft.kernels.settings import Kernel, Settings
@@ -123,7 +118,7 @@ def _rearranges(move: Gather, start: Vectors) -> bool:
     is_large = cost(move) * _BYTES_PER_CYCLE >= start.machine.worth_threads
     if not is_large or move.dtype.startswith("float8"):
         return False
-    return len(pieces_of(move)) > 1 or Blocks.of(move, start, is_threaded=True) is not None
+    return len(pieces_of(move)) > 1 or Scheduler(move, start.machine, True).in_blocks() is not None
 
 
 def _compute(gather: Gather, start: Vectors) -> str:
@@ -138,25 +133,12 @@ def _compute(gather: Gather, start: Vectors) -> str:
         if old != new
     ]
     for are_few in code.either(all_of(is_met) if is_met else tirx.const(False)):
-        strategy = _way_to_compute(few if are_few else gather, start.at(scope), is_threaded)
+        nest = few if are_few else gather
+        schedule = Scheduler(nest, start.machine, is_threaded).best()
         for _ in code.provided(scope.value(gather.iterations) > 0):
-            strategy.emit()
-        described.append(str(strategy))
+            emit(nest, schedule, start.at(scope))
+        described.append(str(schedule))
     return "; if each symbolic size of its rows is 1: ".join(reversed(described))
-
-
-def _way_to_compute(gather: Gather, start: Vectors, is_threaded: bool) -> Tiled | Blocks | RowByRow:
-    if plan := best_product(gather):
-        tiling = Tiled if plan.product.selector is None else TiledByGroup
-        return tiling(plan.product, plan.form, start, is_threaded)
-    if scan := scan_in(gather):
-        kind = ScanAlongRows if scan.loop == gather.loops[-1] else ScanDownColumns
-        return kind(gather, start, is_threaded, scan)
-    if segments := segment_loops(gather.body):
-        return BySegment(gather, start, is_threaded, max(segments, key=lambda fold: fold.size))
-    if len(pieces := pieces_of(gather)) > 1:
-        return InPieces(gather, start, is_threaded, pieces)
-    return Blocks.of(gather, start, is_threaded) or RowByRow(gather, start, is_threaded)
 
 
 def _with_fewest_rows(gather: Gather) -> Gather:
@@ -196,6 +178,6 @@ def _checking(code: Code, scatter: Scatter, job: Job) -> Iterator[Watch | None]:
         checks.check_first(code, job.scope, scatter, job.machine)
         yield None
     else:
-        watch = Watch(checks.strict_guards(scatter), checks.Alarm.new(code))
+        watch = Watch(checks.strict_guards(scatter), checks.FaultFlag.new(code))
         yield watch
-        checks.report(code, job.scope, scatter, watch.alarm)
+        checks.report(code, job.scope, scatter, watch.flag)

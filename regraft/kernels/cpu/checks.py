@@ -1,6 +1,6 @@
 """Finding an index that is out of range, and raising the error for it.
 
-Threads only sound an alarm. One thread then looks for the first bad index, so that the message
+Threads only set a flag. One thread then looks for the first bad index, so that the message
 is the same on every run, and so that the error cannot be lost in the thread pool.
 """
 
@@ -30,27 +30,27 @@ _BYTES_PER_INDEX = 8
 
 
 @dataclass(frozen=True)
-class Alarm:
+class FaultFlag:
     """A flag that any thread may set."""
 
-    flag: Buffer
+    memory: Buffer
 
     @staticmethod
-    def new(code: Code) -> "Alarm":
-        alarm = Alarm(code.local("alarm", "int32"))
-        code.store(alarm.flag, 0, tirx.const(0, "int32"))
-        return alarm
+    def new(code: Code) -> "FaultFlag":
+        flag = FaultFlag(code.local("flag", "int32"))
+        code.store(flag.memory, 0, tirx.const(0, "int32"))
+        return flag
 
-    def sound(self, code: Code) -> None:
-        code.store(self.flag, 0, tirx.const(1, "int32"))
+    def set(self, code: Code) -> None:
+        code.store(self.memory, 0, tirx.const(1, "int32"))
 
-    def sound_if(self, code: Code, condition: Expr) -> None:
+    def set_if(self, code: Code, condition: Expr) -> None:
         """Has no branch, and so is safe only for a flag that one thread keeps to itself."""
-        code.store(self.flag, 0, self.flag[0] | condition.astype("int32"))
+        code.store(self.memory, 0, self.memory[0] | condition.astype("int32"))
 
     @property
-    def has_sounded(self) -> Expr:
-        return self.flag[0] != 0
+    def is_set(self) -> Expr:
+        return self.memory[0] != 0
 
 
 def strict_guards(scatter: Scatter) -> list[Coordinate]:
@@ -83,30 +83,30 @@ def once_checked(scatter: Scatter) -> Scatter:
 
 def check_first(code: Code, scope: Scope, scatter: Scatter, machine: Machine) -> None:
     """Raise for the first bad index, if there is one, before anything is written."""
-    guards, alarm = strict_guards(scatter), Alarm.new(code)
+    guards, flag = strict_guards(scatter), FaultFlag.new(code)
     count = sum(count_of(scope, [*_probes(guard).values()]) for guard in guards)
     for _ in code.provided(scope.value(scatter.iterations) > 0):
         for is_many in code.either(count * _BYTES_PER_INDEX >= machine.worth_threads):
             with workers(code, is_many) as worker:
-                own = Alarm.new(code)
+                own = FaultFlag.new(code)
                 for guard in guards:
                     _scan(code, scope, guard, worker, own)
-                with code.when(own.has_sounded):
-                    alarm.sound(code)
-    report(code, scope, scatter, alarm)
+                with code.when(own.is_set):
+                    flag.set(code)
+    report(code, scope, scatter, flag)
 
 
-def report(code: Code, scope: Scope, scatter: Scatter, alarm: Alarm) -> None:
-    """Raise for the first bad index. The alarm never sounds in an empty nest."""
+def report(code: Code, scope: Scope, scatter: Scatter, flag: FaultFlag) -> None:
+    """Raise for the first bad index. The flag is never set in an empty nest."""
     blamed = {guard: access for access in reversed(scatter.accesses) for guard in access.guards}
-    with code.when(alarm.has_sounded):
+    with code.when(flag.is_set):
         for guard in strict_guards(scatter):
             form = fault_message(guard, blamed[guard], "%lld", "%lld")
             with nest(code, scope, _loops_of(guard)) as at, code.when(at.is_fault(guard)):
                 raise_error(code, "IndexError", form, at.value(guard.index), at.value(guard.size))
 
 
-def _scan(code: Code, scope: Scope, guard: Coordinate, worker: Worker, alarm: Alarm) -> None:
+def _scan(code: Code, scope: Scope, guard: Coordinate, worker: Worker, flag: FaultFlag) -> None:
     """Without an early exit, this loop becomes vector code."""
     probes = _probes(guard)
     loops = [*probes.values()] or [Loop(0, 1)]
@@ -115,7 +115,7 @@ def _scan(code: Code, scope: Scope, guard: Coordinate, worker: Worker, alarm: Al
         at = outer.given({loops[-1]: step})
         ends = {loop: end * (loop.extent - 1) for loop, end in probes.items() if end != loop}
         at = at.given({loop: at.value(counter) for loop, counter in ends.items()})
-        alarm.sound_if(code, at.is_fault(guard))
+        flag.set_if(code, at.is_fault(guard))
 
 
 def _probes(guard: Coordinate) -> dict[Loop, Loop]:

@@ -4,7 +4,7 @@ The rows are grouped by that index first. Each matrix is then read once for all 
 not at all if it has none.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -12,7 +12,8 @@ from regraft.indexing.access import Coordinate
 from regraft.indexing.integers.algebra import Loop, Symbol
 from regraft.kernels.addressing import Scope
 from regraft.kernels.code import Expr
-from regraft.kernels.cpu.fused.products import Tiled, parts
+from regraft.kernels.cpu.counting import Counters, Team
+from regraft.kernels.cpu.fused.products import Tiles
 from regraft.kernels.cpu.fused.vectors import Vectors
 from regraft.kernels.cpu.loops import (
     Span,
@@ -24,23 +25,20 @@ from regraft.kernels.cpu.loops import (
     runs,
     workers,
 )
-from regraft.kernels.cpu.ordering.counting import Counters, Team
-from regraft.kernels.cpu.ordering.scratch import Array, Scratch, Variable
+from regraft.kernels.cpu.schedules.schedule import Schedule, parts
+from regraft.kernels.cpu.scratch import Array, Scratch, Variable
 
 
 @dataclass(frozen=True)
-class TiledByGroup(Tiled):
+class GroupedTiles(Tiles):
     order: Array | None = None
     """The numbers of the rows, group by group."""
 
-    def __str__(self) -> str:
-        return f"rows grouped by their matrix, then a {super().__str__()}"
-
-    def emit(self) -> None:
+    def emit(self, schedule: Schedule) -> None:
         with Scratch(self.start.code) as scratch:
             starts, order = self._grouped(scratch)
             tiles = replace(self, order=order)
-            tiles._emit_groups(starts)
+            tiles._emit_groups(starts, schedule.is_threaded)
             if self._selector in self.product.gather.guards:
                 tiles._emit_strays(starts)
 
@@ -79,10 +77,10 @@ class TiledByGroup(Tiled):
         with nest(code, scope, [self.product.group]) as at:
             group = at.value(self.product.group)
             rows = Span(starts[group], starts[group + 1]).named(code, "rows")
-            with rows.in_blocks(code, "block", self.tiles_per_block * height) as block:
+            with rows.in_blocks(code, "block", self.tiling.tiles_per_block * height) as block:
                 yield at, block, code.let("tiles", blocks(block.length, height))
 
-    def _emit_groups(self, starts: Array) -> None:
+    def _emit_groups(self, starts: Array, is_threaded: bool) -> None:
         """Threads take equal ranges of all groups' tiles."""
         each, code, scope, tile = self.product, self.start.code, self.start.scope, self.tile
         panel = Loop.named("panel", parts(each.column.extent, tile.columns))
@@ -91,25 +89,25 @@ class TiledByGroup(Tiled):
         with self._each_block(starts) as (_, _, tiles):
             total.value += tiles * panels
         count = code.let("count", total.value)
-        with workers(code, self.is_threaded) as worker, self.sums.on_a_thread():
+        with workers(code, is_threaded) as worker, self.sums.on_a_thread():
             share, done = worker.share(count).named(code, "share"), Variable(code, "done", 0)
             with self._each_block(starts) as (at, block, tiles):
                 before = code.let("before", done.value)
                 done.value += tiles * panels
-                own = Span(share.begin - before, share.end - before).within(
-                    Span.below(tiles * panels)
-                )
-                own, at = own.named(code, "own"), at.given({_TILES: tiles})
-                with (
-                    code.when(own.begin < own.end),
-                    runs(code, at, [*outer, step], own) as (at, steps),
-                ):
-                    columns = self.columns(at, panel)
-                    self.sums.start_panel(columns)
-                    with steps.each(code, "tile") as number:
-                        self.emit_tile(
-                            columns, code.let("row", block.begin + number * tile.rows), block.end
-                        )
+                own = Span(share.begin - before, share.end - before)
+                own = own.within(Span.below(tiles * panels)).named(code, "own")
+                with code.when(own.begin < own.end):
+                    self._emit_block(at.given({_TILES: tiles}), [*outer, step], block, own)
+
+    def _emit_block(self, scope: Scope, loops: Sequence[Loop], rows: Span, own: Span) -> None:
+        """The iterations `own` of `loops`, the last two of which count panels and tiles."""
+        code = self.start.code
+        with runs(code, scope, loops, own) as (at, steps):
+            columns = self.columns(at, loops[-2])
+            self.sums.start_panel(columns)
+            with steps.each(code, "tile") as number:
+                first = code.let("row", rows.begin + number * self.tile.rows)
+                self.emit_tile(columns, first, rows.end)
 
     def _emit_strays(self, starts: Array) -> None:
         """The rows of no group, one at a time. Their reads of the matrix give zeros."""
@@ -122,5 +120,5 @@ class TiledByGroup(Tiled):
                 row.at(inner).store_results(each.gather)
 
 
-_TILES = Symbol("tiles", origin=TiledByGroup)
+_TILES = Symbol("tiles", origin=GroupedTiles)
 """How many tiles the present block has."""

@@ -24,8 +24,8 @@ from regraft.indexing.reference import Array
 from regraft.indexing.scalars import accesses_in, map_folds
 from regraft.kernels.backend import NewConstant
 from regraft.kernels.cpu.fused.relayout import Relayout
-from regraft.kernels.cpu.fused.tiling import Tile
 from regraft.kernels.cpu.machine import Machine
+from regraft.kernels.cpu.schedules.tiling import Tile
 
 
 @dataclass(frozen=True)

@@ -11,44 +11,45 @@ from functools import cached_property
 
 from tvm import tirx
 
-from regraft.indexing.fusion.cost import Form
 from regraft.indexing.fusion.products import Product
-from regraft.indexing.integers.algebra import Index, Loop, stride_of
-from regraft.indexing.integers.arithmetic import divide, maximum, minimum
-from regraft.indexing.nests import likely_length
+from regraft.indexing.integers.algebra import Loop, stride_of
+from regraft.indexing.integers.arithmetic import divide, minimum
 from regraft.indexing.operations import as_scatter
 from regraft.kernels.addressing import Scope
 from regraft.kernels.code import Buffer, Code, Expr, int64
 from regraft.kernels.cpu.fused.look_ahead import may_miss, prefetch_run
-from regraft.kernels.cpu.fused.pairs import PairedProducts, in_pairs
-from regraft.kernels.cpu.fused.sums import DotProducts, OuterProducts, PackedProducts, Sums
-from regraft.kernels.cpu.fused.tiling import Tile
+from regraft.kernels.cpu.fused.sums import (
+    DotProducts,
+    OuterProducts,
+    PackedProducts,
+    PairedProducts,
+    Sums,
+)
 from regraft.kernels.cpu.fused.vectors import Vectors
-from regraft.kernels.cpu.loops import Span, at_iteration, count_of, runs, workers
-from regraft.kernels.elements import Element
+from regraft.kernels.cpu.loops import Span, at_iteration
+from regraft.kernels.cpu.schedules.schedule import Operands, Schedule, Tiling, parts
+from regraft.kernels.cpu.schedules.tiling import Tile
 
-_FEWEST_TILES = 4
-"""In a block, however long the rows are."""
-_FEWEST_PAIRED = 8
-"""With fewer rows, packing a panel in pairs costs more than it saves."""
-_SUMS: dict[Form, type[Sums]] = {
-    Form.DIRECT: OuterProducts,
-    Form.PACKED: PackedProducts,
-    Form.DOT: DotProducts,
+_SUMS: dict[Operands, type[Sums]] = {
+    Operands.DIRECT: OuterProducts,
+    Operands.PACKED: PackedProducts,
+    Operands.PAIRED: PairedProducts,
+    Operands.DOT: DotProducts,
 }
 
 
 @dataclass(frozen=True)
-class Tiled:
-    product: Product
-    form: Form
+class Tiles:
+    tiling: Tiling
     start: Vectors
-    is_threaded: bool
 
-    def __str__(self) -> str:
-        sharing = "threads take ranges" if self.is_threaded else "on one thread"
-        tile = f"{self.tile.rows} x {self.tile.columns}"
-        return f"product in tiles of {tile}, {self.sums.how}, {sharing}"
+    @property
+    def product(self) -> Product:
+        return self.tiling.product
+
+    @property
+    def tile(self) -> Tile:
+        return self.tiling.tile
 
     @property
     def _code(self) -> Code:
@@ -56,41 +57,19 @@ class Tiled:
 
     @cached_property
     def sums(self) -> Sums:
-        can_pair = (
-            self.form is Form.PACKED or likely_length(self.product.rows_per_matrix) > _FEWEST_PAIRED
-        )
-        if can_pair and (paired := in_pairs(self.product)):
-            return PairedProducts(paired, self.start)
-        return _SUMS[self.form](self.product, self.start)
+        return _SUMS[self.tiling.operands](self.product, self.tile, self.start)
 
-    @property
-    def tile(self) -> Tile:
-        return self.sums.tile
-
-    @property
-    def tiles_per_block(self) -> int:
-        row_bytes = likely_length(self.product.depth) * Element(self.product.total.dtype).size
-        return max(self.start.machine.cache // (row_bytes * self.tile.rows), _FEWEST_TILES)
-
-    def emit(self) -> None:
-        each, code, scope, tile = self.product, self._code, self.start.scope, self.tile
-        tiles = parts(each.row_count, tile.rows)
-        block = Loop.named("block", parts(tiles, self.tiles_per_block))
-        panel = Loop.named("panel", parts(each.column.extent, tile.columns))
-        step = Loop.named("tile", parts(tiles, maximum(block.extent, 1)))
-        loops = [*each.batches, block, *each.panels, panel, step]
-        is_whole = divide(each.row_count, tile.rows)[1] == 0
-        end = None if is_whole else scope.value(each.row_count)
-        with workers(code, self.is_threaded) as worker, self.sums.on_a_thread():
-            share = None if worker.is_alone else worker.share(count_of(scope, loops))
-            with runs(code, scope, loops, share and share.named(code, "share")) as (at, steps):
-                columns = self.columns(at, panel)
-                first = code.let("first", at.value(block * step.extent))
-                mine = Span(first + steps.begin, tirx.min(first + steps.end, at.value(tiles)))
-                with code.when(mine.begin < mine.end):
-                    self.sums.start_panel(columns)
-                    with mine.named(code, "tiles").each(code, "tile") as number:
-                        self.emit_tile(columns, code.let("row", number * tile.rows), end)
+    def emit_run(self, schedule: Schedule, at: Scope, steps: Span) -> None:
+        """Some consecutive tiles of the block and the panel that `at` knows."""
+        code, rows, height = self._code, self.product.row_count, self.tile.rows
+        block, panel, step = (x for x in schedule.parallel if isinstance(x.scope, str))
+        columns, first = self.columns(at, panel), code.let("first", at.value(block * step.extent))
+        mine = Span(first + steps.begin, tirx.min(first + steps.end, at.value(parts(rows, height))))
+        end = None if divide(rows, height)[1] == 0 else at.value(rows)
+        with code.when(mine.begin < mine.end):
+            self.sums.start_panel(columns)
+            with mine.named(code, "tiles").each(code, "tile") as number:
+                self.emit_tile(columns, code.let("row", number * height), end)
 
     def columns(self, scope: Scope, panel: Loop) -> Vectors:
         """An evaluator whose lanes are the columns of a panel."""
@@ -135,7 +114,3 @@ class Tiled:
             totals = tirx.BufferLoad(tile, [tirx.Ramp(place, int64(1), width)])
             at.known[each.total] = at.arithmetic.keep(totals)
             at.store_results(gather)
-
-
-def parts(count: Index, size: Index) -> Index:
-    return divide(count + size - 1, size)[0]

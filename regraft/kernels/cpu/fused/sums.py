@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, TypeAlias
+from typing import TypeAlias
 
 from tvm import tirx
 
@@ -17,16 +17,14 @@ from regraft.indexing.scalars import accesses_in
 from regraft.kernels.bodies import Accumulator
 from regraft.kernels.code import Buffer, Code, Expr, int64
 from regraft.kernels.cpu.fused.look_ahead import may_miss, prefetch_run
-from regraft.kernels.cpu.fused.tiling import Tile, evenly
 from regraft.kernels.cpu.fused.vectors import Vectors
 from regraft.kernels.cpu.loops import Span
+from regraft.kernels.cpu.schedules.tiling import DOTS, Tile
 from regraft.kernels.cpu.stack import workspace
-from regraft.kernels.elements import lanes_of, splat
+from regraft.kernels.elements import cast, lanes_of, splat
 
 _LONGEST_CHAIN, _BLOCK = 4096, 512
 _COLUMNS_AHEAD, _STEPS_AHEAD = 8, 16
-_DOTS = 4
-"""How many columns of dot products are taken together."""
 
 Spans: TypeAlias = dict[Loop, Span]
 """A part of each loop of the sum."""
@@ -37,20 +35,12 @@ class Sums(ABC):
     """`columns` is an evaluator whose lanes are a panel's, and each of `rows` is at one row."""
 
     product: Product
+    tile: Tile
     start: Vectors
-
-    how: ClassVar[str]
 
     @property
     def code(self) -> Code:
         return self.start.code
-
-    @cached_property
-    def tile(self) -> Tile:
-        each = self.product
-        return Tile.of(
-            self.start.machine, each.total.dtype, each.rows_per_matrix, each.column.extent
-        )
 
     @contextmanager
     def on_a_thread(self) -> Iterator[None]:
@@ -107,8 +97,6 @@ class Sums(ABC):
 class OuterProducts(Sums):
     """Each step multiplies one element of each row with one vector of the columns."""
 
-    how = "read where it lies"
-
     def add_up(self, columns: Vectors, rows: Sequence[Vectors], spans: Spans, tile: Buffer) -> None:
         each, width = self.product, self.tile.columns
         totals = [Accumulator(self.start.arithmetic, each.total, width) for _ in rows]
@@ -131,7 +119,6 @@ class OuterProducts(Sums):
 class PackedProducts(OuterProducts):
     """The same, from a copy of the panel in which the right operand has been computed."""
 
-    how = "packed panel by panel"
     _panel: Buffer
 
     @contextmanager
@@ -156,24 +143,28 @@ class PackedProducts(OuterProducts):
         return tirx.Ramp(first, int64(1), width)
 
 
+class PairedProducts(PackedProducts):
+    """Each operand is an int32 that holds two neighbouring terms: see `schedules/pairs.py`."""
+
+    def multiply_add(self, left: Expr, right: Expr, total: Expr) -> Expr:
+        arithmetic, count = self.start.arithmetic, 2 * lanes_of(total)
+        halves = (cast("int32", tirx.reinterpret(f"int16x{count}", x)) for x in (left, right))
+        terms = arithmetic.keep(tirx.Mul(*halves))
+        sides = ([tirx.const(at, "int32") for at in range(side, count, 2)] for side in (0, 1))
+        pairs = arithmetic.wrapping("add", *(tirx.Shuffle([terms], side) for side in sides))
+        return arithmetic.wrapping("add", pairs, total)
+
+
 class DotProducts(Sums):
     """A few columns at a time, each step multiplies vectors that lie along the sum."""
-
-    how = "as dot products"
-
-    @cached_property
-    def tile(self) -> Tile:
-        machine = self.start.machine
-        rows = evenly(self.product.rows_per_matrix, machine.registers // (2 * _DOTS))
-        return Tile(rows, max(machine.lanes, _DOTS))
 
     def add_up(self, columns: Vectors, rows: Sequence[Vectors], spans: Spans, tile: Buffer) -> None:
         each, code, width = self.product, self.code, self.tile.columns
         assert columns.lanes is not None
         first, count = columns.scope.value(each.column), columns.lanes.count
-        groups = width // _DOTS if count is None else (count + _DOTS - 1) // _DOTS
+        groups = width // DOTS if count is None else (count + DOTS - 1) // DOTS
         with code.loop("group", groups) as group:
-            places = [group * _DOTS + at for at in range(_DOTS)]
+            places = [group * DOTS + at for at in range(DOTS)]
             kept = places if count is None else [tirx.min(place, count - 1) for place in places]
             rights = [columns.along(each.column, code.let("column", first + x), 1) for x in kept]
             for at, totals in enumerate(self._dots(rows, rights, spans)):

@@ -14,10 +14,9 @@ from regraft.indexing.fusion.unpacking import can_be_unpacked, made_up
 from regraft.indexing.integers.algebra import Index, Loop, atoms, product
 from regraft.indexing.integers.arithmetic import divide
 from regraft.indexing.integers.proofs import is_within
-from regraft.indexing.nests import likely_length
 from regraft.indexing.operations import Gather, stores_of
 from regraft.indexing.reference import identity
-from regraft.indexing.scalars import Fold, Reduce, Scalar, folds_in
+from regraft.indexing.scalars import Fold, Reduce, Scalar
 from regraft.kernels.addressing import all_of
 from regraft.kernels.arithmetic import working_type
 from regraft.kernels.bodies import Accumulator, Evaluator, State, combined
@@ -27,10 +26,8 @@ from regraft.kernels.cpu.fused.look_ahead import prefetch_later_row
 from regraft.kernels.cpu.fused.windows import may_fit_a_window, read_window
 from regraft.kernels.cpu.loops import Span
 from regraft.kernels.cpu.machine import Machine
+from regraft.kernels.cpu.schedules.widths import INDEPENDENT, fitted
 from regraft.kernels.elements import Element, lanes_of, splat, with_lanes
-
-# A reduction keeps this many vectors going, since each addition has to wait for the one before.
-_INDEPENDENT = 4
 
 
 @dataclass(frozen=True)
@@ -56,21 +53,8 @@ class Vectors(Evaluator):
         lanes = Lanes(loop, width, count) if width > 1 else None
         return replace(self.given({loop: first}), lanes=lanes)
 
-    def width_for(self, loop: Loop, body: Scalar) -> int:
-        """How many lanes suit `body` along `loop`."""
-        reductions = [each for each in folds_in(body) if loop in each.free_loops]
-        has_totals = any(lanes_of_reduction(each, loop) == loop for each in reductions)
-        return self.fitted(loop, _INDEPENDENT if has_totals else 1)
-
     def width_of(self, node: Scalar) -> int:
         return lanes.width if (lanes := self._lanes_for(node)) else 1
-
-    def fitted(self, loop: Loop, vectors: int = 1) -> int:
-        """The lanes of so many `vectors`, or fewer if half of them would cover `loop`."""
-        width = self.machine.lanes * vectors
-        while width > 1 and width // 2 >= likely_length(loop.extent):
-            width //= 2
-        return width
 
     def each_vector(self, loop: Loop, span: Span, width: int) -> Iterator[Self]:
         """The whole vectors of `span` in a loop, then what is left at the end of `loop`."""
@@ -122,7 +106,7 @@ class Vectors(Evaluator):
         assert loop is not None
         if lanes is None:
             others = [each for each in node.loops if each != loop]
-            width = self.fitted(loop, _INDEPENDENT)
+            width = fitted(self.machine, loop, INDEPENDENT)
             totals = replace(self, lanes=None)._across(node, [*others, loop], width)
             return self.folded(node, [totals])
         if loop == lanes.loop:
@@ -141,7 +125,10 @@ class Vectors(Evaluator):
 
     def _fold_in_lanes(self, node: Fold) -> Expr:
         """Each lane folds some of the items, and then the lanes are combined."""
-        loop, width = node.loop, self.fitted(node.loop, _INDEPENDENT // len(node.initial) or 1)
+        loop, width = (
+            node.loop,
+            fitted(self.machine, node.loop, INDEPENDENT // len(node.initial) or 1),
+        )
         state, (whole, rest) = State.of(self, node, width), divide(loop.extent, width)
         if whole != 0:
             with self.steps(state, self.scope.value(whole)) as (part, step):

@@ -11,7 +11,7 @@ from regraft.indexing.access import Access, Coordinate
 from regraft.indexing.integers.algebra import atoms, loops_in, stride_of
 from regraft.kernels.addressing import Scope, any_of
 from regraft.kernels.code import Code, Expr, int64
-from regraft.kernels.cpu.checks import Alarm
+from regraft.kernels.cpu.checks import FaultFlag
 from regraft.kernels.cpu.fused.instructions import Instructions
 from regraft.kernels.cpu.fused.vectors import Vectors
 from regraft.kernels.cpu.loops import Span, Worker, count_of, nest, runs, workers
@@ -34,7 +34,7 @@ class Watch:
     """Guards that are checked along the way, which saves reading the indices twice."""
 
     guards: Sequence[Coordinate]
-    alarm: Alarm
+    flag: FaultFlag
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ class Direct:
             yield
             return
         with code.when(any_of(map(scope.is_fault, self.watch.guards))):
-            self.watch.alarm.sound(code)
+            self.watch.flag.set(code)
         with code.otherwise():
             yield
 

@@ -11,8 +11,8 @@ from regraft.kernels.cpu.fused.instructions import Instructions
 from regraft.kernels.cpu.fused.vectors import Vectors
 from regraft.kernels.cpu.machine import Machine
 from regraft.kernels.cpu.ordering.grouping import emit_group
-from regraft.kernels.cpu.ordering.scratch import Array
 from regraft.kernels.cpu.ordering.sorting import emit_sort
+from regraft.kernels.cpu.scratch import Array
 from regraft.kernels.cpu.stack import StackCode
 from regraft.kernels.cpu.support import with_support, wrapping_sum
 from regraft.kernels.settings import Kernel, Settings

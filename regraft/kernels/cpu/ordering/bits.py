@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from tvm import tirx
 
 from regraft.kernels.code import Code, Expr, int64
-from regraft.kernels.cpu.ordering.scratch import Variable, repeat_while
+from regraft.kernels.cpu.scratch import Variable
 from regraft.kernels.elements import cast
 
 WORD = 64
@@ -41,7 +41,7 @@ def bit_length(number: Expr) -> Expr:
 def each_bit(code: Code, mask: Expr) -> Iterator[Expr]:
     """A loop over the positions in `mask`, in order."""
     rest = Variable(code, "rest", mask)
-    with repeat_while(code, tirx.NE(rest.value, unsigned(0))):
+    with code.repeat_while(tirx.NE(rest.value, unsigned(0))):
         yield code.let("bit", _zeros("llvm.cttz", rest.value))
         rest.value &= rest.value - unsigned(1)
 

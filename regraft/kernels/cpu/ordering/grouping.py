@@ -9,12 +9,13 @@ from regraft.indexing.operations import Gather
 from regraft.indexing.ordering import Group
 from regraft.indexing.scalars import cast
 from regraft.kernels.code import int64
-from regraft.kernels.cpu.fused.row_by_row import RowByRow
+from regraft.kernels.cpu.counting import Counters, Team
+from regraft.kernels.cpu.fused.emitter import emit
 from regraft.kernels.cpu.fused.vectors import Vectors
 from regraft.kernels.cpu.loops import quotient
-from regraft.kernels.cpu.ordering.counting import Counters, Team
 from regraft.kernels.cpu.ordering.keys import is_monotonic
-from regraft.kernels.cpu.ordering.scratch import (
+from regraft.kernels.cpu.schedules.choice import Scheduler
+from regraft.kernels.cpu.scratch import (
     Array,
     Scratch,
     type_to_count,
@@ -47,4 +48,5 @@ def emit_group(group: Group, start: Vectors, result: Array) -> str:
 def _store_buckets(group: Group, start: Vectors, keys: Array, is_threaded: bool) -> None:
     gather = Gather(extents(group.loops), group.loops, cast(group.bucket, keys.dtype))
     buffers = {**start.scope.buffers, Result(gather.shape, gather.dtype): keys.buffer}
-    RowByRow(gather, start.at(replace(start.scope, buffers=buffers)), is_threaded).emit()
+    schedule = Scheduler(gather, start.machine, is_threaded).row_by_row()
+    emit(gather, schedule, start.at(replace(start.scope, buffers=buffers)))

@@ -11,7 +11,8 @@ from regraft.kernels.cpu.fused.vectors import Vectors
 from regraft.kernels.cpu.loops import Span
 from regraft.kernels.cpu.machine import Machine
 from regraft.kernels.cpu.ordering.bits import WORD
-from regraft.kernels.cpu.ordering.scratch import Array, Scratch, Variable, repeat_while
+from regraft.kernels.cpu.schedules.widths import width_for
+from regraft.kernels.cpu.scratch import Array, Scratch, Variable
 from regraft.kernels.elements import splat
 from regraft.kernels.sort_keys import key_type, sort_key
 
@@ -55,7 +56,7 @@ class Row:
         The span begins at a multiple of `WORD`, and ends at one or at the end of the row.
         """
         body, axis = self.sort.body, self.sort.axis
-        width = min(at.width_for(axis, body), WORD)
+        width = min(width_for(at.machine, axis, body), WORD)
         for vector in at.each_vector(axis, span, width):
             key = sort_key(at.arithmetic, vector.value(body), body.dtype, self.sort.descending)
             keys[vector.scope.value(axis) - span.begin] = splat(key, width)
@@ -81,7 +82,7 @@ def is_monotonic(keys: Array, count: Expr, relation: Callable[[Expr, Expr], Expr
     """Whether `relation` holds between each key and the next. Random keys end the search early."""
     code = keys.code
     done, fails = Variable(code, "done", 1), Variable(code, "fails", tirx.const(0, "int32"))
-    with repeat_while(code, tirx.all(done.value < count, tirx.EQ(fails.value, 0))):
+    with code.repeat_while(tirx.all(done.value < count, tirx.EQ(fails.value, 0))):
         block = Span(done.value, tirx.min(done.value + _COMPARED_AT_ONCE, count))
         with block.named(code, "block").each(code, "item") as item:
             fails.value |= tirx.Not(relation(keys[item - 1], keys[item])).astype("int32")

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from tvm import tirx
 
 from regraft.kernels.code import Expr
+from regraft.kernels.cpu.counting import Team
 from regraft.kernels.cpu.loops import Span, Worker, blocks
 from regraft.kernels.cpu.ordering.bits import WORD, count_bits, each_bit, first_bits, mask_of
-from regraft.kernels.cpu.ordering.counting import Team
 from regraft.kernels.cpu.ordering.keys import Row
-from regraft.kernels.cpu.ordering.scratch import Array, Scratch, Variable
+from regraft.kernels.cpu.scratch import Array, Scratch, Variable
 from regraft.kernels.elements import splat
 
 

@@ -12,11 +12,11 @@ from tvm import tirx
 
 from regraft.indexing.integers.algebra import Index
 from regraft.kernels.code import Expr, int64
+from regraft.kernels.cpu.counting import Counters, Team
 from regraft.kernels.cpu.loops import Span, blocks
 from regraft.kernels.cpu.ordering.bits import WORD, bit_length, unsigned
-from regraft.kernels.cpu.ordering.counting import Counters, Team
 from regraft.kernels.cpu.ordering.keys import extremes
-from regraft.kernels.cpu.ordering.scratch import Array, Scratch, Variable, type_to_count
+from regraft.kernels.cpu.scratch import Array, Scratch, Variable, type_to_count
 from regraft.kernels.cpu.support import instruction
 
 # The counters of a longer digit, and the lines that it writes to, would not stay in the cache.

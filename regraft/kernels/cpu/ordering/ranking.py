@@ -7,7 +7,7 @@ from tvm import tirx
 from regraft.kernels.code import Expr
 from regraft.kernels.cpu.loops import Span
 from regraft.kernels.cpu.machine import Machine
-from regraft.kernels.cpu.ordering.scratch import Array, Variable
+from regraft.kernels.cpu.scratch import Array, Variable
 from regraft.kernels.elements import Element, cast, splat
 
 

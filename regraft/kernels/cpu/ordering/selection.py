@@ -11,15 +11,14 @@ from dataclasses import dataclass
 from tvm import tirx
 
 from regraft.kernels.code import Expr
+from regraft.kernels.cpu.counting import Team
 from regraft.kernels.cpu.loops import Span, blocks, quotient
 from regraft.kernels.cpu.ordering.bits import WORD, each_bit, first_bits, mask_of
-from regraft.kernels.cpu.ordering.counting import Team
 from regraft.kernels.cpu.ordering.keys import Row, extremes, key_array
-from regraft.kernels.cpu.ordering.scratch import (
+from regraft.kernels.cpu.scratch import (
     Array,
     Scratch,
     Variable,
-    repeat_while,
     type_to_count,
 )
 from regraft.kernels.elements import Element, splat
@@ -107,7 +106,7 @@ class Selection:
         """A key that `wanted` minima or a few more do not exceed, found by bisection."""
         code, classes = minima.code, Span.below(self.classes)
         low, high = (Variable(code, "bound", each) for each in extremes(minima, classes))
-        with repeat_while(code, low.value < high.value):
+        with code.repeat_while(low.value < high.value):
             # The mean, rounded down, without an overflow.
             middle = code.let("middle", (low.value & high.value) + ((low.value ^ high.value) >> 1))
             found = Variable(code, "found", tirx.const(0, self.positions.dtype))

@@ -6,16 +6,16 @@ from tvm import tirx
 
 from regraft.indexing.ordering import Sort
 from regraft.kernels.code import Expr
+from regraft.kernels.cpu.counting import Team
 from regraft.kernels.cpu.fused.vectors import Vectors
 from regraft.kernels.cpu.loops import at_iteration, count_of, quotient
 from regraft.kernels.cpu.ordering.bits import WORD
-from regraft.kernels.cpu.ordering.counting import Team
 from regraft.kernels.cpu.ordering.keys import Row, is_monotonic, key_array
 from regraft.kernels.cpu.ordering.partition import Partition
 from regraft.kernels.cpu.ordering.radix import order_by_radix
 from regraft.kernels.cpu.ordering.ranking import order_by_ranks
-from regraft.kernels.cpu.ordering.scratch import Array, Scratch
 from regraft.kernels.cpu.ordering.selection import Selection
+from regraft.kernels.cpu.scratch import Array, Scratch
 
 # Threads work together on each row if there are fewer than this.
 _FEW_ROWS = 4

@@ -2,31 +2,12 @@
 
 from dataclasses import replace
 
-from tvm import tirx
-
 from regraft.indexing.fusion.products import Product
 from regraft.indexing.integers.algebra import Loop
 from regraft.indexing.integers.arithmetic import exact_quotient
 from regraft.indexing.scalars import Apply, Scalar, apply, at_iteration, number
-from regraft.kernels.code import Expr
-from regraft.kernels.cpu.fused.sums import PackedProducts
-from regraft.kernels.elements import cast, lanes_of
 
 _FITS_IN_HALF = ("int8", "uint8", "int16")
-
-
-class PairedProducts(PackedProducts):
-    """Each operand is an int32 that holds two neighbouring terms: see `in_pairs`."""
-
-    how = "packed in pairs of int16"
-
-    def multiply_add(self, left: Expr, right: Expr, total: Expr) -> Expr:
-        arithmetic, count = self.start.arithmetic, 2 * lanes_of(total)
-        halves = (cast("int32", tirx.reinterpret(f"int16x{count}", x)) for x in (left, right))
-        terms = arithmetic.keep(tirx.Mul(*halves))
-        sides = ([tirx.const(at, "int32") for at in range(side, count, 2)] for side in (0, 1))
-        pairs = arithmetic.wrapping("add", *(tirx.Shuffle([terms], side) for side in sides))
-        return arithmetic.wrapping("add", pairs, total)
 
 
 def in_pairs(each: Product) -> Product | None:

@@ -1,6 +1,6 @@
 """Mutable variables and scratch arrays, for kernels that are algorithms and not loop nests."""
 
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from tvm import tirx
@@ -73,7 +73,3 @@ class Scratch(ExitStack):
 def type_to_count(most: Index) -> str:
     """The narrowest usual type that holds the numbers up to `most`."""
     return "int32" if at_most(most, 2**31 - 1) else "int64"
-
-
-def repeat_while(code: Code, condition: Expr) -> AbstractContextManager[None]:
-    return code.inside(lambda body: tirx.While(condition, body))

@@ -9,7 +9,7 @@ from tvm import tirx
 from regraft.kernels.code import Code, Expr, int64
 from regraft.kernels.cpu.loops import Worker
 from regraft.kernels.cpu.machine import LINE
-from regraft.kernels.cpu.ordering.scratch import Array, Scratch, Variable
+from regraft.kernels.cpu.scratch import Array, Scratch, Variable
 from regraft.kernels.cpu.threads import THREAD_COUNT
 
 

@@ -9,6 +9,8 @@ from regraft.kernels.elements import Element
 
 # Each row needs a pointer in a register.
 _MOST_ROWS = 8
+DOTS = 4
+"""How many columns of dot products are taken together."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,11 @@ class Tile:
         # Besides the totals, registers hold one row of the right operand and one left element.
         most = min((machine.registers - vectors - 2) // vectors, _MOST_ROWS)
         return Tile(evenly(rows, most), vectors * lanes)
+
+    @staticmethod
+    def of_dots(machine: Machine, rows: Index) -> "Tile":
+        """The tile for dot products, each of which has a vector of totals."""
+        return Tile(evenly(rows, machine.registers // (2 * DOTS)), max(machine.lanes, DOTS))
 
 
 def evenly(count: Index, most: int) -> int:

@@ -1,0 +1,25 @@
+"""How many lanes a loop runs in."""
+
+from regraft.indexing.fusion.cost import lanes_of_reduction
+from regraft.indexing.integers.algebra import Loop
+from regraft.indexing.nests import likely_length
+from regraft.indexing.scalars import Scalar, folds_in
+from regraft.kernels.cpu.machine import Machine
+
+INDEPENDENT = 4
+"""A reduction keeps this many vectors going, since each addition waits for the one before."""
+
+
+def width_for(machine: Machine, loop: Loop, body: Scalar) -> int:
+    """How many lanes suit `body` along `loop`."""
+    folds = [each for each in folds_in(body) if loop in each.free_loops]
+    has_totals = any(lanes_of_reduction(each, loop) == loop for each in folds)
+    return fitted(machine, loop, INDEPENDENT if has_totals else 1)
+
+
+def fitted(machine: Machine, loop: Loop, vectors: int = 1) -> int:
+    """The lanes of so many `vectors`, or fewer if half of them would cover `loop`."""
+    width = machine.lanes * vectors
+    while width > 1 and width // 2 >= likely_length(loop.extent):
+        width //= 2
+    return width

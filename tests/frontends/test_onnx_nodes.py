@@ -39,6 +39,13 @@ def test_indexed_operator(case):
     assert_close(compiled(regraft.from_onnx(case.model))(*inputs), outputs)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["float16", "float16_expanded"])
+def test_a_long_log_cum_sum_exp_is_not_unrolled(every_case, name):
+    [case] = (each for each in every_case if each.name == f"test_logcumsumexp_{name}")
+    assert regraft.from_onnx(case.model)["main"].script().count("call_tir") == 1
+
+
 @pytest.fixture(scope="module")
 def every_case():
     with warnings.catch_warnings(action="ignore"):

@@ -1,22 +1,28 @@
-"""If, Loop and Scan. A loop that is not over segments is unrolled, so its count must be known."""
+"""If, Loop and Scan. Most loops are unrolled, and then their count must be known at import."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 
 import numpy as np
 import onnx
+from tvm import relax
 
 from regraft import ops
 from regraft.frontends import arrays
-from regraft.frontends.builder import Expr
+from regraft.frontends.builder import Builder, Expr, Size, dims, dtype_of, same
 from regraft.frontends.errors import ModelError
+from regraft.frontends.onnx.converters.recurrences import Recurrence, invariants_of, is_elementwise
 from regraft.frontends.onnx.converters.segment_loops import over_segments
 from regraft.frontends.onnx.values import Converted, Node, Run, Value
+from regraft.frontends.segments import emit_loops
 
 Control = Callable[[Node, Run], Sequence[Converted]]
 
 _MOST_ITERATIONS = 4096
+# So few are unrolled in any case, and then fuse with what is around them.
+_FEW_ITERATIONS = 4
 _RUNS: ContextVar[Iterator[int]] = ContextVar("runs")
 
 
@@ -47,6 +53,8 @@ def scan(node: Node, run: Run) -> Sequence[Converted]:
     if node.opset < 9:
         raise ModelError("the batched form from before opset 9 is not supported")
     first = len(node.inputs) - node.attrs["num_scan_inputs"]
+    if (as_folds := _as_folds(node, run, first)) is not None:
+        return as_folds
     carried = [node.value(position) for position in range(first)]
     inputs = [
         _unstacked(node, node.value(first + at), *_axis_and_step(node, "input", at))
@@ -62,6 +70,58 @@ def scan(node: Node, run: Run) -> Sequence[Converted]:
         axis, step = _axis_and_step(node, "output", at)
         outputs.append(_stacked(node, items[::step], axis))
     return [*carried, *outputs]
+
+
+def _as_folds(node: Node, run: Run, states: int) -> list[Expr] | None:
+    """The outputs of a long Scan whose body is elementwise, on floats of one shape."""
+    b, body, dtype = node.b, node.attrs["body"], node.value(0).dtype
+    if dtype not in ("float32", "float64") or not is_elementwise(body):
+        return None
+    sequences = [
+        _steps_first(b, node.tensor(states + at), *_axis_and_step(node, "input", at))
+        for at in range(len(node.inputs) - states)
+    ]
+    length, *item = shape = dims(sequences[0])
+    if b.proves(length <= _FEW_ITERATIONS) or arrays.is_empty(item):
+        return None
+    initial = [node.tensor(at) for at in range(states)]
+    invariants = [x.tensor(b) for x in run(invariants_of(body), [])]
+    tensors = [*initial, *sequences, *invariants]
+    fit = [
+        *(_is_shaped(x, item) for x in initial),
+        *(_is_shaped(x, shape) for x in sequences),
+        *(_is_shaped(x, item, may_broadcast=True) for x in invariants),
+        *(dtype_of(x) == dtype for x in tensors),
+    ]
+    if not all(fit) or not (recurrence := Recurrence.of(body, len(sequences), dtype)):
+        return None
+    describers = (functools.partial(recurrence.output, at) for at in range(len(body.output)))
+    outputs = [emit_loops(b, "scan", describe, *tensors) for describe in describers]
+    stacked = enumerate(outputs[states:])
+    return outputs[:states] + [
+        _steps_at(b, x, *_axis_and_step(node, "output", at)) for at, x in stacked
+    ]
+
+
+def _is_shaped(x: Expr, shape: Sequence[Size], may_broadcast: bool = False) -> bool:
+    pairs = zip(reversed(dims(x)), reversed(shape), strict=False)
+    has_rank = x.ty.ndim <= len(shape) if may_broadcast else x.ty.ndim == len(shape)
+    return has_rank and all(same(a, n) or (may_broadcast and arrays.is_one(a)) for a, n in pairs)
+
+
+def _to_front(axis: int, rank: int) -> list[int]:
+    axis = arrays.axis_of(axis, rank)
+    return [axis, *(other for other in range(rank) if other != axis)]
+
+
+def _steps_first(b: Builder, x: Expr, axis: int, step: int) -> Expr:
+    x = b.emit(arrays.permute(b, x, _to_front(axis, x.ty.ndim)))
+    return x if step > 0 else b.emit(relax.op.flip(x, 0))
+
+
+def _steps_at(b: Builder, x: Expr, axis: int, step: int) -> Expr:
+    x = x if step > 0 else b.emit(relax.op.flip(x, 0))
+    return b.emit(arrays.unpermute(b, x, _to_front(axis, x.ty.ndim)))
 
 
 def _by_output(

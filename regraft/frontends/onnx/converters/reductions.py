@@ -1,5 +1,6 @@
 """Converters for reductions, scans and the positions of extremes."""
 
+import functools
 import math
 
 import numpy as np
@@ -10,6 +11,8 @@ from regraft.frontends.arithmetic import Operator, apply
 from regraft.frontends.builder import Builder, Expr, constant, dims, dtype_of, is_float
 from regraft.frontends.onnx.folding import sizes
 from regraft.frontends.onnx.values import Node, converts
+from regraft.frontends.scans import running_log_sum_exp
+from regraft.frontends.segments import emit_loops
 from regraft.indexing.integers.slices import Window
 
 _REDUCTIONS: dict[str, Operator] = {
@@ -93,6 +96,12 @@ def scan(b: Builder, node: Node) -> Expr:
     if node.attrs.get("exclusive"):
         x = arrays.narrow(b, arrays.pad(b, x, axis, 1, 0, neutral), axis, Window(0, shape[axis]))
     return in_order(arithmetic.scan(b, operator, x, axis))
+
+
+@converts("LogCumSumExp")
+def log_sum_exp_so_far(b: Builder, node: Node) -> Expr:
+    x, describe = node.tensor(0), functools.partial(running_log_sum_exp, axis=node.axis(0))
+    return x if arrays.is_empty(node.value(0).shape) else emit_loops(b, "logcumsumexp", describe, x)
 
 
 @converts("ArgMax", "ArgMin")

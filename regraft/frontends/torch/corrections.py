@@ -103,6 +103,15 @@ def _on_images(original: Any) -> Callable[..., Any]:
     return checked
 
 
+def _pad(x: torch.Tensor, pad: Any, mode: str = "constant", value: Any = None) -> torch.Tensor:
+    """Adds the check that circular padding wraps round at most once."""
+    pairs = zip(reversed(x.shape), pad[::2], pad[1::2], strict=False)
+    for size, before, after in pairs if mode == "circular" else ():
+        if isinstance(size, torch.SymInt) and isinstance(before, int) and isinstance(after, int):
+            aten.sym_constrain_range(size, min=max(before, after, -before - after))
+    return aten.pad.default(x, pad, mode, value)
+
+
 def _multilabel_margin(x: torch.Tensor, target: torch.Tensor, reduction: int = 1) -> torch.Tensor:
     """The labels end at the first -1. The decomposition goes on, as if the rest were class 0."""
     x, target = torch.atleast_1d(x), torch.atleast_1d(target)
@@ -119,6 +128,7 @@ _DROPOUTS = (aten.dropout, aten.feature_dropout, aten.alpha_dropout, aten.featur
 _REPLACEMENTS: dict[Any, Callable[..., torch.Tensor]] = {
     aten.as_strided.default: _strided,
     aten.multilabel_margin_loss.default: _multilabel_margin,
+    aten.pad.default: _pad,
     aten.unsafe_split.Tensor: aten.split.Tensor,
     aten.unsafe_split_with_sizes.default: aten.split_with_sizes.default,
     aten.unsafe_chunk.default: aten.chunk.default,

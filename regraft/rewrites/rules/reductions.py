@@ -102,7 +102,10 @@ def _longest_loop(total: Reduce) -> Loop:
 
 def _leaves_threads_idle(total: Reduce, used: Sequence[Loop], computation: Gather) -> bool:
     """A thread takes a vector of results at a time, or several if it adds them side by side."""
-    length, shares = _longest_loop(total).extent, _count(used)
+    cut, shares = _longest_loop(total), _count(used)
+    if cut not in total.body.free_loops:  # Its parts would be equal, and be split in turn.
+        return False
+    length = cut.extent
     if not used and not isinstance(length, int):  # Integers of this kind mostly count for a check.
         return "float" in total.dtype and not at_most(length, _MANY_STEPS)
     if used and (last := used[-1]) == computation.loops[-1]:

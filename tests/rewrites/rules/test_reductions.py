@@ -49,8 +49,9 @@ def test_a_long_reduction_to_few_results_is_split(name):
         (lambda x: R.sum(x, 1), (1000, 4096)),
         (lambda x: R.sum(x, 1), (N, 4096)),
         (lambda x: R.sum(R.astype(x, "int64")), (N,)),
+        (lambda x: R.sum(R.ones_like(x)), (N,)),
     ],
-    ids=["short", "many results", "symbolic results", "a count"],
+    ids=["short", "many results", "symbolic results", "a count", "equal terms"],
 )
 def test_it_is_left_whole(body, x):
     assert not fired("split_reduction", module(body, x=x))

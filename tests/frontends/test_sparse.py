@@ -88,6 +88,16 @@ def test_a_matrix_that_the_program_builds():
         model(torch.tensor([[0], [4]]), randn(1), randn(4, 3))
 
 
+def test_a_write_into_the_values_reaches_the_matrix_and_not_its_copies():
+    def spread(indices, values, x):
+        built = torch.sparse_coo_tensor(indices, values := values * 2, (4, 4))
+        matrices = built, built.coalesce(), built.t()
+        values.add_(1)
+        return [each @ x for each in matrices]
+
+    agrees(Function(spread), (randint(4, (2, 9)), randn(9), randn(4, 3)))
+
+
 def test_means_and_extremes_count_only_the_entries():
     def reduced(self, x):
         matrices = self.a, self.b.to_sparse_csr()

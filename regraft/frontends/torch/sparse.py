@@ -175,8 +175,14 @@ def _same(matrix: Matrix, *_: Any, **options: Any) -> Matrix:
     return matrix
 
 
+def _copied(matrix: Matrix, *_: Any, **options: Any) -> Matrix:
+    """A matrix that the program builds shares memory with its components, which may be written."""
+    rows, columns, values = (x.clone() for x in (matrix.rows, matrix.columns, matrix.values))
+    return replace(matrix, rows=rows, columns=columns, values=values)
+
+
 def _transposed(matrix: Matrix, first: int = 0, second: int = 1) -> Matrix:
-    return matrix if first % 2 == second % 2 else matrix.t()
+    return matrix if first % 2 == second % 2 else _copied(matrix).t()
 
 
 def _product(left: Any, right: Any, reduce: str = "sum") -> Tensor:
@@ -227,8 +233,8 @@ _ASSEMBLERS: dict[str, Callable[..., Matrix]] = {
 _OF_ONE_MATRIX: dict[Any, Any] = {
     **dict.fromkeys([aten.t, aten.transpose, aten.numpy_T, aten.mT], _transposed),
     aten.permute: lambda matrix, axes: _transposed(matrix, 0, axes[0]),
-    **dict.fromkeys([aten.coalesce, aten.detach, aten.clone, aten.to_sparse], _same),
-    **dict.fromkeys([aten.to_sparse_csr, aten.to_sparse_csc], _same),
+    **dict.fromkeys([aten.detach, aten.to_sparse], _same),
+    **dict.fromkeys([aten.clone, aten.coalesce, aten.to_sparse_csr, aten.to_sparse_csc], _copied),
 }
 _PRODUCTS: dict[Any, Any] = {
     **dict.fromkeys([aten.matmul, aten.mm, aten.mv, aten._sparse_mm], _product),

@@ -13,7 +13,10 @@ ROUTES = {"export": 16, "onnx": 1, "legacy_onnx": 2, "torch.compile": 1}
 # ONNX has none of these.
 _NOT_ONNX = ("stable=True", "kthvalue", "median", "unique", "segment_reduce", "cumm", "cumprod")
 # The legacy exporter refuses these, and some writes in place.
-_NOT_LEGACY = ("_(", "rms_norm", "enable_gqa=True", "padding_idx", "include_self", "logcumsumexp")
+_NOT_LEGACY = (
+    *("_(", ".mT", "rms_norm", "enable_gqa=True"),
+    *("padding_idx", "include_self", "logcumsumexp"),
+)
 # The OpenCL device of the tests has no halves.
 _NOT_OPENCL = ("float16",)
 _STEPS = {

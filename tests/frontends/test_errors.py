@@ -84,6 +84,13 @@ def test_the_extreme_of_an_empty_axis(function):
     raises_like_eager(function, (X,), (floats(0, 3),), "= 0", dynamic=True)
 
 
+def test_circular_padding_wraps_round_once_at_most():
+    def padded(x):
+        return functional.pad(x, (3, 1), mode="circular")
+
+    raises_like_eager(padded, (floats(2, 5),), (floats(2, 2),), ">= 3|3 <=", dynamic=True)
+
+
 def test_a_squeeze_of_a_symbolic_axis_refuses_a_length_of_one():
     ours = compiled(check(lambda x: x.squeeze(0).sum(0), (X,), dynamic=True))
     with pytest.raises(RuntimeError, match="!= 1"):

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch._decomp import core_aten_decompositions, decomposition_table
@@ -17,13 +17,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from regraft.frontends.errors import ModelError, blaming
 from regraft.frontends.torch.corrections import correct
 from regraft.frontends.torch.registry import MAY_RAISE, Node, converter_of, name_of
-
-
-class Functional(NamedTuple):
-    """A graph that returns the new values of the arguments at `mutated`, then its own results."""
-
-    module: torch.fx.GraphModule
-    mutated: list[int]
+from regraft.frontends.torch.repeats import Functional, traced_by_layers
 
 
 def decomposed(module: torch.fx.GraphModule, examples: Sequence[Any]) -> Functional:
@@ -38,15 +32,17 @@ def decomposed(module: torch.fx.GraphModule, examples: Sequence[Any]) -> Functio
         keeping_what_may_raise(),
         mode,
     ):
-        traced, signature = aot_export_module(
-            module,
-            list(map(_unshared, examples)),
-            decompositions=decompositions(),
-            trace_joint=False,
-        )
-        missing = {_origin(node) for node in _calls(traced) if not converter_of(node.target)}
+        whole = traced_by_layers(module, examples, _traced)
+        missing = {_origin(node) for node in _calls(whole.module) if not converter_of(node.target)}
     if missing:
         raise ModelError(f"unsupported PyTorch operators: {', '.join(sorted(missing))}")
+    return whole
+
+
+def _traced(module: torch.fx.GraphModule, examples: Sequence[Any]) -> Functional:
+    traced, signature = aot_export_module(
+        module, list(map(_unshared, examples)), decompositions=decompositions(), trace_joint=False
+    )
     names = [node.name for node in traced.graph.find_nodes(op="placeholder")]
     return Functional(
         traced, [names.index(name) for name in signature.user_inputs_to_mutate.values()]

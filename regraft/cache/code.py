@@ -36,11 +36,7 @@ def runnable(finished: tvm.IRModule, target: Target) -> relax.VMExecutable:
     with BUILDING, stage("generating code"):
         if not (groups := _groups(finished, target)):
             return executable_of(finished, target)
-        store = Store.open() if cc.get_cc() else None
-        if store and (library := _loaded(_objects(groups, target, store))):
-            return _linked(finished, target, [library])
-        pieces = [piece for group in groups for piece in _pieces(group)]
-        return _linked(finished, target, _in_parallel(partial(_in_memory, target), pieces))
+        return _linked(finished, target, partial(_runnable_code, groups, target))
 
 
 def exportable(finished: tvm.IRModule, target: Target, folder: Path) -> relax.VMExecutable:
@@ -48,10 +44,21 @@ def exportable(finished: tvm.IRModule, target: Target, folder: Path) -> relax.VM
     with BUILDING, stage("generating code"):
         if not (groups := _groups(finished, target)):
             return executable_of(finished, target)
-        files = _written(_objects(groups, target, Store.open()), folder)
-        empty = tvm.get_global_func("codegen.LLVMModuleCreate")(str(target), "kernels")
-        objects = (tvm.runtime.load_static_library(str(each), []) for each in files)
-        return _linked(finished, target, [empty, *objects])
+        return _linked(finished, target, partial(_exportable_code, groups, target, folder))
+
+
+def _runnable_code(groups: Sequence[Functions], target: Target) -> list[Module]:
+    store = Store.open() if cc.get_cc() else None
+    if store and (library := _loaded(_objects(groups, target, store))):
+        return [library]
+    pieces = [piece for group in groups for piece in _pieces(group)]
+    return _in_parallel(partial(_in_memory, target), pieces)
+
+
+def _exportable_code(groups: Sequence[Functions], target: Target, folder: Path) -> list[Module]:
+    files = _written(_objects(groups, target, Store.open()), folder)
+    empty = tvm.get_global_func("codegen.LLVMModuleCreate")(str(target), "kernels")
+    return [empty, *(tvm.runtime.load_static_library(str(each), []) for each in files)]
 
 
 def _groups(mod: tvm.IRModule, target: Target) -> list[Functions]:
@@ -153,10 +160,16 @@ def _loaded(objects: Sequence[bytes]) -> Module | None:
         return None
 
 
-def _linked(finished: tvm.IRModule, target: Target, code: Sequence[Module]) -> relax.VMExecutable:
-    """The last step of `relax.build`, with `code` for the kernels."""
-    first, *others = code
+def _linked(
+    finished: tvm.IRModule, target: Target, code: Callable[[], Sequence[Module]]
+) -> relax.VMExecutable:
+    """The last step of `relax.build`. It hashes every weight while `code` makes the kernels."""
+    with ThreadPoolExecutor(1) as thread:
+        bytecode = thread.submit(
+            relax.vm_build._vmcodegen, builder := relax.ExecBuilder(), finished
+        )
+        first, *others = code()
+        bytecode.result()
     for each in others:
         first.import_module(each)
-    relax.vm_build._vmcodegen(builder := relax.ExecBuilder(), finished)
     return relax.VMExecutable(relax._ffi_api.VMLink(builder, target, first, [], {}))

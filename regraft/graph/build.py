@@ -97,7 +97,9 @@ class Builder:
             from regraft.graph.onnx.operands import constant
 
             return constant(data, dtype)
-        expr = relax.const(np.asarray(data), dtype) if dtype else relax.const(data)
+        if dtype:  # TVM would copy an array once more, even to the type that it has.
+            data = tvm.runtime.tensor(np.asarray(data).astype(str(dtype), copy=False))
+        expr = relax.const(data)
         return Value(CONSTANT, [], expr, None, SizeContext())
 
     @staticmethod

@@ -48,6 +48,11 @@ class Operand:
         return f"t{self.position}"
 
 
+def operands_for(tensors: Iterable[Tensor]) -> dict[Tensor, Operand]:
+    """An `Operand` for each distinct tensor, in order."""
+    return {x: Operand(at, x.shape, x.dtype) for at, x in enumerate(dict.fromkeys(tensors))}
+
+
 @dataclass(frozen=True)
 class Result:
     """A tensor that an operation produces."""

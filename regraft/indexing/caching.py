@@ -53,7 +53,7 @@ def sharing_results() -> Iterator[None]:
 
 
 def shared(function: Function) -> Function:
-    """Within `sharing_results`, call `function` once for equal indices, or tuples of indices."""
+    """Within `sharing_results`, call `function` once for equal arguments, which hold no graph."""
 
     @functools.wraps(function)
     def cached(*args: Any) -> Any:

@@ -9,13 +9,13 @@ from regraft.indexing.access import (
     Access,
     Coordinate,
     Load,
-    Operand,
     Outside,
     Result,
     Tensor,
     extents,
     flatten,
     is_stored,
+    operands_for,
 )
 from regraft.indexing.integers.algebra import (
     Atom,
@@ -116,6 +116,10 @@ class Operation:
         found = atoms(*sizes, *self.shape, *extents(loops), *self.indices)
         return tuple(dict.fromkeys(atom for atom in found if isinstance(atom, Symbol)))
 
+    @cached_property
+    def has_signed_symbol(self) -> bool:
+        return any(symbol.has_signed_symbol for symbol in self.symbols)
+
     def substituted(self, change: Callable[[Atom], Index | None]) -> Self:
         return self.map_accesses(lambda access: access.substituted(change))
 
@@ -142,7 +146,7 @@ class Operation:
 
     def abstract(self) -> Self:
         """This operation on `Operand`s, which say nothing of any graph."""
-        return self.on([Operand(at, old.shape, old.dtype) for at, old in enumerate(self.tensors)])
+        return self.with_tensors(operands_for(self.tensors))
 
     def _format_loops(self) -> str:
         ranges = ", ".join(f"{loop} < {loop.extent}" for loop in self.loops)

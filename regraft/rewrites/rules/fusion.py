@@ -13,28 +13,28 @@ from regraft.describing.indexed import (
     described,
     gather,
     is_indexed,
-    weights_of,
 )
 from regraft.describing.indices import MOST_ATOMS
 from regraft.describing.views import VIEW, is_view
 from regraft.graph.value import Value
-from regraft.indexing.access import extents
-from regraft.indexing.caching import cached_on_first
+from regraft.indexing.access import Tensor, extents, operands_for
+from regraft.indexing.caching import cached_on_first, shared
 from regraft.indexing.composition import is_in_order, nests_coordinates
 from regraft.indexing.folds import scan_in
 from regraft.indexing.fusion.cost import cost
 from regraft.indexing.fusion.indices import can_be_an_index, with_index_inlined
 from regraft.indexing.fusion.inlining import inlined
+from regraft.indexing.fusion.processor import Processor, processor
 from regraft.indexing.fusion.repeatable import repeatable
 from regraft.indexing.integers.algebra import atom_count, product
-from regraft.indexing.nests import estimate
+from regraft.indexing.nests import AnyOperation, estimate
 from regraft.indexing.operations import Gather, Operation
 from regraft.indexing.ordering import Group, Sort
 from regraft.indexing.scalars import folds_in
 from regraft.matcher import Declined, is_op, require, rule
 from regraft.patterns.writes import follows_write_into
 from regraft.rewrites.rules.common import all_at_once
-from regraft.tvm_helpers.expressions import TUPLE
+from regraft.tvm_helpers.expressions import CONSTANT, TUPLE
 
 # Beyond this many steps, a kernel takes long to compile and runs out of registers.
 _LARGEST_BODY = 256
@@ -49,21 +49,53 @@ COMPUTED = is_op(*DENSE, GATHER).ignoring() | VIEW
 
 @dataclass(frozen=True)
 class _Fusion:
-    """One user of a tensor, and what it becomes once it computes the elements itself."""
+    """One user of a tensor, and what it becomes once it computes the elements itself.
+
+    That is worked out on `Operand`s, and so only once for all the layers of a model.
+    """
 
     user: Value
     before: Operation
-    after: Operation
+    abstract: Operation
+    tensors: dict[Tensor, Tensor]
+    """What each `Operand` stands for."""
+
+    @property
+    def after(self) -> Operation:
+        return self.abstract.with_tensors(self.tensors)
 
     @property
     def extra_cost(self) -> float:
-        return _cost_of(self.after) - _cost_of(self.before)
+        weights = frozenset(x for x, real in self.tensors.items() if _is_weight(real))
+        return _cost(self.abstract, weights, processor()) - _cost_of(self.before)
+
+
+def _is_weight(tensor: Tensor) -> bool:
+    return as_value(tensor).op == CONSTANT
+
+
+@cached_on_first
+def _abstract(operation: AnyOperation) -> AnyOperation:
+    return _first_like(operation.abstract())
+
+
+@shared
+def _first_like(operation: AnyOperation) -> AnyOperation:
+    """Equal operations as one object, which is quick to compare."""
+    return operation
 
 
 @cached_on_first
 def _cost_of(operation: Operation) -> float:
+    pairs = operands_for(operation.tensors).items()
+    weights = frozenset(x for real, x in pairs if _is_weight(real))
+    return _cost(_abstract(operation), weights, processor())
+
+
+@shared
+def _cost(operation: Operation, weights: frozenset[Tensor], _: Processor) -> float:
     is_reshape = isinstance(operation, Gather) and operation.is_view and is_in_order(operation)
-    return 0 if is_reshape else cost(operation, weights_of(operation))
+    return 0 if is_reshape else cost(operation, weights)
 
 
 def _readers(value: Value) -> list[Value]:
@@ -84,17 +116,28 @@ def _fusion(root: Value, producer: Gather, user: Value) -> _Fusion:
     for tensor in map(as_value, producer.tensors):
         reason = f"`{tensor.name}` is written first, and reading it later would force a copy"
         require(not follows_write_into(tensor, user), reason)
-    after = inlined(
-        with_index_inlined(before, root, producer) if is_index else before, root, producer
-    )
-    require(root not in after.tensors, f"`{user.name}` takes an index from it by another")
+    operands = operands_for([*before.tensors, root, *producer.tensors])
+    places = tuple(operands[tensor] for tensor in producer.tensors)
+    after = _joined(_abstract(before), operands[root], _abstract(producer), places)
+    require(operands[root] not in after.tensors, f"`{user.name}` takes an index from it by another")
     require(after.body.size <= _LARGEST_BODY, "the kernel would be too large")
     longest = max(map(atom_count, after.indices))
     require(longest <= 2 * MOST_ATOMS, "an address would be too long")  # Only saves time.
     if is_view(user) and producer.tensors and not producer.is_view:
         require(after.body.free_loops.issuperset(after.loops), f"`{user.name}` repeats it")
     require(not nests_coordinates(after), "one checked index would pick another")
-    return _Fusion(user, before, after)
+    return _Fusion(user, before, after, {operand: x for x, operand in operands.items()})
+
+
+@shared
+def _joined(
+    user: Operation, root: Tensor, producer: Gather, places: tuple[Tensor, ...]
+) -> Operation:
+    """`user` computing `root` itself. `places` are the producer's tensors, as the user has them."""
+    producer = producer.on(places)
+    if root in user.index_tensors:
+        user = with_index_inlined(user, root, producer)
+    return inlined(user, root, producer)
 
 
 def _fused(root: Value, is_candidate: Callable[[Value], bool]) -> Changes | None:

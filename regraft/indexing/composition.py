@@ -97,7 +97,6 @@ class Inverse:
         return loop.extent - 1 - position if loop in self.backwards else position
 
 
-@cached_on_first
 def nests_coordinates(operation: Operation) -> bool:
     """Whether an index is read, or checked, at a position that itself needs a check."""
     outer = (atom for atom in atoms(*operation.indices) if isinstance(atom, Load | Coordinate))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 from regraft.describing.dense import DENSE, computation_of
 from regraft.describing.dense.elements import NUMBERS
@@ -64,7 +65,7 @@ class _Fusion:
     def after(self) -> Operation:
         return self.abstract.with_tensors(self.tensors)
 
-    @property
+    @cached_property
     def extra_cost(self) -> float:
         weights = frozenset(x for x, real in self.tensors.items() if _is_weight(real))
         return _cost(self.abstract, weights, processor()) - _cost_of(self.before)
@@ -107,15 +108,23 @@ def _fusion(root: Value, producer: Gather, user: Value) -> _Fusion:
     before = user.operation if isinstance(user, Indexed) else computation_of(user)
     if before is None:
         raise Declined(f"{user} has no description")
+    fusion = _worked_out(before, user, root, producer)
+    for tensor in map(as_value, producer.tensors):
+        if follows_write_into(tensor, user):
+            reason = "is written first, and reading it later would force a copy"
+            raise Declined(f"`{tensor.name}` {reason}")
+    return fusion
+
+
+@cached_on_first
+def _worked_out(before: Operation, user: Value, root: Value, producer: Gather) -> _Fusion:
+    """What the rest of the graph has no say in. All users are asked again when one changes."""
     is_index = root in before.index_tensors
     require(not is_index or can_be_an_index(producer), f"`{user.name}` takes indices from it")
     require(root is not getattr(before, "base", None), f"`{user.name}` writes into it")
     require(before.dtype in NUMBERS or producer.is_move, f"no kernel computes in {before.dtype}")
     # A guard that misses gives a zero in the producer, but no key at all in a grouping.
     require(not (producer.guards and isinstance(before, Group)), f"`{user.name}` groups by it")
-    for tensor in map(as_value, producer.tensors):
-        reason = f"`{tensor.name}` is written first, and reading it later would force a copy"
-        require(not follows_write_into(tensor, user), reason)
     operands = operands_for([*before.tensors, root, *producer.tensors])
     places = tuple(operands[tensor] for tensor in producer.tensors)
     after = _joined(_abstract(before), operands[root], _abstract(producer), places)

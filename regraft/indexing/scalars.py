@@ -5,7 +5,6 @@ Each step rounds to its own type, as it would in a kernel of its own.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -209,16 +208,15 @@ Scalar: TypeAlias = Access | Apply | Reduce | Fold
 
 def nodes(root: Scalar) -> Iterator[Scalar]:
     """Each distinct part of `root`, operands before their users."""
-    seen: set[Scalar] = set()
+    return iter(_with_nodes({}, root))
 
-    def visit(node: Scalar) -> Iterator[Scalar]:
-        seen.add(node)
-        for operand in node.operands:
-            if operand not in seen:
-                yield from visit(operand)
-        yield node
 
-    return visit(root)
+def _with_nodes(found: dict[Scalar, None], node: Scalar) -> dict[Scalar, None]:
+    for operand in node.operands:
+        if operand not in found:
+            _with_nodes(found, operand)
+    found[node] = None
+    return found
 
 
 def accesses_in(root: Scalar) -> list[Access]:
@@ -231,14 +229,12 @@ def folds_in(root: Scalar) -> list[Reduce | Fold]:
 
 def transformed(root: Scalar, change: Callable[[Scalar], Scalar]) -> Scalar:
     """`root` with `change` applied to each part, after that part's operands."""
-
-    @functools.cache
-    def visit(node: Scalar) -> Scalar:
-        operands = tuple(map(visit, node.operands))
+    new: dict[Scalar, Scalar] = {}
+    for node in nodes(root):
+        operands = tuple([new[operand] for operand in node.operands])
         is_same = isinstance(node, Access) or operands == node.operands
-        return change(node if is_same else node.on(operands))  # type: ignore[union-attr]
-
-    return change(root) if isinstance(root, Access) else visit(root)
+        new[node] = change(node if is_same else node.on(operands))  # type: ignore[union-attr]
+    return new[root]
 
 
 def map_accesses(root: Scalar, change: Callable[[Access], Scalar]) -> Scalar:

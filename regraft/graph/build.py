@@ -97,9 +97,10 @@ class Builder:
             from regraft.graph.onnx.operands import constant
 
             return constant(data, dtype)
-        if dtype:  # TVM would copy an array once more, even to the type that it has.
-            data = tvm.runtime.tensor(np.asarray(data).astype(str(dtype), copy=False))
-        expr = relax.const(data)
+        if isinstance(data, np.ndarray) and data.dtype.name == str(dtype) and data.dtype.isnative:
+            expr = relax.const(tvm.runtime.tensor(data))  # It would copy an array twice.
+        else:
+            expr = relax.const(np.asarray(data), dtype) if dtype else relax.const(data)
         return Value(CONSTANT, [], expr, None, SizeContext())
 
     @staticmethod

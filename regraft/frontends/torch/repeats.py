@@ -4,6 +4,7 @@ A stretch of nodes that writes nothing and returns only new memory is a function
 An opaque operator stands in for it while the rest is traced, and is then replaced by its trace.
 """
 
+import contextlib
 import copy
 import itertools
 import operator
@@ -41,10 +42,9 @@ class _Entangled(Exception):
 
 def traced_by_layers(module: GraphModule, examples: Sequence[Any], trace: Tracer) -> Functional:
     """What `trace` gives. Any failure is left for the trace of the whole to report."""
-    try:
+    with contextlib.suppress(Exception):
         return _traced_apart(copy.deepcopy(module.graph), module, examples, trace)
-    except Exception:
-        return trace(module, examples)
+    return trace(module, examples)
 
 
 def _traced_apart(
@@ -179,10 +179,12 @@ _library.define("stretch(int body, Tensor[] tensors, SymInt[] sizes) -> Tensor[]
 _STAND_IN = torch.fx.node.has_side_effect(torch.ops.regraft.stretch.default)  # It may raise.
 
 
-@torch.library.register_fake(_STAND_IN, lib=_library)
 def _new_results(body: int, tensors: Any, sizes: Any) -> list[torch.Tensor]:
     examples = (node.meta["val"] for node in _results(_bodies.get()[body]))
     return [x.new_empty_strided(x.shape, x.stride()) for x in examples]
+
+
+torch.library.register_fake(_STAND_IN, _new_results, lib=_library)
 
 
 def _outline(stretch: _Stretch, body: int) -> None:

@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from tvm import ir, tirx
 
 from regraft.indexing.operations import Reduction
+from regraft.indexing.reference import ELEMENTARY
 from regraft.kernels.code import Expr
 from regraft.kernels.elements import Element
 from regraft.kernels.gpu.device import Device
 
 _NO_FUSED_PRODUCTS = "#pragma OPENCL FP_CONTRACT OFF\n"
+# TVM calls these by the names that C gives them for a float. In OpenCL, they are overloaded.
+_FUNCTIONS = "".join(f"#define {name}f {name}\n" for name in ELEMENTARY)
 _WIDE_ATOMICS = "#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable\n"
 _HALVES = """\
 #ifndef regraft_widen
@@ -30,7 +33,12 @@ class OpenCl(Device):
         return _StoredHalf(dtype) if dtype == "float16" else Element(dtype)
 
     def finish(self, kernel: tirx.Stmt, dtype: str) -> tirx.Stmt:
-        text = _NO_FUSED_PRODUCTS + _HALVES + (_WIDE_ATOMICS if Element(dtype).size == 8 else "")
+        text = (
+            _NO_FUSED_PRODUCTS
+            + _FUNCTIONS
+            + _HALVES
+            + (_WIDE_ATOMICS if Element(dtype).size == 8 else "")
+        )
         return tirx.AttrStmt(0, "pragma_import_c", ir.StringImm(text), kernel)
 
     def native_lanes(self, reduction: Reduction, dtype: str) -> int:

@@ -9,6 +9,7 @@ import tvm
 from tvm import relax, tirx
 
 import regraft
+from regraft.indexing.reference import ELEMENTARY
 from tests import needs, support
 from tests.kernels.gpu import pocl, tools
 from tests.kernels.gpu.harness import cuda_target
@@ -141,3 +142,20 @@ def test_tensor_cores_survive_the_cutting_of_grids():
     mod = support.module(lambda x: relax.op.matmul(x, x), x=((batch, 256, 256), "float16"))
     source = tools.device_source(regraft.compile(mod, cuda_target(80)).mod)
     assert b"wmma.mma" in tools.nvcc(source, 80, "ptx")
+
+
+@needs.OPENCL
+def test_every_elementary_function_fused_with_a_read():
+    names = [name for name in ELEMENTARY if hasattr(relax.op, name) and name != "erf"]
+    x, i = np.array([0.2, 0.9, 1.7], "float32"), np.array([2, 0, 1, 1])
+
+    def results(library, x):
+        return [getattr(library, f)(*[x] * (1 + (f in ("power", "atan2")))) for f in names]
+
+    def body(x, i):
+        read = support.emit(relax.op.take(x, i, 0))
+        return [*results(relax.op, read), relax.op.nn.softplus(read), relax.op.nn.selu(-read)]
+
+    with np.errstate(invalid="ignore"):
+        expected = [*results(np, x[i]), np.logaddexp(0, x[i]), 1.7580993 * np.expm1(-x[i])]
+    np.testing.assert_allclose(pocl.run(support.module(body, x=x, i=i), x, i), expected, rtol=1e-5)

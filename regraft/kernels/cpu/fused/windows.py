@@ -28,7 +28,7 @@ _FAR = 2**30
 
 
 def may_fit_a_window(access: Access, loop: Loop, width: int, machine: Machine) -> bool:
-    """Whether to try. Indices that differ from row to row are mostly scattered."""
+    """Whether to try. Loaded indices are mostly scattered, unless several rows share them."""
     if not machine.permutes or min(width, machine.lanes) not in _PERMUTATIONS:
         return False
     if (
@@ -39,8 +39,9 @@ def may_fit_a_window(access: Access, loop: Loop, width: int, machine: Machine) -
         return False
     if (stride := lane_stride(access.offset, loop, width)) is not None:
         return bool(access.guards) and stride in (-2, -1, 2)  # LLVM sees to the others.
-    varying = split_along(access.offset, loop)[1]
-    return all(loops_in(atom) <= {loop} for atom in atoms(varying) if isinstance(atom, Load))
+    shared, varying = split_along(access.offset, loop)
+    loads = [atom for atom in atoms(varying) if isinstance(atom, Load)]
+    return not loads or (bool(loops_in(shared)) and loops_in(*loads) <= {loop})
 
 
 def read_window(at: "Vectors", access: Access) -> Expr:

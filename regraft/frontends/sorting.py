@@ -101,7 +101,7 @@ def _ranks(b: Builder, x: Expr) -> Expr:
 
 def _begins_a_run(b: Builder, x: Expr) -> Expr:
     x = arrays.cast(b, x, "uint8") if dtype_of(x) == "bool" else x
-    before = b.emit(ops.take(x, arrays.ramp(b, -1, dims(x)[0])))
+    before = arrays.narrow(b, arrays.pad(b, x, 0, 1, 0, 0), 0, Window(0, dims(x)[0]))
     is_first = relax.op.equal(arrays.ramp(b, 0, dims(x)[0]), constant(0, "int64"))
     return b.emit(relax.op.logical_or(arithmetic.apply(b, relax.op.not_equal, x, before), is_first))
 

@@ -23,7 +23,7 @@ from regraft.indexing.access import (
     checked,
     loops_over,
 )
-from regraft.indexing.combiners import reducing
+from regraft.indexing.combiners import first_or_greater, reducing
 from regraft.indexing.computed import Computed
 from regraft.indexing.integers.algebra import Index, Loop
 from regraft.indexing.integers.arithmetic import minimum
@@ -147,28 +147,30 @@ def pool_bags(
     """
     (rows, width), [size], dtype = table.shape, indices.shape, accumulator(table.dtype)
     bag, column = loops = loops_over(shape := (edges.shape[0] - 1 - has_spare, width))
-    how: Reduction = "max" if mode == "max" else "add"
-    nothing, bounds = number(identity(how, dtype), dtype), _bounds(edges, [bag])
+    nothing, bounds = number(0, dtype), _bounds(edges, [bag])
 
-    def is_padding(j: Loop) -> Scalar:
-        return apply("equal", integer(Load(indices, j)), number(padding, "int64"))
+    def is_counted(j: Loop) -> Scalar:
+        is_padding = apply("equal", integer(Load(indices, j)), number(padding, "int64"))
+        return apply("invert", is_padding) if padding >= 0 else number(True, "bool")
 
     def row(j: Loop) -> Scalar:
         value = cast(Access.at(table, [checked(Load(indices, j), rows, wraps), column]), dtype)
         if weights is not None:
             value = apply("multiply", value, cast(Access(weights, j), dtype))
-        return apply("where", is_padding(j), nothing, value) if padding >= 0 else value
+        return apply("where", is_counted(j), value, nothing) if padding >= 0 else value
 
-    def is_counted(j: Loop) -> Scalar:
-        return cast(apply("invert", is_padding(j)), "int64")
-
-    total, zero = _combined(how, nothing, row, size, bounds), number(0, "int64")
-    count: Scalar = integer(bounds[1] - bounds[0])
-    count = _combined("add", zero, is_counted, size, bounds) if padding >= 0 else count
+    if mode == "max":
+        start, items = (
+            [nothing, number(0, "int32")],
+            lambda j: [row(j), cast(is_counted(j), "int32")],
+        )
+        total: Scalar = folded(first_or_greater(dtype), start, size, items, bounds)[0]
+    else:
+        total = _combined("add", nothing, row, size, bounds)
     if mode == "mean":
-        total = _mean(total, count, 1)
-    elif mode == "max":
-        total = apply("where", apply("less", zero, count), total, number(0, dtype))
+        zero = number(0, "int64")
+        counted = _combined("add", zero, lambda j: cast(is_counted(j), "int64"), size, bounds)
+        total = _mean(total, counted if padding >= 0 else integer(bounds[1] - bounds[0]), 1)
     return Gather(shape, loops, cast(total, table.dtype))
 
 

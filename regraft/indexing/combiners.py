@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 
-from regraft.indexing.scalars import Combiner, Reduction, Scalar, apply, number
+from regraft.indexing.scalars import Combiner, Reduction, Scalar, apply, cast, number
 
 STEP_OF = {"add": "add", "mul": "multiply", "min": "minimum", "max": "maximum"}
 """The function that combines two values of a reduction."""
@@ -47,6 +47,18 @@ def latest_extreme(reduction: Reduction, dtype: str) -> Combiner:
         return [apply("where", wins, rival, value), apply("where", wins, place, position)]
 
     return Combiner.of(f"arg{reduction}", [dtype, "int64"] * 2, step, may_reorder=True)
+
+
+@functools.cache
+def first_or_greater(dtype: str) -> Combiner:
+    """The maximum of (value, whether it counts) pairs, in which only a first NaN is kept."""
+
+    def step(value: Scalar, has_any: Scalar, rival: Scalar, counts: Scalar) -> list[Scalar]:
+        wins = _either(apply("invert", cast(has_any, "bool")), apply("less", value, rival))
+        chosen = apply("where", _both(cast(counts, "bool"), wins), rival, value)
+        return [chosen, _either(has_any, counts)]
+
+    return Combiner.of("first_or_greater", [dtype, "int32"] * 2, step, may_reorder=False)
 
 
 @functools.cache

@@ -116,6 +116,12 @@ def test_only_a_sum_may_end_before_the_last_index():
         regraft.Model(exported(mean, bag_inputs()))(*bag_inputs())
 
 
+def test_a_maximum_keeps_only_a_nan_that_comes_first():
+    inputs = tensor([[NAN], [1.0], [2.0]]), tensor([0, 1, 1, 0, 2]), tensor([0, 2]), randn(5)
+    pool = partial(bags, mode="max")
+    agrees(regraft.Model(exported(pool, inputs)), pool, *inputs)
+
+
 def test_a_bag_is_one_loop_over_its_offsets():
     mod = regraft.from_torch(exported(partial(bags, mode="sum"), bag_inputs()))
     kernels = [each.kernel for each in regraft.explain(mod).operations]

@@ -23,7 +23,6 @@ def _offsets(d, count, length):
 
 def bag(d):
     table = d.pick(lambda x: x.rank == 2 and isinstance(x.shape[0], int), [d.size(), d.size()])
-    need(not d.has_specials)  # Eager's maximum depends on where a NaN comes.
     count, mode = d.length(), d.one_of("sum", "sum", "mean", "max")
     ids, options = d.indices([count], table.shape[0]), [f"mode={mode!r}"]
     if mode == "sum" and d.chance(0.5):

@@ -35,7 +35,7 @@ from regraft.tvm_helpers.modules import BUILDING, module_pass
 
 def appends_in_place(target: Target, options: Options) -> bool:
     """Only regraft's own kernels read a part of a buffer where it lies. TVM's would copy it."""
-    return options.dense and backend_for(target).has_dense_kernels
+    return options.dense and backend_for(target).grows_caches
 
 
 def rewriting_stages(target: Target, options: Options) -> list[Pass]:

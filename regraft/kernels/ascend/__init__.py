@@ -24,6 +24,7 @@ from regraft.tvm_helpers.donation import Donation
 class AscendBackend(CpuBackend):
     """The NPU's back end. To TVM, the target is a CPU that calls a library."""
 
+    grows_caches = False
     maps_weights = False
 
     @property

@@ -50,6 +50,7 @@ _WIDE = 1024
 
 class CpuBackend(Backend):
     has_dense_kernels = True
+    grows_caches = True
     maps_weights = True
 
     @staticmethod

@@ -49,8 +49,9 @@ def top_p(scale: float = 1) -> Workload:
     def keep_nucleus(logits):
         ordered, order = logits.sort(descending=True)
         probabilities = ordered.softmax(-1)
-        # A hard cut would move by a token with the order of the sum, so the edge is a ramp.
-        weights = (100 * (0.9 - probabilities.cumsum(-1))).clamp(0, 1)
+        # A hard cut would move by a token with the order of the sum, so the edge is a ramp. It
+        # multiplies the error of eager's softmax, which with AVX2 is 1e-6.
+        weights = (10 * (0.9 - probabilities.cumsum(-1))).clamp(0, 1)
         return torch.zeros_like(logits).scatter(-1, order, probabilities * weights)
 
     logits = distinct(max(int(8 * scale), 2), 50_000, spread=20)

@@ -12,6 +12,7 @@ from torch import Tensor, randint, randn, randperm
 from benchmarks.fused import FUSED
 from benchmarks.models import MODELS
 from benchmarks.ordering import ORDERING
+from benchmarks.published import PUBLISHED
 from benchmarks.ragged import RAGGED, RAGGED_VARIANTS
 from benchmarks.workload import Workload
 
@@ -203,7 +204,7 @@ VARIANTS: dict[str, Callable[[float], Workload]] = {
     "message_passing_power_law": partial(message_passing, power_law=True),
 }
 
-WORKLOADS = MAIN | VARIANTS | FUSED | ORDERING | MODELS | RAGGED | RAGGED_VARIANTS
+WORKLOADS = MAIN | VARIANTS | FUSED | ORDERING | MODELS | RAGGED | RAGGED_VARIANTS | PUBLISHED
 
 
 def make(name: str, scale: float = 1) -> Workload:

@@ -9,7 +9,9 @@ from tvm import relax, tirx
 
 from regraft.frontends import arrays
 from regraft.frontends.builder import Builder, Expr, PrimExpr, constant, dims, dtype_of, is_float
+from regraft.frontends.powers import power_by_squaring
 from regraft.indexing.reference import identity
+from regraft.rewrites.embedded import embedded
 
 Operator = Callable[..., Expr]
 
@@ -73,23 +75,13 @@ def power(b: Builder, x: Expr, exponent: Expr) -> Expr:
 
 
 def _integer_power(b: Builder, x: Expr, exponent: Expr) -> Expr:
-    """Raises to a power by squaring, wrapping round. Below zero, only 1 and -1 do not give 0."""
-    dtype, zero = dtype_of(x), constant(0, "int64")
-    none, unit = constant(0, dtype), constant(1, dtype)
-    steps, factors, square = max(np.iinfo(dtype).bits // 2 - 2, 6), [], x
-    for bit in range(steps):
-        is_set = relax.op.bitwise_and(exponent, constant(1 << bit, "int64")) > zero
-        factors.append(b.emit(relax.op.where(is_set, square, unit)))
-        square = b.emit(square * square)
-    # By now an even base has become 0, and an odd one 1 + t, where t * t wraps round to 0.
-    # So the remaining power is 1 + rest * t.
-    rest = b.emit(relax.op.right_shift(exponent, constant(steps, "int64")))
-    of_odd = unit + arrays.cast(b, rest, dtype) * (square - unit)
-    remaining = relax.op.where(
-        relax.op.equal(rest, zero), unit, of_odd * relax.op.bitwise_and(x, unit)
-    )
-    survives = relax.op.logical_or(exponent >= zero, relax.op.equal(relax.op.abs(x), unit))
-    return b.emit(relax.op.where(survives, _product(b, [*factors, remaining]), none))
+    """Every element takes as many steps as the largest exponent has bits."""
+    largest = reduce(b, relax.op.max, exponent, None, False)
+    is_reached = apply(b, relax.op.less_equal, constant(1 << np.arange(63), "int64"), largest)
+    bits = reduce(b, relax.op.sum, arrays.cast(b, is_reached, "int64"), None, False)
+    shape = arrays.broadcast_shape(b, dims(x), dims(exponent))
+    operands = (arrays.broadcast_to(b, each, shape) for each in (x, exponent))
+    return b.emit(embedded(b.bb, "power", power_by_squaring, *operands, bits))
 
 
 def _power_by_number(b: Builder, x: Expr, count: int) -> Expr:

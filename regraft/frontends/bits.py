@@ -1,5 +1,7 @@
 """Bit casts, and the casts of 8-bit floats, which TVM gets wrong."""
 
+from functools import partial
+
 import ml_dtypes
 import numpy as np
 import tvm
@@ -8,6 +10,10 @@ from tvm import relax, te, tirx
 from regraft import ops
 from regraft.frontends.builder import Builder, Expr, constant, dtype_of, is_float8
 from regraft.frontends.errors import ModelError
+from regraft.indexing.access import Access, Tensor, loops_over
+from regraft.indexing.operations import Gather
+from regraft.indexing.scalars import Apply
+from regraft.rewrites.embedded import embedded
 from regraft.rewrites.tvm_repairs.rounding import OPAQUE, PATTERN
 
 _SIGN = 0x80
@@ -32,10 +38,17 @@ def bitcast(b: Builder, x: Expr, dtype: str) -> Expr:
         return constant(x.value.numpy().view(dtype), dtype)
     if "float" not in dtype and "float" not in dtype_of(x):
         return b.emit(relax.op.astype(x, dtype))
+    if width_of(dtype) >= 32:  # A body holds a narrower float as a float32.
+        return b.emit(embedded(b.bb, "bitcast", partial(_viewed, dtype), x))
     # Between fused operators TVM holds these as float32, which has different bits.
     is_widened = any(each == "bfloat16" or is_float8(each) for each in (dtype, dtype_of(x)))
     attributes = {PATTERN: OPAQUE} if is_widened else None
     return b.bb.emit_te(reinterpreted, x, primfunc_name_hint="bitcast", primfunc_attrs=attributes)
+
+
+def _viewed(dtype: str, x: Tensor) -> Gather:
+    loops = loops_over(x.shape)
+    return Gather(x.shape, loops, Apply("bitcast", (Access.at(x, loops),), dtype))
 
 
 def from_float8(b: Builder, x: Expr) -> Expr:

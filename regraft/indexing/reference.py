@@ -4,7 +4,7 @@ Kernels agree with this bit for bit, but for the order of a fold and for `exp` a
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16 and its kin)
@@ -39,9 +39,11 @@ _COMBINE: dict[str, np.ufunc] = {
     "max": np.maximum,
 }
 
+NOT_IN_RELAX = ("log1p", "expm1", "log2", "log10")
 ELEMENTARY = (
     *("exp", "log", "tanh", "erf", "power", "sin", "cos", "tan", "sinh", "cosh"),
-    *("asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2", "log1p", "expm1"),
+    *("asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2"),
+    *NOT_IN_RELAX,
 )
 """The functions of floats that are not exactly rounded."""
 INTEGER_DIVISIONS = ("floor_divide", "remainder", "divide", "fmod")
@@ -62,8 +64,14 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "erf": np.vectorize(math.erf, otypes=[float]),
     "divide": _divide,
     "astype": np.asarray,
+    "bitcast": np.asarray,
 }
-"""What `Apply` can apply. The result is then cast to its dtype."""
+"""What `Apply` can apply. The result is then cast to its dtype, or by "bitcast" viewed as that."""
+
+
+def _applied(node: Apply, operands: Iterable[Array]) -> Array:
+    result = FUNCTIONS[node.function](*operands)
+    return result.view(node.dtype) if node.function == "bitcast" else result.astype(node.dtype)
 
 
 def identity(reduction: str, dtype: str) -> float:
@@ -180,7 +188,7 @@ class Nest:
             return self._reduced(node)
         if isinstance(node, Fold):
             return self._folded(node)[node.field]
-        return FUNCTIONS[node.function](*map(self.scalar, node.operands)).astype(node.dtype)
+        return _applied(node, map(self.scalar, node.operands))
 
     def _reduced(self, node: Reduce) -> Array:
         inner = Nest((*self._loops, *node.loops), self._arrays, self._sizes, self._bounds)
@@ -206,8 +214,7 @@ class Nest:
         if isinstance(node, Access):
             return arguments[node] if node in arguments else self.read(node)
         assert isinstance(node, Apply)
-        operands = (self._step(each, arguments) for each in node.operands)
-        return FUNCTIONS[node.function](*operands).astype(node.dtype)
+        return _applied(node, (self._step(each, arguments) for each in node.operands))
 
     def read(self, access: Access) -> Array:
         self.check(access)

@@ -114,6 +114,8 @@ class Arithmetic(ABC):
             return self.keep(tirx.Select(*others, last))
         if function == "astype":
             return self._converted(last, given, dtype)
+        if function == "bitcast":
+            return self.keep(reinterpret(dtype, last))
         if given == "bool":
             return self.keep(_OF_BOOLS[function](*others, last))
         if function in _COMPARISONS:

@@ -1,5 +1,6 @@
 """Each gather and scatter of a graph as a call of its kernel."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,14 +12,16 @@ from regraft.describing.indexed import Indexed, arrays_of, is_indexed
 from regraft.graph.build import Builder
 from regraft.graph.graph import Graph
 from regraft.graph.value import Value
-from regraft.indexing.access import Tensor
+from regraft.indexing.access import Tensor, extents
 from regraft.indexing.composition import is_in_order
 from regraft.indexing.fusion.processor import costing_for
+from regraft.indexing.fusion.products import products_in
 from regraft.indexing.integers.algebra import product
 from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Gather, Operation, Scatter
 from regraft.indexing.ordering import Group
 from regraft.indexing.reference import Array, Bounds, evaluate
+from regraft.indexing.scalars import accesses_in
 from regraft.kernels import Settings, backend_for, runs_orderings
 from regraft.rewrites import rules
 from regraft.rewrites.driver.built_in import Absorber, descriptions_in, finish, in_plain_relax
@@ -120,9 +123,24 @@ def _is_left_to_tvm(operation: Operation, is_dense: bool) -> bool:
 
 
 def _own_weights(value: Indexed) -> dict[Tensor, Array]:
-    """The constants that only `value` reads. Packing a shared one would store it twice."""
-    own = (x for x in value.operands if x.only_user is value)
-    return {x: array for x in own if (array := x.array) is not None}
+    """The constants that can be packed without being stored twice.
+
+    Either only `value` reads one, or products each read a part, as of a joint gate and up matrix.
+    """
+    constants = {x: array for x in value.operands if (array := x.array) is not None}
+    return {
+        x: array
+        for x, array in constants.items()
+        if x.only_user is value or sum(_multiplied(x, user) for user in set(x.users)) <= array.size
+    }
+
+
+def _multiplied(weights: Value, user: Value) -> float:
+    """How many of the `weights` are a right operand of `user`. Infinity if it is no product."""
+    for each in products_in(user.operation) if isinstance(user, Indexed) else ():
+        if reads := [x for x in accesses_in(each.right) if x.tensor is weights]:
+            return sum(estimate(product(extents(x.free_loops))) for x in reads)
+    return math.inf
 
 
 def _folded(operation: Operation, bounds: Bounds) -> Value | None:

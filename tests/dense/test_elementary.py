@@ -9,12 +9,12 @@ from tvm.relax import op as R
 
 import regraft
 from benchmarks.workload import Model
-from regraft.indexing.reference import ELEMENTARY
+from regraft.indexing.reference import ELEMENTARY, NOT_IN_RELAX
 from tests.dense.support import kernels_of
 from tests.support import assert_same, module, run
 
 TARGETS = ["cpu", pytest.param("llvm", marks=pytest.mark.slow)]
-UNARY = [name for name in ELEMENTARY if name not in ("power", "atan2", "log1p", "expm1")]
+UNARY = [name for name in ELEMENTARY if name not in ("power", "atan2", *NOT_IN_RELAX)]
 SPECIAL = [0.0, np.inf, np.nan, 1, 2, 3, 0.5, 2.5, 1e-45, 3e38, 2**24 - 1, 2**24 + 2]
 
 
@@ -63,13 +63,21 @@ def test_a_function_is_within_4_ulp(name, dtype, target):
     assert_within(4, run(module(getattr(R, name), x=x), x, target=target), name, x)
 
 
-@pytest.mark.parametrize("name", ["log1p", "expm1"])
-def test_the_importers_functions_near_zero_run_in_float32(name):
+@pytest.mark.parametrize("name", NOT_IN_RELAX)
+def test_the_functions_that_relax_lacks_run_in_float32(name):
     x = every_kind("float32")
     mod = regraft.from_torch(torch.export.export(Model(getattr(torch, name)), (torch.tensor(x),)))
     [(kernel, _)] = kernels_of(mod)
     assert str(kernel).startswith(f"{name}(t0")
     assert_within(4, run(mod, x, target="cpu"), name, x)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("base", "powers"), [(2, range(-149, 128)), (10, range(-37, 39))])
+def test_the_logarithm_of_a_power_of_its_base_is_whole(base, powers, target):
+    x, function = (float(base) ** np.array(powers)).astype("float32"), getattr(torch, f"log{base}")
+    mod = regraft.from_torch(torch.export.export(Model(function), (torch.tensor(x),)))
+    assert_same(run(mod, x, target=target), np.array(powers, "float32"))
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -18,7 +18,7 @@ from regraft.describing.dense.elements import (
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, Load
 from regraft.indexing.integers.algebra import Loop, atoms
-from regraft.indexing.reference import ELEMENTARY
+from regraft.indexing.reference import ELEMENTARY, NOT_IN_RELAX
 from regraft.indexing.scalars import Scalar, apply, cast, integer, number
 from regraft.indexing.tables import formula_for
 
@@ -106,7 +106,7 @@ def _is_infinite(x: Scalar) -> Scalar:
 for _name in ("add", "subtract", "multiply", "minimum", "maximum", "negative", "abs", "divide"):
     _define(_name, _SIGNED, _step(_name))
 for _name in ("sqrt", "floor", "ceil", "trunc", "isnan", *ELEMENTARY):
-    if _name not in ("log1p", "expm1"):  # Relax has no operator for these.
+    if _name not in NOT_IN_RELAX:
         _define(_name, FLOATS, _step(_name))
 for _name in ("and", "or", "xor"):
     _define(f"bitwise_{_name}", ("bool", *INTEGERS), _step(f"bitwise_{_name}"))

@@ -44,6 +44,8 @@ _STEPS = {
     "astype": 0.5,
 }
 _INDEX_LOAD, _DIVISION = 2, 3
+_MASK = 4
+"""Masking a vector's load by a guard that differs between its lanes."""
 _ACROSS_LANES = 7
 """Combining the lanes of a vector into one number."""
 _UPDATE_IN_MEMORY = 6
@@ -159,6 +161,10 @@ def _count(loops: Iterable[Loop]) -> int:
     return math.prod(map(_length, loops))
 
 
+def bytes_of(tensor: Tensor | Operation) -> int:
+    return estimate(product(tensor.shape)) * np.dtype(tensor.dtype).itemsize
+
+
 def _bytes(operation: Operation) -> int:
     touched: dict[Tensor, int] = {}
     for access in (*(target for target, _ in stores_of(operation)), *operation.reads):
@@ -166,10 +172,7 @@ def _bytes(operation: Operation) -> int:
             touched[access.tensor] = touched.get(access.tensor, 0) + _count(access.free_loops)
     for load in {atom for atom in atoms(*operation.indices) if isinstance(atom, Load)}:
         touched[load.tensor] = touched.get(load.tensor, 0) + _count(loops_in(load))
-    return sum(
-        min(count, estimate(product(tensor.shape))) * np.dtype(tensor.dtype).itemsize
-        for tensor, count in touched.items()
-    )
+    return sum(min(n * np.dtype(x.dtype).itemsize, bytes_of(x)) for x, n in touched.items())
 
 
 def _work(operation: Operation, weights: Weights) -> float:
@@ -250,7 +253,7 @@ def _read(access: Access, vector: Loop | None, lanes: int) -> float:
     steps = sum(_Tally().of(index.body, []) for index in computed)
     one = 1 + len(access.guards) + _INDEX_LOAD * len(loads) + steps
     if vector is None or is_regular(access, vector, lanes):
-        return one
+        return one + _MASK * sum(vector in loops_in(guard) for guard in access.guards)
     divided = set(divisions(*access.indices))
     return (one + 1 + _DIVISION * len(divided)) * min(_length(vector), lanes)
 
@@ -274,7 +277,7 @@ def _work_of_product(each: Product, form: Form, weights: Weights) -> float:
     finishing += _Tally().of(as_scatter(gather).target, results)
     if form is Form.DOT:
         along = _Level(depth, depth[-1])
-        shares = ((each.left, _DOTS), (each.right, min(rows, _DOTS)))
+        shares = ((each.left, _DOTS), (each.right, min(rows, processor().rows_of_dots)))
         operands = sum((_Tally().of(x, [along]) - along.trips / 2) / n for x, n in shares)
         return finishing + _count(gather.loops) * (along.trips + operands + _ACROSS_LANES / 2)
     # A load of the left element shares a cycle with the multiplications.

@@ -12,6 +12,8 @@ class Processor:
     """How many float32s one step works on: a CPU's vector, or a GPU's warp."""
     tile: tuple[int, int] = (6, 64)
     """The rows and columns of a product's results that stay in registers."""
+    rows_of_dots: int = 4
+    """How many rows do so where each result is a vector of partial sums."""
 
 
 _current = ContextVar("processor", default=Processor())  # noqa: B039  (it is frozen)

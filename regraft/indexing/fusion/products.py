@@ -110,7 +110,7 @@ def products_in(operation: Operation) -> Iterator[Product]:
         selector = _selector_of(right, operation)
         right = right if selector is None else _for_a_group(right, selector)
         for loop in reversed(operation.loops):
-            if loop in right.free_loops - left.free_loops:
+            if loop in right.free_loops - left.free_loops and loop.extent != 1:
                 yield Product(operation, total, left, right, loop, selector)
 
 

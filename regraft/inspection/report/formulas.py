@@ -73,6 +73,8 @@ class Formulas:
             return f"({f' {_OPERATORS[node.function]} '.join(operands)})"
         if node.function == "astype":
             return f"np.asarray({unbracketed(operands[0])}, '{node.dtype}')"
+        if node.function == "bitcast":
+            return f"{operands[0]}.view('{node.dtype}')"
         module = "scipy.special" if node.function == "erf" else "np"
         return f"{module}.{node.function}({', '.join(map(unbracketed, operands))})"
 

@@ -90,8 +90,8 @@ def build(
 
 
 def _processor_of(machine: Machine) -> Processor:
-    tile = Tile.of(machine, "float32", Symbol("rows"), _WIDE)
-    return Processor(machine.lanes, (tile.rows, tile.columns))
+    tile = Tile.of(machine, "float32", rows := Symbol("rows"), _WIDE)
+    return Processor(machine.lanes, (tile.rows, tile.columns), Tile.of_dots(machine, rows).rows)
 
 
 def _build_nest(operation: Operation, settings: Settings, machine: Machine) -> Kernel:

@@ -22,8 +22,8 @@ from regraft.rewrites.rules.common import call
 def pad_apart(root: Value) -> Value | None:
     """conv(x, w, padding) -> conv(pad(x), w)
 
-    A product then tests no bounds in its inner loop. Fusion puts the padding back where it is
-    cheap, as in a depthwise convolution.
+    A product then tests no bounds in its inner loop. Fusion puts the padding back where that
+    costs less than storing it.
     """
     padding, (x, weights) = normalised(root, "padding"), root.operands
     if not any(padding) or computation_of(root) is None:

@@ -49,4 +49,11 @@ def lift_expm1(root: Value, x: Value) -> Value | None:
     return _in_float32("expm1", root, x)
 
 
-RULES = (lift_log1p, lift_expm1)
+@rule(op.astype(op.divide(op.log(_wide), op.log(capture("base")))).ignoring("dtype"))
+def lift_logarithm(root: Value, x: Value, base: Value) -> Value | None:
+    """log(x) / log(2 or 10) in float64 -> log2(x) or log10(x) in float32"""
+    number = base.array.item() if base.array is not None and base.rank == 0 else None
+    return _in_float32(f"log{number:.0f}", root, x) if number in (2, 10) else None
+
+
+RULES = (lift_log1p, lift_expm1, lift_logarithm)

@@ -1,6 +1,6 @@
 """Computing a tensor inside the kernels that read it, where the cost model says that this pays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,16 +22,18 @@ from regraft.indexing.access import Tensor, extents, operands_for
 from regraft.indexing.caching import cached_on_first, shared
 from regraft.indexing.composition import is_in_order, nests_coordinates
 from regraft.indexing.folds import scan_in
-from regraft.indexing.fusion.cost import cost
+from regraft.indexing.fusion.cost import bytes_of, cost
 from regraft.indexing.fusion.indices import can_be_an_index, with_index_inlined
 from regraft.indexing.fusion.inlining import inlined
 from regraft.indexing.fusion.processor import Processor, processor
+from regraft.indexing.fusion.products import products_in
 from regraft.indexing.fusion.repeatable import repeatable
 from regraft.indexing.integers.algebra import atom_count, product
 from regraft.indexing.nests import AnyOperation, estimate
 from regraft.indexing.operations import Gather, Operation
 from regraft.indexing.ordering import Group, Sort
-from regraft.indexing.scalars import folds_in
+from regraft.indexing.reference import ELEMENTARY
+from regraft.indexing.scalars import folds_in, nodes
 from regraft.matcher import Declined, is_op, require, rule
 from regraft.patterns.writes import follows_write_into
 from regraft.rewrites.rules.common import all_at_once
@@ -169,10 +171,24 @@ def _fused(root: Value, is_candidate: Callable[[Value], bool]) -> Changes | None
     extra = [each.extra_cost for each in fusions]
     # Or each step of a recurrence on small tensors would come to repeat all the steps before it.
     is_bulky = (producer.body.size - 1) * (len(readers) - 1) > _LARGEST_BODY
-    if len(fusions) < len(readers) or root.is_kept or is_bulky or sum(extra) > _cost_of(producer):
+    is_dearer = sum(extra) > _cost_of(producer) and not _keeps_weights_narrow(producer, fusions)
+    if len(fusions) < len(readers) or root.is_kept or is_bulky or is_dearer:
         fusions = [each for each, more in zip(fusions, extra, strict=True) if more <= 0]
     require(fusions, reason)
     return all_at_once({each.user: each.after for each in fusions})
+
+
+def _keeps_weights_narrow(producer: Gather, fusions: Sequence[_Fusion]) -> bool:
+    """Whether `producer` widens the weights of products. Stored, it would become a larger constant.
+
+    The cost model cannot see that: it counts cycles, and takes a symbolic number of rows for many.
+    """
+    if not producer.tensors or not all(map(_is_weight, producer.tensors)):
+        return False
+    is_cheap = not any(getattr(x, "function", "") in ELEMENTARY for x in nodes(producer.body))
+    grows = bytes_of(producer) > sum(map(bytes_of, producer.tensors))
+    are_products = all(any(products_in(each.abstract)) for each in fusions)
+    return is_cheap and grows and are_products
 
 
 def _sorts(user: Value) -> bool:

@@ -18,7 +18,10 @@ _OF_BOTH: tuple[Function, ...] = (
     *(hyperbolic.sinh, hyperbolic.cosh, hyperbolic.tanh),
     *(hyperbolic.asinh, hyperbolic.acosh, hyperbolic.atanh),
 )
-_OF_FLOAT32: tuple[Function, ...] = (*_OF_BOTH, exponential.erf, exponential.power, division.fmod)
+_OF_FLOAT32: tuple[Function, ...] = (
+    *_OF_BOTH,
+    *(exponential.erf, exponential.power, exponential.log2, exponential.log10, division.fmod),
+)
 
 VECTORISED: dict[str, dict[str, Function]] = {
     "float32": {function.__name__: function for function in _OF_FLOAT32},

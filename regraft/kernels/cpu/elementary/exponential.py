@@ -4,6 +4,7 @@ The tables, highest power first, are minimax fits for float32 on the ranges name
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -38,6 +39,7 @@ _LOG_2 = {
     "float32": (355 / 512, math.log(2) - 355 / 512),
     "float64": (2977044472 / 2**32, -4.2009150726810846e-11),
 }
+_LOG10_2 = 1233 / 4096, math.log10(2) - 1233 / 4096
 # Outside these, `exp` rounds to zero or overflows.
 _RANGE = {"float32": (-104.0, 89.0), "float64": (-746.0, 710.0)}
 LARGEST_EXPONENT = 88
@@ -103,13 +105,28 @@ def _log_near_one(m: Register, terms: int = 10) -> Register:
     return s.fma(square.fma(rest, -f), f)
 
 
-def log(x: Register) -> Register:
-    info, (high, low) = np.finfo(x.dtype), _LOG_2[x.dtype]
+def _logarithm(x: Register, joined: Callable[[Register, Register], Register]) -> Register:
+    """`joined` is given the n and the log(m) for which x is 2**n * m."""
+    info = np.finfo(x.dtype)
     is_subnormal = x < float(info.smallest_normal)
     n, m = _split(abs(x.unless(is_subnormal, x * 2.0**info.nmant)))
-    n = n.unless(is_subnormal, n - info.nmant)
-    finite = n.fma(high, n.fma(low, _log_near_one(m)))
+    finite = joined(n.unless(is_subnormal, n - info.nmant), _log_near_one(m))
     return finite.where(x < math.inf, x).where(x > 0, math.nan).unless(x.equals(0), -math.inf)
+
+
+def log(x: Register) -> Register:
+    high, low = _LOG_2[x.dtype]
+    return _logarithm(x, lambda n, rest: n.fma(high, n.fma(low, rest)))
+
+
+def log2(x: Register) -> Register:
+    return _logarithm(x, lambda n, rest: rest.fma(math.log2(math.e), n))
+
+
+def log10(x: Register) -> Register:
+    """Of float32. The large term is exact, so a power of ten gives a whole number."""
+    high, low = _LOG10_2
+    return _logarithm(x, lambda n, rest: n.fma(high, n.fma(low, rest * math.log10(math.e))))
 
 
 def log1p(x: Register) -> Register:

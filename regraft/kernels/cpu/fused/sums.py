@@ -98,15 +98,24 @@ class OuterProducts(Sums):
     """Each step multiplies one element of each row with one vector of the columns."""
 
     def add_up(self, columns: Vectors, rows: Sequence[Vectors], spans: Spans, tile: Buffer) -> None:
-        each, width = self.product, self.tile.columns
+        for at, total in enumerate(self._totals(columns, rows, spans)):
+            self.put(tile, int64(at * self.tile.columns), total.get())
+
+    def _totals(self, columns: Vectors, rows: Sequence[Vectors], spans: Spans) -> list[Accumulator]:
+        """A single row has too few totals to hide their latency, so inner loops get their own."""
+        each, width, (*outer, last) = self.product, self.tile.columns, spans
         totals = [Accumulator(self.start.arithmetic, each.total, width) for _ in rows]
+        if outer and len(rows) == 1:
+            with self.each_step({loop: spans[loop] for loop in outer}) as counters:
+                inside = columns.given(counters), [rows[0].given(counters)], {last: spans[last]}
+                totals[0].add(self._totals(*inside)[0].get())
+            return totals
         with self.each_step(spans) as counters:
             right = self.right(columns.given(counters))
             for row, total in zip(rows, totals, strict=True):
                 left = splat(row.given(counters).value(each.left), width)
                 total.set(self.multiply_add(left, right, total.get()))
-        for at, total in enumerate(totals):
-            self.put(tile, int64(at * width), total.get())
+        return totals
 
     def right(self, at: Vectors) -> Expr:
         self.prefetch_right(at, self.product.total.loops[-1], _STEPS_AHEAD, self.tile.columns)

@@ -1,0 +1,82 @@
+"""Models that others wrote, by every way in and out, against PyTorch eager."""
+
+import functools
+import io
+
+import onnx
+import onnxruntime
+import pytest
+import torch
+
+import regraft
+from benchmarks import contenders, workloads
+from benchmarks.published import PUBLISHED
+from regraft.runtime.dynamo import backend
+
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("name", PUBLISHED, scope="module")]
+
+SCALE = 0.25
+
+
+@functools.lru_cache(1)
+def workload(name):
+    return workloads.make(name, SCALE)
+
+
+@functools.lru_cache(1)
+def onnx_model(name):
+    program = contenders.exported_program(workload(name))
+    return torch.onnx.export(program, verbose=False).model_proto
+
+
+@torch.no_grad()
+def assert_agrees(call, name, inputs=None):
+    inputs = inputs or workload(name).inputs
+    expected = workload(name).function(*inputs)
+    tolerance = 1e-4 * float(expected.abs().max())
+    torch.testing.assert_close(torch.as_tensor(call(*inputs)), expected, rtol=0, atol=tolerance)
+
+
+def test_an_exported_program_and_its_library(name, tmp_path):
+    model = regraft.Model(contenders.exported_program(workload(name)))
+    assert_agrees(model, name)
+    model.save(tmp_path / "model.so")
+    assert_agrees(regraft.Model(tmp_path / "model.so"), name)
+
+
+def test_a_program_whose_sizes_vary(name):
+    model = regraft.Model(contenders.exported_program(workload(name), contenders.varying_sizes))
+    assert_agrees(model, name)
+    assert_agrees(model, name, workloads.make(name, 1.5 * SCALE).inputs)
+
+
+def test_the_back_end(name):
+    torch.compiler.reset()
+    assert_agrees(torch.compile(workload(name).function, backend=backend), name)
+    graphs = regraft.backend_report().graphs
+    assert sum(each.compiled for each in graphs) > 0.9 * sum(each.operators for each in graphs)
+
+
+def test_an_onnx_file(name):
+    assert_agrees(regraft.Model(onnx_model(name)), name)
+
+
+def test_an_onnx_file_rewritten_for_onnx_runtime(name):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # On more, its ScatterND loses updates.
+    rewritten = regraft.rewrite_onnx(onnx_model(name))
+    session = onnxruntime.InferenceSession(rewritten.SerializeToString(), options)
+
+    def run(*inputs):
+        feeds = zip(session.get_inputs(), inputs, strict=True)
+        return session.run(None, {declared.name: each.numpy() for declared, each in feeds})[0]
+
+    assert_agrees(run, name)
+
+
+def test_a_file_from_the_torchscript_exporter(name):
+    file = io.BytesIO()
+    torch.onnx.export(
+        workload(name).model, workload(name).inputs, file, dynamo=False, opset_version=18
+    )
+    assert_agrees(regraft.Model(onnx.load_from_string(file.getvalue())), name)

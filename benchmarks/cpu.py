@@ -25,6 +25,7 @@ from benchmarks import (
 from benchmarks.fused import FUSED
 from benchmarks.models import MODELS
 from benchmarks.ordering import ORDERING
+from benchmarks.published import PUBLISHED
 from benchmarks.ragged import RAGGED, RAGGED_VARIANTS
 
 
@@ -44,6 +45,7 @@ GROUPS = {
     "ragged": Group(
         "workload", RAGGED | RAGGED_VARIANTS, RAGGED, (*_SLOW, "regraft-varying", "regraft-model")
     ),
+    "published": Group("model", PUBLISHED, PUBLISHED, (*_SLOW, "regraft-varying", "regraft-model")),
     "kernels": Group(
         "workload", workloads.MAIN | workloads.VARIANTS, workloads.MAIN, ["regraft-backend"]
     ),

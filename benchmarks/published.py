@@ -21,6 +21,7 @@ _SIZES = {
     "intermediate_size": 4 * _WIDTH,
 }
 _DECODER = _SIZES | {"vocab_size": _WORDS, "num_key_value_heads": 2, "use_cache": False}
+_SPECIAL = dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"], 1)
 _ENCODER_DECODER = {
     "d_model": _WIDTH,
     **dict.fromkeys(["encoder_layers", "decoder_layers"], _LAYERS),
@@ -111,8 +112,7 @@ def t5(scale: float = 1) -> Workload:
 
 
 def whisper(scale: float = 1) -> Workload:
-    special = dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"], 1)
-    config = _ENCODER_DECODER | special | {"vocab_size": _WORDS, "max_source_positions": 250}
+    config = _ENCODER_DECODER | _SPECIAL | {"vocab_size": _WORDS, "max_source_positions": 250}
     inputs = {"input_features": randn(2, 80, 500), "decoder_input_ids": _tokens(32 * scale)}
     return _transformer(
         "WhisperForConditionalGeneration", config | {"use_cache": False}, "... .?", **inputs
@@ -136,7 +136,7 @@ PUBLISHED: dict[str, Callable[..., Workload]] = {
     "APPNP": _graph_layer(lambda layers: layers.APPNP(K=4, alpha=0.1)),
     "Llama": partial(_text, "LlamaForCausalLM", _DECODER),
     "Gemma2": partial(_text, "Gemma2ForCausalLM", _DECODER | _HEAD | {"sliding_window": 16}),
-    "GPT2": partial(_text, "GPT2LMHeadModel", _SIZES | {"vocab_size": _WORDS, "use_cache": False}),
+    "GPT2": partial(_text, "GPT2LMHeadModel", _DECODER | _SPECIAL),
     "Mixtral": partial(_text, "MixtralForCausalLM", _DECODER),
     "Qwen3Moe": partial(_text, "Qwen3MoeForCausalLM", _DECODER | _EXPERTS),
     "BERT": partial(_text, "BertModel", _SIZES | {"vocab_size": _WORDS}),

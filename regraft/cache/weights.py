@@ -17,6 +17,7 @@ from tvm import relax
 from regraft.cache.digests import bytes_of, digest_of_elements
 from regraft.indexing.reference import Array
 from regraft.kernels.cpu.fused.relayout import Relayout
+from regraft.tvm_helpers.tensors import empty_tensor
 
 _LARGE_BYTES = 2**10
 _MARK = b"regraft weight "
@@ -60,7 +61,7 @@ def restored(mod: tvm.IRModule, fill: Callable[[str, Array], None]) -> tvm.IRMod
         shape = [int(size) for size in constant.ty.shape.values]
         if (tuple(shape), constant.ty.dtype) == (constant.value.shape, constant.value.dtype):
             return None
-        tensor = tvm.runtime.empty(shape, str(constant.ty.dtype))
+        tensor = empty_tensor(shape, str(constant.ty.dtype))
         fill(constant.value.numpy().tobytes().removeprefix(_MARK).decode(), raw(tensor))
         return tensor
 

@@ -13,6 +13,7 @@ from tvm import IRModule, relax, tirx
 from regraft.frontends.errors import ModelError
 from regraft.graph.sizes import SizeContext
 from regraft.tvm_helpers.expressions import parts_of, take_apart
+from regraft.tvm_helpers.tensors import tensor_of
 
 Expr: TypeAlias = relax.Expr
 PrimExpr: TypeAlias = tvm.ir.Expr
@@ -68,7 +69,7 @@ def shape_expr(shape: Sequence[Size]) -> Expr:
 
 
 def constant(value: Any, dtype: str) -> Expr:
-    return relax.const(tvm.runtime.tensor(np.asarray(value).astype(dtype, order="C", copy=False)))
+    return relax.const(tensor_of(np.asarray(value).astype(dtype, order="C", copy=False)))
 
 
 def with_name(weights: Expr, name: str) -> Expr:

@@ -25,6 +25,7 @@ from regraft.tvm_helpers.expressions import (
     put_together,
     take_apart,
 )
+from regraft.tvm_helpers.tensors import tensor_of
 
 _TAKE_NUMBERS = {
     **dict.fromkeys(COMMUTATIVE, 0),
@@ -98,7 +99,7 @@ class Builder:
 
             return constant(data, dtype)
         if isinstance(data, np.ndarray) and data.dtype.name == str(dtype) and data.dtype.isnative:
-            expr = relax.const(tvm.runtime.tensor(data))  # It would copy an array twice.
+            expr = relax.const(tensor_of(data))  # It would copy an array twice.
         else:
             expr = relax.const(np.asarray(data), dtype) if dtype else relax.const(data)
         return Value(CONSTANT, [], expr, None, SizeContext())

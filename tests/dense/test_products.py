@@ -61,6 +61,38 @@ def test_tied_weights_are_stored_once():
     assert [each.shape for each in constants_in(module(body, ids=ints(*range(40))))] == [(300, 48)]
 
 
+@pytest.mark.parametrize("cpu", ["haswell", "skylake-avx512"])
+def test_scaled_weights_stay_narrow_for_any_number_of_rows(cpu):
+    levels, scales = const(floats(96, 8, 32) * 9, "int8"), const(floats(96, 8, 1), "float32")
+
+    def body(x):
+        weights = R.reshape(R.astype(levels, "float32") * scales, (96, 256))
+        return R.matmul(x, R.permute_dims(weights))
+
+    target = {"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mcpu": cpu}
+    lowered = regraft.Lower(target, dense=True)(module(body, x=(tirx.Var("n", "int64"), 256)))
+    [name] = recipes_in(lowered)
+    for_many, for_one = lowered[name].attrs["regraft.strategy"].split(";")
+    assert "panel by panel" in for_many and "tiles of 1 x" in for_one
+
+
+@pytest.mark.parametrize(("cut", "count"), [(128, 2), (192, 1)])
+def test_parts_of_weights_are_packed_unless_they_overlap(cut, count):
+    array = floats(256, 64)
+    weights = const(array, "float32")
+
+    def body(x):
+        ranges = ([0], [cut]), ([256 - cut], [256])
+        parts = (R.permute_dims(R.strided_slice(weights, [0], *each)) for each in ranges)
+        return R.multiply(*(R.matmul(x, part) for part in parts))
+
+    def meaning(x):
+        return (x @ x.new_tensor(array[:cut]).T) * (x @ x.new_tensor(array[-cut:]).T)
+
+    constants = constants_in(agrees(body, meaning, x=floats(50, 64)))
+    assert (len(constants), sum(each.numel() for each in constants)) == (count, array.size)
+
+
 def test_equal_layers_share_a_kernel():
     def body(x):
         for seed in range(3):

@@ -209,6 +209,25 @@ def test_layers():
     check(layers, (floats(1, 2, 5, 5), floats(3, 2, 2, 2), floats(3)))
 
 
+def test_attention_can_be_viewed_as_it_was_when_exported():
+    def merged(x):
+        heads = x.view(2, 5, 3, 4).transpose(1, 2)
+        attended = functional.scaled_dot_product_attention(heads, heads, heads)
+        return attended.transpose(1, 2).reshape(2, 5, 12).view(10, 12)
+
+    check(merged, [floats(2, 5, 12)])
+
+
+def test_a_constant_can_be_resized():
+    """TVM computes it while compiling, with the architecture's baseline instructions."""
+    table = torch.randn(1, 8, 200, 200)
+    program = exported(
+        lambda x: x @ functional.interpolate(table, (300, 320), mode="bilinear"), floats(40, 300)
+    )
+    x = torch.tensor(floats(40, 300))
+    torch.testing.assert_close(regraft.Model(program)(x), program.module()(x), atol=2e-3, rtol=0)
+
+
 def test_unique():
     def function(at):
         return torch.unique(at), *torch.unique(at, return_inverse=True, return_counts=True)

@@ -131,6 +131,13 @@ def test_freezing_makes_constants_of_each_modules_own_weights(models):
     assert [len(each.inputs) for each in models] == [2, 2]
 
 
+def test_freezing_works_with_inductors_setting_on_too(models):
+    layer, x = torch.nn.Linear(4, 3), torch.randn(2, 4)
+    with torch._inductor.config.patch(freezing=True):
+        assert_close(compiled(layer, freezing=True)(x), layer(x))
+    assert [len(each.inputs) for each in models] == [1]
+
+
 def fused_step(layer):
     for each in layer.parameters():
         each.grad = torch.ones_like(each)

@@ -16,6 +16,7 @@ from regraft.runtime.dynamo import backend
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("name", PUBLISHED, scope="module")]
 
 SCALE = 0.25
+EXPERTS = ("Mixtral", "Qwen3Moe")
 
 
 @functools.lru_cache(1)
@@ -25,16 +26,20 @@ def workload(name):
 
 @functools.lru_cache(1)
 def onnx_model(name):
+    if name in EXPERTS:
+        pytest.skip("PyTorch cannot export a product by group to ONNX")
     program = contenders.exported_program(workload(name))
     return torch.onnx.export(program, verbose=False).model_proto
+
+
+def assert_close(got, expected):
+    torch.testing.assert_close(got, expected, rtol=0, atol=1e-4 * float(expected.abs().max()))
 
 
 @torch.no_grad()
 def assert_agrees(call, name, inputs=None):
     inputs = inputs or workload(name).inputs
-    expected = workload(name).function(*inputs)
-    tolerance = 1e-4 * float(expected.abs().max())
-    torch.testing.assert_close(torch.as_tensor(call(*inputs)), expected, rtol=0, atol=tolerance)
+    assert_close(call(*inputs), workload(name).function(*inputs))
 
 
 def test_an_exported_program_and_its_library(name, tmp_path):
@@ -61,22 +66,27 @@ def test_an_onnx_file(name):
     assert_agrees(regraft.Model(onnx_model(name)), name)
 
 
-def test_an_onnx_file_rewritten_for_onnx_runtime(name):
+def on_onnx_runtime(model):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # On more, its ScatterND loses updates.
-    rewritten = regraft.rewrite_onnx(onnx_model(name))
-    session = onnxruntime.InferenceSession(rewritten.SerializeToString(), options)
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
 
     def run(*inputs):
         feeds = zip(session.get_inputs(), inputs, strict=True)
-        return session.run(None, {declared.name: each.numpy() for declared, each in feeds})[0]
+        return torch.tensor(session.run(None, {port.name: x.numpy() for port, x in feeds})[0])
 
-    assert_agrees(run, name)
+    return run
+
+
+def test_an_onnx_file_rewritten_for_onnx_runtime(name):
+    assert_agrees(on_onnx_runtime(regraft.rewrite_onnx(onnx_model(name))), name)
 
 
 def test_a_file_from_the_torchscript_exporter(name):
-    file = io.BytesIO()
-    torch.onnx.export(
-        workload(name).model, workload(name).inputs, file, dynamo=False, opset_version=18
-    )
-    assert_agrees(regraft.Model(onnx.load_from_string(file.getvalue())), name)
+    """That exporter drops `include_self=False`, so its files are held to ONNX Runtime."""
+    if name in (*EXPERTS, "Whisper"):
+        pytest.skip("the exporter lacks an operator")
+    file, inputs = io.BytesIO(), workload(name).inputs
+    torch.onnx.export(workload(name).model, inputs, file, dynamo=False, opset_version=18)
+    model = onnx.load_from_string(file.getvalue())
+    assert_close(regraft.Model(model)(*inputs), on_onnx_runtime(model)(*inputs))

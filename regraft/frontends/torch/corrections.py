@@ -1,5 +1,6 @@
 """Replacements for the operators that PyTorch traces into something else than eager does."""
 
+import functools
 import operator
 import re
 from collections.abc import Callable
@@ -31,6 +32,8 @@ def correct(module: torch.fx.GraphModule) -> None:
                 _refuse_write_into_broadcast(node)
                 if _SPATIAL.match(str(node.target)):
                     node.target = _on_images(node.target)
+                elif node.target is aten.scaled_dot_product_attention.default:
+                    node.target = _laid_out(node.target, tuple(node.meta["val"].dim_order()))
                 elif replacement := _REPLACEMENTS.get(node.target):
                     node.target = replacement
             each.recompile()
@@ -88,6 +91,18 @@ def on_probabilities(original: Any, position: int) -> Callable[..., torch.Tensor
     return checked
 
 
+@functools.cache
+def _laid_out(original: Any, order: tuple[int, ...]) -> Callable[..., torch.Tensor]:
+    """Gives the result the order in memory that it had when exported, which later views rely on."""
+
+    def laid_out(*args: Any, **kwargs: Any) -> torch.Tensor:
+        result = original(*args, **kwargs).permute(order).contiguous()
+        return result.permute([order.index(axis) for axis in range(len(order))])
+
+    return laid_out
+
+
+@functools.cache  # Layers are alike only if their nodes have the same targets.
 def _on_images(original: Any) -> Callable[..., Any]:
     """Adds the check that an image and its result have pixels. Tracing takes that for granted."""
     first = 2 if "conv" in str(original) else 1

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-import tvm
 from tvm import relax
 
 from regraft.frontends import arrays
@@ -21,6 +20,7 @@ from regraft.frontends.torch.registry import (
     dtype_named,
     name_of,
 )
+from regraft.tvm_helpers.tensors import tensor_of
 
 _SHAPES = ("size", "shape", "split_sizes")
 
@@ -84,7 +84,7 @@ def constant_from(tensor: torch.Tensor) -> Expr:
     """A copy, which later changes to the torch model cannot reach."""
     flat = tensor.detach().cpu().contiguous().as_strided([tensor.numel()], [1])
     elements = flat.view(torch.uint8).numpy().view(dtype_named(tensor.dtype))
-    return relax.const(tvm.runtime.tensor(elements.reshape(tensor.shape)))
+    return relax.const(tensor_of(elements.reshape(tensor.shape)))
 
 
 def _arguments(node: Node) -> list[Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial, reduce
+from itertools import pairwise
 
 import tvm_ffi
 from tvm import DataType, ir, tirx
@@ -65,7 +66,7 @@ def with_support(body: tirx.Stmt) -> tirx.Stmt:
 
 
 def instruction(name: str, *operands: Expr) -> Expr:
-    """An LLVM instruction on integers of one type."""
+    """An LLVM instruction on integers of one type, or "permute"."""
     dtype = operands[0].ty.dtype
     return tirx.call_pure_extern(operands[0].ty, f"{_INSTRUCTION}{name}_{dtype}", *operands)
 
@@ -76,8 +77,27 @@ def _defined(function: str) -> str:
     ty = f"i{dtype.bits}" if dtype.lanes == 1 else f"<{dtype.lanes} x i{dtype.bits}>"
     is_unary = name == "freeze"
     parameters = f"{ty} %a" if is_unary else f"{ty} %a, {ty} %b"
-    step = f"{name} {ty} %a" if is_unary else f"{name} {ty} %a, %b"
-    return f"define {ty} @{function}({parameters}) {{\n  %c = {step}\n  ret {ty} %c\n}}\n"
+    step = f"%c = {name} {ty} %a" if is_unary else f"%c = {name} {ty} %a, %b"
+    steps = "\n".join(_permutation(ty, dtype.lanes)) if name == "permute" else step
+    return f"define {ty} @{function}({parameters}) {{\n{steps}\nret {ty} %c\n}}\n"
+
+
+def _permutation(ty: str, lanes: int) -> Iterator[str]:
+    """`a[b % lanes]` of int32s, lane by lane. LLVM makes one instruction of it where there is one.
+
+    A CPU's own intrinsic would end the process when TVM folds a kernel's result, since it compiles
+    that for the architecture's baseline.
+    """
+    yield f"%masked = and {ty} %b, <{', '.join([f'i32 {lanes - 1}'] * lanes)}>"
+    # Or LLVM would hoist some steps out of a loop, and no longer recognise the rest.
+    yield f"%held = alloca {ty}"
+    yield f"store {ty} %masked, ptr %held"
+    yield f"%places = load volatile {ty}, ptr %held"
+    vectors = ["poison", *(f"%c{at}" for at in range(lanes - 1)), "%c"]
+    for at, (before, after) in enumerate(pairwise(vectors)):
+        yield f"%place{at} = extractelement {ty} %places, i32 {at}"
+        yield f"%item{at} = extractelement {ty} %a, i32 %place{at}"
+        yield f"{after} = insertelement {ty} {before}, i32 %item{at}, i32 {at}"
 
 
 def wrapping_sum(products: Products) -> Expr:

@@ -8,7 +8,7 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import TorchDynamoException
 from torch._functorch import config
-from torch._functorch._aot_autograd.descriptors import PlainAOTInput
+from torch._functorch._aot_autograd.descriptors import ParamAOTInput, PlainAOTInput
 from torch._guards import TracingContext
 from torch.fx import GraphModule
 
@@ -159,7 +159,9 @@ class _Tracer:
         return self._function(module, "inference", weights)
 
     def _is_parameter(self, source: Any) -> bool:
-        return isinstance(source, PlainAOTInput) and source.idx in self._parameters
+        """Where Inductor's own freezing is on, Dynamo does not pass parameters as plain inputs."""
+        is_passed = isinstance(source, PlainAOTInput) and source.idx in self._parameters
+        return is_passed or isinstance(source, ParamAOTInput)
 
     def _split(self, joint: GraphModule, *inputs: Any, **options: Any) -> Any:
         self._finish_tracing(joint)

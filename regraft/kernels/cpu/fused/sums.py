@@ -24,6 +24,7 @@ from regraft.kernels.cpu.stack import workspace
 from regraft.kernels.elements import cast, lanes_of, splat
 
 _LONGEST_CHAIN, _BLOCK = 4096, 512
+_FEW_ROWS = 16
 _COLUMNS_AHEAD, _STEPS_AHEAD = 8, 16
 
 Spans: TypeAlias = dict[Loop, Span]
@@ -188,10 +189,10 @@ class DotProducts(Sums):
         totals = [[Accumulator(arithmetic, each.total, lanes) for _ in rights] for _ in lefts]
         with self.each_step({loop: spans[loop] for loop in outer}) as counters:
             for step in self.start.given(counters).each_vector(last, spans[last], lanes):
-                columns = [self._operand(right, step, is_left=False) for right in rights]
-                for left, row_totals in zip(lefts, totals, strict=True):
-                    row = self._operand(left, step, is_left=True)
-                    for column, total in zip(columns, row_totals, strict=True):
+                rows = [self._operand(left, step, is_left=True) for left in lefts]
+                for right, *column_totals in zip(rights, *totals, strict=True):
+                    column = self._operand(right, step, is_left=False)
+                    for row, total in zip(rows, column_totals, strict=True):
                         total.set(arithmetic.multiply_add(row, column, total.get()))
         return totals
 
@@ -199,7 +200,8 @@ class DotProducts(Sums):
         each, lanes = self.product, self.start.machine.lanes
         counters = {loop: step.scope.value(loop) for loop in each.total.loops}
         at = replace(at.given(counters), lanes=step.lanes)
-        if not is_left:
+        # With many rows, only the first tile of a panel would gain.
+        if not is_left and likely_length(each.rows_per_matrix) <= _FEW_ROWS:
             self.prefetch_right(at, each.column, _COLUMNS_AHEAD, lanes)
         value = at.value(each.left if is_left else each.right)
         zero = at.arithmetic.number(0, each.total.dtype)

@@ -23,13 +23,13 @@ from regraft.kernels.elements import Element, reinterpret, splat
 if TYPE_CHECKING:
     from regraft.kernels.cpu.fused.vectors import Vectors
 
-_PERMUTATIONS = {8: "llvm.x86.avx2.permd", 16: "llvm.x86.avx512.permvar.si.512"}
+_PERMUTED_LANES = (8, 16)
 _FAR = 2**30
 
 
 def may_fit_a_window(access: Access, loop: Loop, width: int, machine: Machine) -> bool:
     """Whether to try. Loaded indices are mostly scattered, unless several rows share them."""
-    if not machine.permutes or min(width, machine.lanes) not in _PERMUTATIONS:
+    if not machine.permutes or min(width, machine.lanes) not in _PERMUTED_LANES:
         return False
     if (
         Element(access.dtype).size != 4
@@ -130,5 +130,4 @@ def _part(vector: Register, first: int, count: int) -> Register:
 
 def _chosen(table: Expr, places: Register) -> Register:
     """Places count modulo the number of lanes."""
-    name, bits = _PERMUTATIONS[places.lanes], reinterpret("int32", table)
-    return places.step(lambda at: tirx.call_llvm_pure_intrin(at.ty, name, bits, at), places)
+    return places.step(lambda at: instruction("permute", reinterpret("int32", table), at), places)

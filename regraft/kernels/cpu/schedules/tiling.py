@@ -31,7 +31,9 @@ class Tile:
     @staticmethod
     def of_dots(machine: Machine, rows: Index) -> "Tile":
         """The tile for dot products, each of which has a vector of totals."""
-        return Tile(evenly(rows, machine.registers // (2 * DOTS)), max(machine.lanes, DOTS))
+        # Besides the totals, registers hold a vector of each row and one of a column.
+        most = min((machine.registers - 1) // (DOTS + 1), DOTS)
+        return Tile(evenly(rows, most), max(machine.lanes, DOTS))
 
 
 def evenly(count: Index, most: int) -> int:

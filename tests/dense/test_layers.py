@@ -8,7 +8,8 @@ from tvm import relax, tirx
 from tvm.relax import op as R
 
 import regraft
-from tests.dense.support import agrees
+from regraft.indexing.scalars import folds_in
+from tests.dense.support import agrees, kernels_of
 from tests.rewrites.checks import operators
 from tests.support import assert_same, floats, module, run
 
@@ -86,3 +87,14 @@ def test_log_add_exp_of_infinities():
     x, y = (each.astype("f") for each in np.meshgrid(*[[-np.inf, 0, np.inf, np.nan]] * 2))
     with np.errstate(invalid="ignore"):
         assert_same(run(module(R.log_add_exp, x=x, y=y), x, y), np.logaddexp(x, y))
+
+
+def test_a_norm_after_a_convolution_takes_each_mean_once():
+    """The channels come to be last, so every pixel of a row would share the same sums."""
+    layers = torch.nn.Sequential(
+        torch.nn.Conv1d(1, 32, 10, 5), torch.nn.GroupNorm(32, 32), torch.nn.Conv1d(32, 32, 3)
+    )
+    program = torch.export.export(layers.requires_grad_(False), (x := torch.randn(2, 1, 8000),))
+    for operation, _ in kernels_of(regraft.from_torch(program)):
+        assert all(fold.free_loops >= {*operation.loops[:-1]} for fold in folds_in(operation.body))
+    torch.testing.assert_close(regraft.Model(program)(x), layers(x), atol=1e-4, rtol=0)

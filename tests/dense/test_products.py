@@ -63,10 +63,12 @@ def test_tied_weights_are_stored_once():
 
 @pytest.mark.parametrize("cpu", ["haswell", "skylake-avx512"])
 def test_scaled_weights_stay_narrow_for_any_number_of_rows(cpu):
-    levels, scales = const(floats(96, 8, 32) * 9, "int8"), const(floats(96, 8, 1), "float32")
+    words, scales = const(floats(96, 32, 1) * 1e6, "int32"), const(floats(96, 8, 1), "float32")
 
     def body(x):
-        weights = R.reshape(R.astype(levels, "float32") * scales, (96, 256))
+        fields = R.left_shift(words, const(np.arange(28, -1, -4), "int32"))
+        levels = R.astype(R.right_shift(fields, const(28, "int32")), "float32")
+        weights = R.reshape(R.reshape(levels, (96, 8, 32)) * scales, (96, 256))
         return R.matmul(x, R.permute_dims(weights))
 
     target = {"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mcpu": cpu}

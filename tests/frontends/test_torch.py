@@ -220,12 +220,12 @@ def test_attention_can_be_viewed_as_it_was_when_exported():
 
 def test_a_constant_can_be_resized():
     """TVM computes it while compiling, with the architecture's baseline instructions."""
-    table = torch.randn(1, 8, 200, 200)
-    program = exported(
-        lambda x: x @ functional.interpolate(table, (300, 320), mode="bilinear"), floats(40, 300)
-    )
-    x = torch.tensor(floats(40, 300))
-    torch.testing.assert_close(regraft.Model(program)(x), program.module()(x), atol=2e-3, rtol=0)
+    table, x = torch.randn(1, 64, 64, 64), torch.ones(1)
+
+    def resized(x):
+        return x + 1, functional.interpolate(table, scale_factor=2, mode="bilinear")
+
+    torch.testing.assert_close(regraft.Model(exported(resized, x.numpy()))(x), resized(x))
 
 
 def test_unique():

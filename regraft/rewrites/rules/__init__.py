@@ -130,6 +130,7 @@ WITH_DENSE_WORK = (
     REST,
     SHARING,
     LAYOUT,
+    SHARING,  # In another order of loops, other rows may share a reduction.
     SIBLINGS,
 )
 """The order in which fusion runs."""

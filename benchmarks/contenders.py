@@ -142,7 +142,8 @@ def exported_onnx(workload: Workload) -> Path:
     types = [(each.shape, each.dtype) for each in workload.inputs]
     function = getattr(workload.function, "forward", workload.function)
     source = Path(inspect.getfile(function)).read_text()
-    key = repr((source, function.__qualname__, types, torch.__version__))
+    layers = workload.function if isinstance(workload.function, torch.nn.Module) else None
+    key = repr((source, function.__qualname__, layers, types, torch.__version__))
     path = CACHE / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.onnx"
     if not path.exists():
         CACHE.mkdir(exist_ok=True)

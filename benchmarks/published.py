@@ -77,11 +77,13 @@ class FirstResult(nn.Module):
 
 
 def _transformer(name: str, config: dict, varying: str, **inputs: Tensor) -> Workload:
+    """PyTorch cannot export the experts' products by group to ONNX."""
     import transformers
 
     kind = getattr(transformers, name)
     model = FirstResult(kind(kind.config_class(**config)), list(inputs))
-    return _workload(model, *inputs.values(), varying=varying)
+    has_onnx = not any("experts" in part for part, _ in model.named_modules())
+    return _workload(model, *inputs.values(), varying=varying, has_onnx=has_onnx)
 
 
 def _tokens(length: float) -> Tensor:

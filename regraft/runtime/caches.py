@@ -29,6 +29,9 @@ from regraft.tvm_helpers.manifest import Manifest
 
 Array = np.ndarray[Any, Any]
 
+# `tvm_ffi.Shape` first checks the type of each size in Python, and a decoder has hundreds.
+_shape = tvm_ffi.get_global_func("ffi.Shape")
+
 
 class _Buffer:
     """A tensor that NumPy can view, and that each such view has for its base."""
@@ -109,7 +112,7 @@ class Caches:
         """Finds the buffer of each cache among `values`, or copies the cache into a new one."""
         try:
             sizes = [n for x in values for n in getattr(x, "shape", ())] + self._state_sizes
-            rooms = self._room(tvm_ffi.Shape([*sizes, *[0] * len(self.caches)]))
+            rooms = self._room(_shape(*sizes, *[0] * len(self.caches)))
         except Exception:
             require_fitting(values, self._ports)
             raise
@@ -170,7 +173,7 @@ class Placed:
     def __call__(self, *inputs: Any) -> Any:
         """The results of `main`, in which each cache is a view of the kind that was given."""
         owner = self.owner
-        results = listed(owner.function(*inputs, tvm_ffi.Shape(self.sizes)))
+        results = listed(owner.function(*inputs, _shape(*self.sizes)))
         count = len(results) - len(self.homes)
         places = zip(owner.caches, owner.buffers, self.homes, results[count:], strict=True)
         for cache, known, buffer, (start, length) in places:

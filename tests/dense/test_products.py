@@ -7,6 +7,7 @@ from tvm import relax, tirx
 from tvm.relax import op as R
 
 import regraft
+from regraft.indexing.fusion.products import products_in
 from regraft.kernels.recipe import recipes_in
 from regraft.tvm_helpers.expressions import parts_of
 from tests.dense.support import agrees, kernels_of
@@ -76,6 +77,22 @@ def test_scaled_weights_stay_narrow_for_any_number_of_rows(cpu):
     [name] = recipes_in(lowered)
     for_many, for_one = lowered[name].attrs["regraft.strategy"].split(";")
     assert "panel by panel" in for_many and "tiles of 1 x" in for_one
+
+
+@pytest.mark.parametrize(("size", "scale"), [(1, 0.5), (1, np.inf), (1e37, 1e-30)])
+def test_one_row_scales_the_sum_of_each_block_where_that_is_finite(size, scale):
+    levels, x = (floats(8, 32, 48) * 50).astype("int8"), floats(1, 256) * np.float32(size)
+    scales = np.full((8, 1, 48), scale, "float32")
+
+    def body(x, scales):
+        weights = R.astype(const(levels, "int8"), "float32") * scales
+        return R.matmul(x, R.reshape(weights, (256, 48)))
+
+    def meaning(x, scales):
+        return x @ (x.new_tensor(levels) * scales).reshape(256, 48)
+
+    [(operation, _)] = kernels_of(agrees(body, meaning, x=x, scales=scales))
+    assert any(each.quantised for each in products_in(operation))
 
 
 @pytest.mark.parametrize(("cut", "count"), [(128, 2), (192, 1)])

@@ -16,7 +16,6 @@ from regraft.runtime.dynamo import backend
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("name", PUBLISHED, scope="module")]
 
 SCALE = 0.25
-EXPERTS = ("Mixtral", "Qwen3Moe")
 
 
 @functools.lru_cache(1)
@@ -26,7 +25,7 @@ def workload(name):
 
 @functools.lru_cache(1)
 def onnx_model(name):
-    if name in EXPERTS:
+    if not workload(name).has_onnx:
         pytest.skip("PyTorch cannot export a product by group to ONNX")
     program = contenders.exported_program(workload(name))
     return torch.onnx.export(program, verbose=False).model_proto
@@ -84,7 +83,7 @@ def test_an_onnx_file_rewritten_for_onnx_runtime(name):
 
 def test_a_file_from_the_torchscript_exporter(name):
     """That exporter drops `include_self=False`, so its files are held to ONNX Runtime."""
-    if name in (*EXPERTS, "Whisper"):
+    if not workload(name).has_onnx or name == "Whisper":
         pytest.skip("the exporter lacks an operator")
     file, inputs = io.BytesIO(), workload(name).inputs
     torch.onnx.export(workload(name).model, inputs, file, dynamo=False, opset_version=18)

@@ -84,6 +84,15 @@ class Product:
         return is_wide and all(x.tensor in weights and not x.guards for x in reads)
 
     @property
+    def quantised(self) -> tuple[Scalar, Scalar] | None:
+        """The levels and the scale, if `right` is integers cast to floats, times a read."""
+        match self.right:
+            case Apply("multiply", (Apply("astype", (integers,)) as levels, Access() as scale)):
+                is_widened = "int" in integers.dtype and "float" in levels.dtype
+                return (levels, scale) if is_widened and not scale.guards else None
+        return None
+
+    @property
     def row_count(self) -> Index:
         return product(extents(self.rows))
 

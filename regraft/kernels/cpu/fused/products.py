@@ -19,8 +19,8 @@ from regraft.kernels.addressing import Scope
 from regraft.kernels.code import Buffer, Code, Expr, int64
 from regraft.kernels.cpu.fused.look_ahead import may_miss, prefetch_run
 from regraft.kernels.cpu.fused.sums import (
+    DirectProducts,
     DotProducts,
-    OuterProducts,
     PackedProducts,
     PairedProducts,
     Sums,
@@ -31,7 +31,7 @@ from regraft.kernels.cpu.schedules.schedule import Operands, Schedule, Tiling, p
 from regraft.kernels.cpu.schedules.tiling import Tile
 
 _SUMS: dict[Operands, type[Sums]] = {
-    Operands.DIRECT: OuterProducts,
+    Operands.DIRECT: DirectProducts,
     Operands.PACKED: PackedProducts,
     Operands.PAIRED: PairedProducts,
     Operands.DOT: DotProducts,

@@ -1,5 +1,6 @@
 """The inner loops of a product: they take the sums for one tile of its results."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -16,6 +17,7 @@ from regraft.indexing.nests import likely_length
 from regraft.indexing.scalars import accesses_in
 from regraft.kernels.bodies import Accumulator
 from regraft.kernels.code import Buffer, Code, Expr, int64
+from regraft.kernels.cpu.elementary.registers import Register
 from regraft.kernels.cpu.fused.look_ahead import may_miss, prefetch_run
 from regraft.kernels.cpu.fused.vectors import Vectors
 from regraft.kernels.cpu.loops import Span
@@ -124,6 +126,27 @@ class OuterProducts(Sums):
 
     def multiply_add(self, left: Expr, right: Expr, total: Expr) -> Expr:
         return self.start.arithmetic.multiply_add(left, right, total)
+
+
+class DirectProducts(OuterProducts):
+    """From the right operand where it lies. One row scales sums of quantised weights, not each."""
+
+    def _totals(self, columns: Vectors, rows: Sequence[Vectors], spans: Spans) -> list[Accumulator]:
+        levels, scale = self.product.quantised or (None, None)
+        if len(rows) > 1 or levels is None or scale is None or scale.free_loops >= spans.keys():
+            return super()._totals(columns, rows, spans)
+        total = Accumulator(self.start.arithmetic, self.product.total, self.tile.columns)
+        block = {loop: span for loop, span in spans.items() if loop not in scale.free_loops}
+        unscaled = OuterProducts(replace(self.product, right=levels), self.tile, self.start)
+        with self.each_step({x: span for x, span in spans.items() if x not in block}) as counters:
+            at = columns.given(counters)
+            [part] = unscaled._totals(at, [rows[0].given(counters)], block)
+            factor = splat(at.value(scale), self.tile.columns)
+            total.set(self.multiply_add(part.get(), factor, total.get()))
+        # An infinite scale, or levels that overflow without theirs, need the plain order.
+        with self.code.when((~(abs(Register(at.arithmetic, total.get())) < math.inf)).any()):
+            total.set(super()._totals(columns, rows, spans)[0].get())
+        return [total]
 
 
 class PackedProducts(OuterProducts):

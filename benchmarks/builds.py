@@ -18,6 +18,7 @@ import transformers
 from huggingface_hub import hf_hub_download
 from transformers.integrations.executorch import TorchExportableModuleWithStaticCache
 
+from benchmarks import pages
 from benchmarks.markdown import duration, table, times
 from benchmarks.pretrained import CACHE, LANGUAGE_MODEL
 from regraft import Model
@@ -84,11 +85,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.builds", description=__doc__)
     parser.add_argument("--names", nargs="+", choices=list(BUILDS), default=list(BUILDS))
     rows = []
-    for name in parser.parse_args().names:
+    for name in (names := parser.parse_args().names):
         with tempfile.TemporaryDirectory() as cache:
             first, second = _alone(name, cache), _alone(name, cache)
         rows.append([name, duration(first), duration(second), f"**{times(first / second)}**"])
-    print(table(["Model", "First process", "Second process", "Speed-up"], rows))
+    print(text := table(["Model", "First process", "Second process", "Speed-up"], rows))
+    if names == list(BUILDS):
+        pages.rewrite({"builds": text}, pages.ROOT / "docs" / "building.md")
 
 
 if __name__ == "__main__":

@@ -13,6 +13,13 @@ from benchmarks.race import Race
 ROOT = Path(__file__).parents[1]
 PAGE, README = ROOT / "docs" / "performance.md", ROOT / "README.md"
 CHART = PAGE.with_suffix(".svg")
+_SUBJECTS = {
+    "ragged": "layers of experts, bags and graphs",
+    "ordering": "pipelines that sort or select",
+    "models": "whole models that we wrote",
+    "fused": "gathers and scatters fused with arithmetic",
+    "kernels": "single gathers and scatters",
+}
 
 
 def rewrite(sections: Mapping[str, str], page: Path = PAGE) -> None:
@@ -27,16 +34,10 @@ def rewrite(sections: Mapping[str, str], page: Path = PAGE) -> None:
 
 
 def rewrite_headline(group: str, races: Sequence[Race]) -> None:
-    """The README repeats the models' table, and one figure for each other group."""
-    mean = f"**{times(tables.mean_speedup(races))}**"
-    text = {
-        "models": tables.headline(races),
-        "ragged": tables.headline(races),
-        "kernels": f"Over {len(races)} single gathers and scatters, the mean is {mean}.",
-        "ordering": f"Over {len(races)} that sort or select, it is {mean}.",
-        "fused": f"Over {len(races)} that are fused with arithmetic or a reduction, it is {mean}.",
-    }
-    rewrite({group: text[group]}, README)
+    """The README repeats the table of models that others wrote, and a line for each other group."""
+    is_table = group == "published"
+    text = tables.headline(races) if is_table else tables.line(races, _SUBJECTS[group])
+    rewrite({group: text}, README)
     if group == "kernels":
         _draw(races)
 

@@ -56,6 +56,12 @@ def headline(races: Sequence[Race]) -> str:
     return f"{_summary(races, 'model')}\n\n{table(['Model', 'regraft', 'Best peer', *peers], rows)}"
 
 
+def line(races: Sequence[Race], subject: str) -> str:
+    lowest = min(races, key=lambda race: race.speedup)
+    mean = f"**{times(mean_speedup(races))}** over {len(races)} {subject}"
+    return f"- {mean}. The lowest is {lowest.name}, at {times(lowest.speedup)}."
+
+
 def _against(race: Race, peers: Sequence[str]) -> list[str]:
     ratios = [race.left_out.get(peer) or times(race.ratio(peer)) for peer in peers]
     return [race.name, duration(race.ours), f"**{times(race.speedup)}**", *ratios]

@@ -14,7 +14,7 @@ from tests.support import floats
 def _checked(x, weights, options, dynamic):
     """Compares with eager, also with a NaN in the image. Returns the rules that fired."""
     convolve = getattr(functional, f"conv_transpose{len(x) - 2}d")
-    x, weights = floats(*x), torch.tensor(weights)
+    x, weights = floats(*x).astype(weights.dtype), torch.tensor(weights)
     spoilt = x.copy()
     spoilt.flat[3] = np.nan
     with torch.backends.mkldnn.flags(enabled=False):
@@ -49,6 +49,11 @@ def test_each_pixel_reaches_only_its_own_taps(x, weights, options, dynamic):
 )
 def test_taps_that_fill_whole_strides_are_a_convolution(x, weights, options, dynamic):
     assert _checked(x, floats(*weights), options, dynamic)["convolve_by_phase"] == 1
+
+
+def test_weights_in_float64_keep_their_type():
+    weights = floats(2, 2, 4).astype("float64")
+    assert _checked((1, 2, 5), weights, {"stride": 2}, False)["convolve_by_phase"] == 1
 
 
 def test_an_infinite_weight_does_not_meet_any_padding():

@@ -74,7 +74,8 @@ def convolve_by_phase(root: Value) -> Value | None:
     beyond = zip(taps, strides, extra, before[rank:], strict=True)
     after = [n - 1 + max(-((cut - more) // step), 0) for n, step, more, cut in beyond]
     convolve = getattr(build.nn, f"conv{rank}d")
-    phases = convolve(x, build.const(filters), padding=[*(n - 1 for n in taps), *after])
+    padding = [*(n - 1 for n in taps), *after]
+    phases = convolve(x, build.const(filters, x.dtype), padding=padding)
     return _cropped(root, _interleaved(phases, strides, count))
 
 

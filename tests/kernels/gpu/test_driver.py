@@ -91,7 +91,11 @@ def test_the_parts_of_a_grid_add_up_to_the_whole(name):
         machine = on_gpu(regraft.compile(module(function, x=(N, 4)), "gpu"))
     for x in (floats(count, 4) for count in (1, 5, 6, 12)):
         np.testing.assert_allclose(call(machine, x), reference(x), 1e-5, 1e-6, strict=True)
-    assert max(max(grid) for _, grid in take_launches()) == 5
+    grids = [grid for _, grid in take_launches()]
+    if name in ("sort", "cumprod"):  # These are our kernels, which keep to the one long axis.
+        assert {tuple(grid[1:]) for grid in grids} == {(1, 1)}
+    else:
+        assert max(map(max, grids)) == 5
 
 
 @on_stand_in

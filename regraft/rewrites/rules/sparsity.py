@@ -1,6 +1,6 @@
 """Products that skip the rows which are known to be zero."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -27,6 +27,7 @@ from regraft.indexing.scalars import (
 )
 from regraft.matcher import require, rule
 from regraft.rewrites.rules.fusion import COMPUTED
+from regraft.tvm_helpers.expressions import TUPLE
 
 # A branch that is mispredicted costs as much as this many multiplications.
 _FEWEST_SKIPPED = 256
@@ -38,7 +39,7 @@ def skip_missing_rows(root: Value) -> Value | None:
 
     This is a sparse convolution. `w` has to be a finite constant, since 0 * inf is NaN.
     """
-    sources = [x for x in root.operands if is_indexed(x) and x.only_user is root and not x.is_kept]
+    sources = [x for x in _own_operands(root) if is_indexed(x)]
     if not sources or (user := computation_of(root)) is None or user.body.height != 1:
         return None
     for source in sources:
@@ -50,6 +51,12 @@ def skip_missing_rows(root: Value) -> Value | None:
             if _choice_in(each.left) and each.selector is None and (total := _skipping(each)):
                 return Indexed(_with_total(fused, total))
     return None
+
+
+def _own_operands(user: Value) -> Iterator[Value]:
+    """The operands that nothing else uses, seen through the tuple of an einsum."""
+    for each in (x for x in user.operands if x.only_user is user and not x.is_kept):
+        yield from _own_operands(each) if each.op == TUPLE else [each]
 
 
 def _with_total(gather: Gather, total: Scalar) -> Gather:

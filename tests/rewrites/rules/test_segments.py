@@ -190,6 +190,17 @@ def test_missing_neighbours_are_skipped():
     fires("skip_missing_rows", *with_constant(WEIGHTS), options=DENSE, x=ROWS, table=NEIGHBOURS)
 
 
+def test_missing_neighbours_are_skipped_in_an_einsum():
+    def body(x, table):
+        is_there = op.expand_dims(table >= const(0, "int64"), -1)
+        rows = op.where(is_there, op.take(x, table, 0), const(0, "float32"))
+        weights = WEIGHTS.reshape(NEIGHBOURS.shape[1], ROWS.shape[1], -1)
+        return op.einsum([rows, const(weights, "float32")], "nkc,kcd->nd")
+
+    meaning = with_constant(WEIGHTS)[1]
+    fires("skip_missing_rows", body, meaning, options=DENSE, x=ROWS, table=NEIGHBOURS)
+
+
 def test_zero_times_a_weight_that_may_be_infinite_is_not_skipped():
     weights, reason = written(WEIGHTS, (3, 4), np.inf), "not finite constants"
     declines("skip_missing_rows", *with_constant(weights), because=reason, x=ROWS, table=NEIGHBOURS)

@@ -13,7 +13,7 @@ from regraft.indexing.integers.algebra import Loop, linear_form, loops_in, produ
 from regraft.indexing.integers.arithmetic import maximum
 from regraft.indexing.nests import estimate, likely_length
 from regraft.indexing.operations import Gather
-from regraft.indexing.scalars import Fold, nodes
+from regraft.indexing.scalars import Fold
 from regraft.kernels.cpu.fused.windows import may_fit_a_window
 from regraft.kernels.cpu.machine import Machine
 from regraft.kernels.cpu.schedules.pairs import in_pairs
@@ -26,15 +26,15 @@ from regraft.kernels.cpu.schedules.schedule import (
     counting,
     parts,
 )
-from regraft.kernels.cpu.schedules.tiling import Tile, evenly
+from regraft.kernels.cpu.schedules.tiling import Tile
 from regraft.kernels.cpu.schedules.widths import fitted, width_for
 from regraft.kernels.elements import Element
 
 _MANY_ROWS = 256
 """Threads share out whole rows if there are this many, and otherwise single vectors."""
 _LONG_SEGMENT = 4096
-_FEW_STEPS = 2
-"""Items as simple as a weighted row leave half of the registers to the totals."""
+_PASS = 2
+"""Going through a segment once more costs as much as this many vectors of totals."""
 _MOST_BLOCKED_ROWS = 16
 _FEWEST_TILES = 4
 """In a block, however long the rows are."""
@@ -100,9 +100,10 @@ class Scheduler:
             return fitted(machine, row, 4)
         if likely_steps(fold) >= _LONG_SEGMENT:
             return fitted(machine, row, 2)
-        steps = sum(row in x.free_loops for item in fold.items for x in nodes(item))
-        most = machine.registers // (2 if steps <= _FEW_STEPS else 4)
-        vectors = evenly(-(-row.extent // machine.lanes), most)
+        # LLVM makes poor code for a width that is no power of two.
+        needed = -(-row.extent // machine.lanes)
+        counts = [count for count in (8, 4, 2, 1) if count <= machine.registers // 4]
+        vectors = min(counts, key=lambda count: -(-needed // count) * (count + _PASS))
         return vectors * machine.lanes if vectors > 1 else fitted(machine, row)
 
     def in_blocks(self) -> Schedule | None:

@@ -23,7 +23,7 @@ from regraft.cache.sources import Source
 from regraft.cache.store import Store, log
 from regraft.cache.weights import Packings, restored, stripped
 from regraft.frontends.sizes import Sizes
-from regraft.kernels.cpu.fused.relayout import observing
+from regraft.kernels.cpu.packing.relayout import observing
 from regraft.rewrites.options import Options
 from regraft.rewrites.pipeline import rewriting_stages
 from regraft.tvm_helpers.progress import stage

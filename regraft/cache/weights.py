@@ -16,7 +16,7 @@ from tvm import relax
 
 from regraft.cache.digests import bytes_of, digest_of_elements
 from regraft.indexing.reference import Array
-from regraft.kernels.cpu.fused.relayout import Relayout
+from regraft.kernels.cpu.packing.relayout import Relayout
 from regraft.tvm_helpers.tensors import empty_tensor
 
 _LARGE_BYTES = 2**10

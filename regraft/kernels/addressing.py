@@ -74,6 +74,10 @@ class Scope:
         known.update(values.items() if isinstance(values, Mapping) else values)
         return replace(self, known=known)
 
+    def with_buffer(self, tensor: Tensor, buffer: Buffer) -> "Scope":
+        """This scope with one more tensor, which the kernel has made for itself."""
+        return replace(self, buffers={**self.buffers, tensor: buffer})
+
     def width(self, index: Index) -> str:
         """The type that `index` is computed in. A back end may narrow it where that is exact."""
         return "int64"

@@ -32,8 +32,8 @@ class Backend(ABC):
     """Whether TVM can fold a kernel whose operands are constants, by running it while compiling."""
     has_dense_kernels: ClassVar[bool] = False
     """Whether it beats TVM's own code for operators that use no index."""
-    grows_caches: ClassVar[bool] = False
-    """Whether a donated input may have spare capacity, which needs its memory to be the host's."""
+    is_in_host_memory: ClassVar[bool] = False
+    """Whether every tensor lies there, so that the host can slice it and share it."""
     maps_weights: ClassVar[bool] = False
     """Whether its kernels can read a weight where it lies in the file of a library."""
 

@@ -7,7 +7,7 @@ from regraft.indexing.fusion.lanes import is_regular
 from regraft.indexing.fusion.processor import processor
 from regraft.indexing.integers.algebra import Loop
 from regraft.indexing.nests import likely_length
-from regraft.indexing.operations import Gather
+from regraft.indexing.operations import Operation
 from regraft.indexing.scalars import Apply, Scalar, accesses_in
 
 _SHORTEST = 8
@@ -20,7 +20,7 @@ class Blocking(NamedTuple):
     transposed: tuple[Scalar, ...]
 
 
-def blocking_of(gather: Gather) -> Blocking | None:
+def blocking_of(gather: Operation) -> Blocking | None:
     """A loop along which all the reads are contiguous that are not so along the last."""
     if (
         len(gather.loops) < 2

@@ -268,18 +268,18 @@ def _forms(each: Product) -> list[Form]:
 
 def _work_of_product(each: Product, form: Form, weights: Weights) -> float:
     """A tile shares its reads, so only what its operands compute adds to the multiplications."""
-    gather, depth, column = each.gather, each.total.loops, each.column
+    nest, depth, column = each.nest, each.total.loops, each.column
     tile_rows, tile_columns = processor().tile
     rows = -(-_count(each.rows) // each.matrices)
     others = _count([*each.batches, *each.panels]) * each.matrices
-    results = _Level([loop for loop in gather.loops if loop != column]), _Level([column], column)
-    finishing = _Tally(weights, [each.total]).of(gather.body, results)
-    finishing += _Tally().of(as_scatter(gather).target, results)
+    results = _Level([loop for loop in nest.loops if loop != column]), _Level([column], column)
+    finishing = _Tally(weights, [each.total]).of(nest.body, results)
+    finishing += _Tally().of(as_scatter(nest).target, results)
     if form is Form.DOT:
         along = _Level(depth, depth[-1])
         shares = ((each.left, _DOTS), (each.right, min(rows, processor().rows_of_dots)))
         operands = sum((_Tally().of(x, [along]) - along.trips / 2) / n for x, n in shares)
-        return finishing + _count(gather.loops) * (along.trips + operands + _ACROSS_LANES / 2)
+        return finishing + _count(nest.loops) * (along.trips + operands + _ACROSS_LANES / 2)
     # A load of the left element shares a cycle with the multiplications.
     left = max(_Tally().of(each.left, [_Level(depth)]) - _count(depth) / 2, 0)
     # Packing cuts the columns into panels as narrow as the target's tile, at no extra cost.

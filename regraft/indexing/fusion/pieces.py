@@ -13,7 +13,7 @@ from regraft.indexing.integers.arithmetic import Extreme, Remainder
 from regraft.indexing.integers.overflow import may_overflow
 from regraft.indexing.integers.proofs import at_most
 from regraft.indexing.nests import likely_length
-from regraft.indexing.operations import Gather
+from regraft.indexing.operations import Operation
 from regraft.indexing.scalars import (
     Apply,
     Scalar,
@@ -38,7 +38,7 @@ class Piece(NamedTuple):
     body: Scalar
 
 
-def pieces_of(gather: Gather) -> list[Piece]:
+def pieces_of(gather: Operation) -> list[Piece]:
     """A row in order. It stays whole if it has no seams, or if cutting makes too much code."""
     row, body = gather.loops[-1] if gather.loops else Loop(0, 1), gather.body
     whole = Piece(0, row, body)
@@ -88,11 +88,11 @@ def _turns(atom: Atom, loop: Loop) -> list[Index]:
 
 def _part(piece: Piece, begin: Index, end: Index) -> Piece:
     loop = replace(piece.loop, extent=end - begin)
-    body = transformed(at_iteration(piece.body, {piece.loop: begin + loop}), _decided)
+    body = transformed(at_iteration(piece.body, {piece.loop: begin + loop}), decided)
     return Piece(piece.start + begin, loop, body)
 
 
-def _decided(node: Scalar) -> Scalar:
+def decided(node: Scalar) -> Scalar:
     """A read that always misses is zero, and a choice by a number is one of its sides."""
     if isinstance(node, Access) and any(map(_always_misses, node.guards)):
         return number(0, node.dtype)

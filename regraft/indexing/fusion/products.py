@@ -6,15 +6,27 @@ from functools import cached_property
 from typing import TypeAlias
 
 from regraft.indexing.access import Access, Coordinate, Load, Tensor, extents, is_stored
-from regraft.indexing.integers.algebra import Atom, Index, Loop, atoms, is_fixed, loops_in, product
+from regraft.indexing.dependence import colliding_loops
+from regraft.indexing.integers.algebra import (
+    Atom,
+    Index,
+    Loop,
+    atoms,
+    is_fixed,
+    loops_in,
+    product,
+    stride_of,
+)
 from regraft.indexing.nests import estimate, likely_length
-from regraft.indexing.operations import Gather, Operation
+from regraft.indexing.operations import Operation, Scatter
+from regraft.indexing.ordering import Ordering
 from regraft.indexing.scalars import Apply, Reduce, Scalar, accesses_in, folds_in, map_accesses
 
 _ACCUMULATORS = ("float32", "float64", "int32")
 _FEWEST_PACKED_COLUMNS = 8
 # Most groups have fewer rows than this many times their mean.
 _SPREAD = 2
+_FEWEST_SHARED_COLUMNS, _MOST_REREAD = 256, 2**17
 
 Weights: TypeAlias = Container[Tensor]
 """Constants that may be laid out anew, so that any way of reading them is fast."""
@@ -22,13 +34,13 @@ Weights: TypeAlias = Container[Tensor]
 
 @dataclass(frozen=True)
 class Product:
-    """A gather whose body is an elementwise function of `sum(left * right)`.
+    """A nest whose body is an elementwise function of `sum(left * right)`.
 
     Only `left` changes along the `rows`, and only `right` along the `column` loop. So a tile of
     results reads each of their elements once, and uses it many times.
     """
 
-    gather: Gather
+    nest: Operation
     total: Reduce
     left: Scalar
     right: Scalar
@@ -42,7 +54,7 @@ class Product:
         return _group_for(self.selector)
 
     def as_written(self, access: Access) -> Access:
-        """One of the reads of `right`, as the gather has it."""
+        """One of the reads of `right`, as the nest has it."""
         if self.selector is None or self.group not in access.free_loops:
             return access
         picked = access.at_iteration({self.group: self.selector})
@@ -64,18 +76,18 @@ class Product:
 
     @cached_property
     def rows(self) -> tuple[Loop, ...]:
-        return tuple(loop for loop in self.gather.loops if loop not in self.right.free_loops)
+        return tuple(loop for loop in self.nest.loops if loop not in self.right.free_loops)
 
     @cached_property
     def panels(self) -> tuple[Loop, ...]:
         """The other loops along which only `right` changes."""
-        others = (loop for loop in self.gather.loops if loop not in (*self.rows, self.column))
+        others = (loop for loop in self.nest.loops if loop not in (*self.rows, self.column))
         return tuple(loop for loop in others if loop not in self.left.free_loops)
 
     @cached_property
     def batches(self) -> tuple[Loop, ...]:
         shared = self.left.free_loops & self.right.free_loops
-        return tuple(loop for loop in self.gather.loops if loop in shared)
+        return tuple(loop for loop in self.nest.loops if loop in shared)
 
     def multiplies_by(self, weights: Weights) -> bool:
         """Whether `right` is made of weights that are worth packing."""
@@ -103,7 +115,7 @@ class Product:
 
 def products_in(operation: Operation) -> Iterator[Product]:
     """Each way to see `operation` as a product."""
-    if not isinstance(operation, Gather) or len(reductions := folds_in(operation.body)) != 1:
+    if isinstance(operation, Ordering) or len(reductions := folds_in(operation.body)) != 1:
         return
     [total] = reductions
     if not isinstance(total, Reduce) or total.reduction != "add":
@@ -120,7 +132,24 @@ def products_in(operation: Operation) -> Iterator[Product]:
         right = right if selector is None else _for_a_group(right, selector)
         for loop in reversed(operation.loops):
             if loop in right.free_loops - left.free_loops and loop.extent != 1:
-                yield Product(operation, total, left, right, loop, selector)
+                each = Product(operation, total, left, right, loop, selector)
+                if not isinstance(operation, Scatter) or _can_end_in(operation, each):
+                    yield each
+
+
+def _can_end_in(scatter: Scatter, each: Product) -> bool:
+    """Whether a tile's rows can be written in vectors, with each element's updates in order."""
+    target, colliding = scatter.target, colliding_loops(scatter)
+    is_window = each.column not in loops_in(
+        *(x for x in atoms(*target.indices) if x != each.column)
+    )
+    if not is_window or stride_of(target.offset, each.column) != 1:
+        return False
+    # Threads can share out only the columns of rows that may collide, and each reads all the rows.
+    is_wide = estimate(product(extents([*each.panels, each.column]))) >= _FEWEST_SHARED_COLUMNS
+    is_cached = estimate(each.row_count * each.depth) <= _MOST_REREAD
+    is_in_order = each.selector is None and set(colliding) <= set(each.rows)
+    return not colliding or (is_in_order and is_wide and is_cached)
 
 
 def _group_for(selector: Coordinate) -> Loop:
@@ -134,12 +163,12 @@ def _for_a_group(right: Scalar, selector: Coordinate) -> Scalar:
     return map_accesses(right, lambda access: access.substituted(grouped))
 
 
-def _selector_of(right: Scalar, gather: Gather) -> Coordinate | None:
+def _selector_of(right: Scalar, nest: Operation) -> Coordinate | None:
     """A loaded index through which alone `right` depends on some loops of the nest."""
     found = atoms(*(index for access in accesses_in(right) for index in access.indices))
     for each in (x for x in found if isinstance(x, Coordinate) and is_fixed(x.size)):
         loops, is_loaded = loops_in(each), any(isinstance(x, Load) for x in atoms(each))
-        is_per_row = is_loaded and loops and loops <= set(gather.loops)
+        is_per_row = is_loaded and loops and loops <= set(nest.loops)
         if is_per_row and loops.isdisjoint(_for_a_group(right, each).free_loops):
             return each
     return None

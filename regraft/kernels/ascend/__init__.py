@@ -24,7 +24,7 @@ from regraft.tvm_helpers.donation import Donation
 class AscendBackend(CpuBackend):
     """The NPU's back end. To TVM, the target is a CPU that calls a library."""
 
-    grows_caches = False
+    is_in_host_memory = False
     maps_weights = False
 
     @property

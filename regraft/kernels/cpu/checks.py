@@ -4,6 +4,8 @@ Threads only set a flag. One thread then looks for the first bad index, so that 
 is the same on every run, and so that the error cannot be lost in the thread pool.
 """
 
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 from tvm import tirx
@@ -20,7 +22,7 @@ from regraft.indexing.integers.algebra import (
 )
 from regraft.indexing.operations import Scatter
 from regraft.indexing.reference import fault_message
-from regraft.kernels.addressing import Scope
+from regraft.kernels.addressing import Scope, any_of
 from regraft.kernels.code import Buffer, Code, Expr
 from regraft.kernels.cpu.loops import Worker, count_of, nest, runs, workers
 from regraft.kernels.cpu.machine import Machine
@@ -51,6 +53,19 @@ class FaultFlag:
     @property
     def is_set(self) -> Expr:
         return self.memory[0] != 0
+
+
+@dataclass(frozen=True)
+class Watch:
+    """Guards that are checked along the way, which saves reading the indices twice."""
+
+    guards: Sequence[Coordinate]
+    flag: FaultFlag
+
+    def unless_faulty(self, code: Code, scope: Scope) -> AbstractContextManager[None]:
+        with code.when(any_of(map(scope.is_fault, self.guards))):
+            self.flag.set(code)
+        return code.otherwise()
 
 
 def strict_guards(scatter: Scatter) -> list[Coordinate]:

@@ -54,6 +54,10 @@ class Machine:
         """Of float32."""
         return self.vector_bytes // 4
 
+    def is_lined(self, size: Expr) -> Expr:
+        """Whether a run of `size` bytes is made mostly of whole cache lines."""
+        return tirx.any(size % LINE == 0, size >= self.long_run)
+
     def streams(self, size: Expr) -> Expr:
         """Whether to write `size` bytes past the cache."""
         if self.worth_streaming is None:

@@ -42,6 +42,10 @@ define i64 @regraft_mask(<64 x i8> %flags) {
   %mask = bitcast <64 x i1> %set to i64
   ret i64 %mask
 }
+define void @regraft_clear(ptr %address, i64 %size) {
+  call void @llvm.memset.p0.i64(ptr %address, i8 0, i64 %size, i1 false)
+  ret void
+}
 define void @regraft_fence() {
   fence seq_cst
   ret void
@@ -126,6 +130,11 @@ def stream(code: Code, address: Expr, line: Expr) -> None:
     """Store a whole, aligned cache line without first reading it from memory."""
     words = tirx.reinterpret("int32x16", line)
     code.run(tirx.call_extern("void", "regraft_stream", address, words))
+
+
+def clear(code: Code, address: Expr, size: Expr) -> None:
+    """Sets `size` bytes to zero."""
+    code.run(tirx.call_extern("void", "regraft_clear", address, size))
 
 
 def raise_error(code: Code, kind: str, form: str, first: Expr, second: Expr) -> None:

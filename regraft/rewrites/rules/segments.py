@@ -4,12 +4,12 @@ import functools
 
 from regraft.describing.dense import computation_of
 from regraft.describing.dense.elements import FLOATS, INTEGERS
-from regraft.describing.indexed import Indexed, as_value, described, gather, scatter
+from regraft.describing.indexed import Indexed, as_value, described, gather, scatter, weights_of
 from regraft.graph.value import Value
 from regraft.indexing.access import Tensor
 from regraft.indexing.composition import nests_coordinates
 from regraft.indexing.folds import segment_loops
-from regraft.indexing.fusion.cost import saving_by_groups
+from regraft.indexing.fusion.cost import best_product, saving_by_groups
 from regraft.indexing.grouping import Grouping, with_keys_known, with_reads_in_order
 from regraft.indexing.integers.algebra import product
 from regraft.indexing.nests import canonical, estimate
@@ -36,7 +36,7 @@ def _grouping(write: Scatter | None) -> Grouping | None:
     """Only a write that makes a whole new tensor: a gather cannot leave rows alone."""
     if write is None or write.dtype not in (*FLOATS, *INTEGERS):
         return None
-    grouping = Grouping.of(write)
+    grouping = None if best_product(write, weights_of(write)) else Grouping.of(write)
     if grouping is None or (write.reduction == "update" and not grouping.only_marks):
         return None
     is_new = write.fills or computation_of(as_value(write.base)) is not None

@@ -10,7 +10,7 @@ from regraft.kernels.targets import resolve_target
 from tests.kernels.cases import ALL, columns, filled, make, messages, read, write
 from tests.kernels.cpu.harness import EAGER, compiled
 
-SWEEP, TILES = "in one sweep", "tile by tile"
+SWEEP, TILES, COPIES = "in one sweep", "tile by tile", "threads count into copies"
 OWNERS, RANGES, SERIAL = "threads own destinations", "threads take ranges of steps", "one thread"
 
 
@@ -28,6 +28,11 @@ def batched_columns(new):
 
 def narrow_rows(new):
     return rows(new, height=9, width=3, reduction="add")
+
+
+def counts(new, reduction="add", dtype="int64", bins=7):
+    data = new.values(bins, dtype=dtype)
+    return write(new, data, new.indices(1001, below=data.shape[0]), reduction=reduction)
 
 
 FORCED = {
@@ -66,6 +71,10 @@ FORCED = {
     ),
     "messages": (lambda new: filled(new, messages(new, 41, 700, 48)), False, OWNERS),
     "narrow_duplicates": (narrow_rows, False, SERIAL),
+    "counts": (counts, False, COPIES),
+    "extremes_in_place": (lambda new: counts(new, "min", "int8"), True, COPIES),
+    "few_counts_of_symbolic_size": (lambda new: counts(new, bins=new.size(900)), False, COPIES),
+    "many_counts_of_symbolic_size": (lambda new: counts(new, bins=new.size(9)), False, COPIES),
     "two_long_rows": (lambda new: read(new.values(5, 999), new.indices(2, below=5)), False, RANGES),
 }
 

@@ -1,1 +1,1 @@
-"""How a gather with a body runs on a CPU, as data. `fused/` emits the code for it."""
+"""How a nest runs on a CPU, as data, and how that is chosen. `emit/` writes the code."""

@@ -1,8 +1,9 @@
-"""The schedule for a gather, by the form of its body and by the cost model."""
+"""The schedule for a product, or a gather with a body: by its form and by the cost model."""
 
 from dataclasses import dataclass, replace
 
 from regraft.indexing.access import extents
+from regraft.indexing.dependence import colliding_loops
 from regraft.indexing.folds import Scan, likely_steps, scan_in, segment_loops
 from regraft.indexing.fusion.blocks import Blocking, blocking_of
 from regraft.indexing.fusion.cost import Form, Plan, best_product
@@ -12,9 +13,9 @@ from regraft.indexing.fusion.unpacking import split_along
 from regraft.indexing.integers.algebra import Loop, linear_form, loops_in, product
 from regraft.indexing.integers.arithmetic import maximum
 from regraft.indexing.nests import estimate, likely_length
-from regraft.indexing.operations import Gather
+from regraft.indexing.operations import Operation, as_scatter
 from regraft.indexing.scalars import Fold
-from regraft.kernels.cpu.fused.windows import may_fit_a_window
+from regraft.kernels.cpu.emit.windows import may_fit_a_window
 from regraft.kernels.cpu.machine import Machine
 from regraft.kernels.cpu.schedules.pairs import in_pairs
 from regraft.kernels.cpu.schedules.schedule import (
@@ -27,7 +28,7 @@ from regraft.kernels.cpu.schedules.schedule import (
     parts,
 )
 from regraft.kernels.cpu.schedules.tiling import Tile
-from regraft.kernels.cpu.schedules.widths import fitted, width_for
+from regraft.kernels.cpu.schedules.widths import fitted, most_totals, width_for
 from regraft.kernels.elements import Element
 
 _MANY_ROWS = 256
@@ -44,33 +45,33 @@ _FEWEST_PAIRED = 8
 
 @dataclass(frozen=True)
 class Scheduler:
-    gather: Gather
+    nest: Operation
     machine: Machine
     is_threaded: bool
 
     def best(self) -> Schedule:
-        gather = self.gather
-        if plan := best_product(gather):
+        nest = self.nest
+        if plan := best_product(nest):
             return self.in_tiles(plan)
-        if scan := scan_in(gather):
+        if scan := scan_in(nest):
             return self.scanning(scan)
-        if segments := segment_loops(gather.body):
+        if segments := segment_loops(nest.body):
             return self.by_segment(max(segments, key=lambda fold: fold.size))
-        if len(pieces := pieces_of(gather)) > 1:
+        if len(pieces := pieces_of(nest)) > 1:
             return replace(self.row_by_row(), inner=tuple(pieces))
         return self.in_blocks() or self.row_by_row()
 
     @property
     def _row(self) -> Loop:
-        return self.gather.loops[-1] if self.gather.loops else Loop(0, 1)
+        return self.nest.loops[-1] if self.nest.loops else Loop(0, 1)
 
     @property
     def _width(self) -> int:
-        return width_for(self.machine, self._row, self.gather.body)
+        return width_for(self.machine, self._row, self.nest.body)
 
     def row_by_row(self, inside: Loop | None = None) -> Schedule:
         """The schedule that suits any gather. The loop `inside` is left to each thread."""
-        row, outer = self._row, tuple(x for x in self.gather.loops[:-1] if x != inside)
+        row, outer = self._row, tuple(x for x in self.nest.loops[:-1] if x != inside)
         rows = likely_length(product(extents(outer)))
         are_many = outer and isinstance(row.extent, int) and rows >= min(row.extent, _MANY_ROWS)
         parallel = outer if are_many else (*outer, counting(row, self._width))
@@ -81,14 +82,14 @@ class Scheduler:
             return replace(self.row_by_row(inside=scan.loop), inner=scan)
         may_reorder = all(fold.combiner.may_reorder for fold in scan.folds)
         width = fitted(self.machine, self._row) if may_reorder else 1
-        rows = self.gather.loops[:-1] or (Loop.named("once", 1),)
+        rows = self.nest.loops[:-1] or (Loop.named("once", 1),)
         return Schedule(rows, self.is_threaded, self._row, width, scan)
 
     def by_segment(self, fold: Fold) -> Schedule:
         """A row's totals stay in registers while its segment is read, so that is read once."""
         bounding = frozenset().union(*(bound.free_loops for bound in fold.bounds))
         width = 1 if self._row in bounding else self._width_of_totals(fold)
-        outer, vectors = self.gather.loops[:-1], counting(self._row, width)
+        outer, vectors = self.nest.loops[:-1], counting(self._row, width)
         parallel = outer if outer and vectors.extent == 1 else (*outer, vectors)
         segments = Segments(fold, is_balanced=self.is_threaded and bounding == {parallel[0]})
         return Schedule(parallel, self.is_threaded, self._row, width, segments)
@@ -102,20 +103,20 @@ class Scheduler:
             return fitted(machine, row, 2)
         # LLVM makes poor code for a width that is no power of two.
         needed = -(-row.extent // machine.lanes)
-        counts = [count for count in (8, 4, 2, 1) if count <= machine.registers // 4]
+        counts = [count for count in (8, 4, 2, 1) if count <= most_totals(machine, fold)]
         vectors = min(counts, key=lambda count: -(-needed // count) * (count + _PASS))
         return vectors * machine.lanes if vectors > 1 else fitted(machine, row)
 
     def in_blocks(self) -> Schedule | None:
         """A few rows at once, if the rows are not contiguous in what they read."""
-        gather = self.gather
-        if blocking := blocking_of(gather):
-            height = width_for(self.machine, blocking.row, gather.body)
+        nest = self.nest
+        if blocking := blocking_of(nest):
+            height = width_for(self.machine, blocking.row, nest.body)
         elif (height := self._rows_sharing_indices()) > 1:
-            blocking = Blocking(gather.loops[-2], ())
+            blocking = Blocking(nest.loops[-2], ())
         else:
             return None
-        outer = (counting(x, height) if x == blocking.row else x for x in gather.loops[:-1])
+        outer = (counting(x, height) if x == blocking.row else x for x in nest.loops[:-1])
         parallel = (*outer, counting(self._row, self._width))
         return Schedule(parallel, self.is_threaded, self._row, self._width, Block(blocking, height))
 
@@ -124,11 +125,11 @@ class Scheduler:
 
         The pattern may jump about, so all that these rows read has to fit into the cache.
         """
-        gather, machine = self.gather, self.machine
-        if len(gather.loops) < 2 or gather.body.height:
+        nest, machine = self.nest, self.machine
+        if len(nest.loops) < 2 or nest.body.height:
             return 1
-        (*_, row, column), width, longest = gather.loops, self._width, 0
-        for read in (each for each in gather.reads if not is_regular(each, column, width)):
+        (*_, row, column), width, longest = nest.loops, self._width, 0
+        for read in (each for each in nest.reads if not is_regular(each, column, width)):
             shared, varying = split_along(read.offset, column)
             if lane_stride(varying, column, width) is not None or row in loops_in(varying):
                 return 1
@@ -155,6 +156,8 @@ class Scheduler:
         block = Loop.named("block", parts(tiles, most))
         panel = Loop.named("panel", parts(each.column.extent, tile.columns))
         step = Loop.named("tile", parts(tiles, maximum(block.extent, 1)))
-        parallel = (*each.batches, block, *each.panels, panel, step)
+        colliding = (block, step) if colliding_loops(as_scatter(self.nest)) else ()
+        around = (*each.panels, panel, block) if colliding else (block, *each.panels, panel)
+        parallel = (*each.batches, *around, step)
         tiling = Tiling(each, operands, tile, most)
-        return Schedule(parallel, self.is_threaded, each.column, tile.columns, tiling)
+        return Schedule(parallel, self.is_threaded, each.column, tile.columns, tiling, colliding)

@@ -3,11 +3,12 @@
 import enum
 from dataclasses import dataclass, replace
 
+from regraft.indexing.access import Access, extents
 from regraft.indexing.folds import Scan
 from regraft.indexing.fusion.blocks import Blocking
 from regraft.indexing.fusion.pieces import Piece
 from regraft.indexing.fusion.products import Product
-from regraft.indexing.integers.algebra import Index, Loop
+from regraft.indexing.integers.algebra import Index, Loop, product
 from regraft.indexing.integers.arithmetic import divide
 from regraft.indexing.scalars import Fold
 from regraft.kernels.cpu.schedules.tiling import Tile
@@ -48,6 +49,44 @@ class Segments:
     is_balanced: bool
 
 
+class Sharing(enum.Enum):
+    NONE = "on one thread"
+    RANGES = "threads take ranges of steps"
+    OWNERS = "threads own destinations"
+    COPIES = "threads count into copies"
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Each iteration finds one row, or its `bands`, and writes that a cache line at a time."""
+
+    bands: tuple[Loop, ...]
+    sharing: Sharing = Sharing.NONE
+    prefetched: tuple[Access, ...] = ()
+    is_blocked: bool = False
+    may_stream: bool = False
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A step's row starts at `origin + pitch * slot`, and is no longer than `pitch`."""
+
+    origin: Index
+    pitch: Index
+    slot: Index
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The result is `[groups, plane.extent, width]`, written at `[group, plane, column]`."""
+
+    plane: Loop
+    groups: Index
+    width: Index
+    group: Index
+    column: Index
+
+
 @dataclass(frozen=True)
 class Schedule:
     """Threads take ranges of the iterations of `parallel`, and `vector` runs in `width` lanes.
@@ -59,26 +98,39 @@ class Schedule:
     is_threaded: bool
     vector: Loop
     width: int
-    inner: Tiling | Block | Scan | Segments | tuple[Piece, ...] | None = None
+    inner: Tiling | Block | Scan | Segments | Steps | Sweep | Columns | tuple[Piece, ...] | None = (
+        None
+    )
     """What a thread does in each iteration, if that is not just a row in vectors."""
+    colliding: tuple[Loop, ...] = ()
+    """The loops along which an element may be written twice, which keep their order."""
 
     def __str__(self) -> str:
         sharing = "threads take ranges" if self.is_threaded else "on one thread"
         rows = f"rows of {self.vector.extent} in vectors of {self.width}, {sharing}"
         match self.inner:
-            case Tiling(product, operands, tile):
-                grouping = "rows grouped by their matrix, then a " if product.selector else ""
+            case Tiling(each, operands, tile):
+                grouping = "rows grouped by their matrix, then a " if each.selector else ""
                 tiles = f"product in tiles of {tile.rows} x {tile.columns}"
                 return f"{grouping}{tiles}, {operands.value}, {sharing}"
             case Block(blocking, height):
-                how = (
-                    "transposed in registers" if blocking.transposed else "that share their indices"
-                )
-                return f"blocks of {height} x {self.width} {how}, {sharing}"
+                blocks = f"blocks of {height} x {self.width}"
+                if blocking.transposed:
+                    return f"{blocks} transposed in registers, {sharing}"
+                return f"{blocks} that share their indices, {sharing}"
             case Scan(loop):
                 return f"scan {'along' if loop == self.vector else 'down the columns of'} {rows}"
             case Segments(_, is_balanced):
                 return f"segments into {rows}{' of equal work' * is_balanced}"
+            case Steps(bands, how, prefetched, is_blocked):
+                length = product(extents([*bands, self.vector]))
+                unit = "elements" if self.vector.extent == 1 else f"rows of {length}"
+                extras = ", in blocks" * is_blocked + ", prefetched" * bool(prefetched)
+                return f"{unit}, {how.value}{extras}"
+            case Sweep():
+                return f"rows of {self.vector.extent} in one sweep, {sharing}"
+            case Columns(plane):
+                return f"columns of {plane.extent} tile by tile, {sharing}"
             case tuple(pieces):
                 return f"{len(pieces)} pieces of {rows}"
         return rows

@@ -5,20 +5,33 @@ from regraft.indexing.fusion.cost import lanes_of_reduction
 from regraft.indexing.fusion.lanes import is_regular
 from regraft.indexing.integers.algebra import Loop
 from regraft.indexing.nests import likely_length
-from regraft.indexing.scalars import Scalar, folds_in, nodes
+from regraft.indexing.scalars import Fold, Reduce, Scalar, folds_in, nodes
 from regraft.kernels.arithmetic import working_type
 from regraft.kernels.cpu.machine import Machine
 from regraft.kernels.elements import Element
 
 INDEPENDENT = 4
 """A reduction keeps this many vectors going, since each addition waits for the one before."""
+_LIGHT_ITEM = 3
+"""A read, or a read and its weight."""
 
 
 def width_for(machine: Machine, loop: Loop, body: Scalar) -> int:
     """How many lanes suit `body` along `loop`."""
     folds = [each for each in folds_in(body) if loop in each.free_loops]
-    has_totals = any(lanes_of_reduction(each, loop) == loop for each in folds)
-    return fitted(machine, loop, INDEPENDENT if has_totals else _narrowness(loop, body, machine))
+    if not any(lanes_of_reduction(each, loop) == loop for each in folds):
+        return fitted(machine, loop, _narrowness(loop, body, machine))
+    # Each pass takes a piece of every row, and memory delivers long pieces faster.
+    most = most_totals(machine, *folds) if len(folds) == 1 else INDEPENDENT
+    is_whole = isinstance(loop.extent, int) and loop.extent % (most * machine.lanes) == 0
+    return fitted(machine, loop, most if is_whole else INDEPENDENT)
+
+
+def most_totals(machine: Machine, fold: Reduce | Fold) -> int:
+    """How many vectors of totals leave enough registers for computing the items."""
+    items = fold.items if isinstance(fold, Fold) else [fold.body]
+    is_light = sum(each.size for each in items) <= _LIGHT_ITEM
+    return min(machine.registers // (2 if is_light else 4), 2 * INDEPENDENT)
 
 
 def _narrowness(loop: Loop, body: Scalar, machine: Machine) -> int:

@@ -5,9 +5,10 @@ cache, beside one panel of the right operand's columns. The rest of the body, su
 activation, is applied to each tile before it leaves the first-level cache.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from tvm import tirx
 
@@ -17,15 +18,15 @@ from regraft.indexing.integers.arithmetic import divide, minimum
 from regraft.indexing.operations import as_scatter
 from regraft.kernels.addressing import Scope
 from regraft.kernels.code import Buffer, Code, Expr, int64
-from regraft.kernels.cpu.fused.look_ahead import may_miss, prefetch_run
-from regraft.kernels.cpu.fused.sums import (
+from regraft.kernels.cpu.emit.look_ahead import may_miss, prefetch_run
+from regraft.kernels.cpu.emit.products.sums import (
     DirectProducts,
     DotProducts,
     PackedProducts,
     PairedProducts,
     Sums,
 )
-from regraft.kernels.cpu.fused.vectors import Vectors
+from regraft.kernels.cpu.emit.vectors import Vectors
 from regraft.kernels.cpu.loops import Span, at_iteration
 from regraft.kernels.cpu.schedules.schedule import Operands, Schedule, Tiling, parts
 from regraft.kernels.cpu.schedules.tiling import Tile
@@ -59,10 +60,16 @@ class Tiles:
     def sums(self) -> Sums:
         return _SUMS[self.tiling.operands](self.product, self.tile, self.start)
 
-    def emit_run(self, schedule: Schedule, at: Scope, steps: Span) -> None:
+    @contextmanager
+    def on_a_thread(self, schedule: Schedule) -> Iterator[Callable[[Scope, Span], None]]:
+        with self.sums.on_a_thread():
+            yield partial(self._emit_run, schedule)
+
+    def _emit_run(self, schedule: Schedule, at: Scope, steps: Span) -> None:
         """Some consecutive tiles of the block and the panel that `at` knows."""
         code, rows, height = self._code, self.product.row_count, self.tile.rows
-        block, panel, step = (x for x in schedule.parallel if isinstance(x.scope, str))
+        named = {loop.scope: loop for loop in schedule.parallel}
+        block, panel, step = named["block"], named["panel"], named["tile"]
         columns, first = self.columns(at, panel), code.let("first", at.value(block * step.extent))
         mine = Span(first + steps.begin, tirx.min(first + steps.end, at.value(parts(rows, height))))
         end = None if divide(rows, height)[1] == 0 else at.value(rows)
@@ -97,14 +104,14 @@ class Tiles:
 
     def _prefetch_results(self, rows: Sequence[Vectors]) -> None:
         """Their lines then arrive while the sums are taken."""
-        each, target = self.product, as_scatter(self.product.gather).target
+        each, target = self.product, as_scatter(self.product.nest).target
         is_large = may_miss(target.tensor, self.start.machine)
         for row in rows if is_large and stride_of(target.offset, each.column) == 1 else ():
             prefetch_run(self._code, row.scope, target.tensor, target.offset, self.tile.columns)
 
     def _finish(self, row: Vectors, tile: Buffer, start: Expr) -> None:
         """Apply the rest of the body to one row of a tile, and write that."""
-        each, gather = self.product, self.product.gather
+        each = self.product
         assert row.lanes is not None
         first, count = row.scope.value(each.column), row.lanes.count
         width = min(self.start.machine.lanes, self.tile.columns)
@@ -113,4 +120,4 @@ class Tiles:
             place = self._code.let("place", start + at.scope.value(each.column) - first)
             totals = tirx.BufferLoad(tile, [tirx.Ramp(place, int64(1), width)])
             at.known[each.total] = at.arithmetic.keep(totals)
-            at.store_results(gather)
+            at.store_results(each.nest)

@@ -19,12 +19,12 @@ from regraft.indexing.integers.algebra import (
 )
 from regraft.indexing.integers.arithmetic import divide
 from regraft.indexing.nests import canonical, estimate, reordered
-from regraft.indexing.operations import Gather
+from regraft.indexing.operations import Gather, Operation
 from regraft.indexing.reference import Array
 from regraft.indexing.scalars import accesses_in, map_folds
 from regraft.kernels.backend import NewConstant
-from regraft.kernels.cpu.fused.relayout import Relayout
 from regraft.kernels.cpu.machine import Machine
+from regraft.kernels.cpu.packing.relayout import Relayout
 from regraft.kernels.cpu.schedules.tiling import Tile
 
 
@@ -34,42 +34,42 @@ class Packer:
     constant: NewConstant
     machine: Machine
 
-    def packed(self, gather: Gather) -> Gather:
-        if (each := self._product_in(gather)) is not None:
+    def packed(self, nest: Operation) -> Operation:
+        if (each := self._product_in(nest)) is not None:
             each = self._product_in(_in_order_of_left(each)) or each
-            gather, new = each.gather, self._in_panels(each)
-        elif gather.loops and not any(products_in(gather)):
-            new = self._along_rows(gather)
+            nest, new = each.nest, self._in_panels(each)
+        elif isinstance(nest, Gather) and nest.loops and not any(products_in(nest)):
+            new = self._along_rows(nest)
         else:
-            return gather
-        return canonical(gather.map_accesses(lambda x: new.get(x, x))) if new else gather
+            return nest
+        return canonical(nest.map_accesses(lambda x: new.get(x, x))) if new else nest
 
-    def _product_in(self, gather: Gather) -> Product | None:
-        """`gather` as a product whose right operand is made of weights."""
-        for each in products_in(gather):
-            movable = {x.tensor for x in accesses_in(each.right) if self._can_move(x, gather)}
+    def _product_in(self, nest: Operation) -> Product | None:
+        """`nest` as a product whose right operand is made of weights."""
+        for each in products_in(nest):
+            movable = {x.tensor for x in accesses_in(each.right) if self._can_move(x, nest)}
             if each.multiplies_by(movable):
                 return each
         return None
 
-    def _can_move(self, access: Access, gather: Gather) -> bool:
+    def _can_move(self, access: Access, nest: Operation) -> bool:
         if access.tensor not in self.weights or access.guards:
             return False
         strides, start = linear_form(access.offset)
         numbers = [start, *strides.values(), *extents(access.free_loops)]
         if not all(isinstance(x, int) for x in numbers) or set(strides) != access.free_loops:
             return False
-        is_alone = [x.tensor for x in gather.reads].count(access.tensor) == 1
+        is_alone = [x.tensor for x in nest.reads].count(access.tensor) == 1
         count = estimate(product(extents(access.free_loops)))
         is_small = count <= self.weights[access.tensor].size
-        return is_alone and is_small and access.tensor not in gather.index_tensors
+        return is_alone and is_small and access.tensor not in nest.index_tensors
 
     def _in_panels(self, each: Product) -> dict[Access, Access]:
         """As [..., columns / width, depth, width], with zeros in the last panel's spare columns."""
         column, depth = each.column, each.total.loops
         width = Tile.of(self.machine, each.total.dtype, each.row_count, column.extent).columns
         panel, lane = divide(column, width)
-        around = [*([] if each.selector is None else [each.group]), *each.gather.loops]
+        around = [*([] if each.selector is None else [each.group]), *each.nest.loops]
 
         def moved(access: Access) -> Access:
             outer = [x for x in around if x != column and x in access.free_loops]
@@ -85,11 +85,11 @@ class Packer:
             if column in x.free_loops and x.free_loops & {*depth}
         }
 
-    def _along_rows(self, gather: Gather) -> dict[Access, Access]:
+    def _along_rows(self, nest: Operation) -> dict[Access, Access]:
         """With the row's loop last, where all else is read along it, as in a depthwise layer."""
-        row = gather.loops[-1]
-        across = [x for x in gather.reads if not is_regular(x, row, self.machine.lanes)]
-        if not all(self._can_move(access, gather) for access in across):
+        row = nest.loops[-1]
+        across = [x for x in nest.reads if not is_regular(x, row, self.machine.lanes)]
+        if not all(self._can_move(access, nest) for access in across):
             return {}
 
         def moved(access: Access) -> Access:
@@ -107,7 +107,7 @@ class Packer:
         return layout.applied(self.weights[access.tensor])
 
 
-def _in_order_of_left(each: Product) -> Gather:
+def _in_order_of_left(each: Product) -> Operation:
     """The product, summed in the order in which its left operand lies in memory."""
     offsets = [access.offset for access in accesses_in(each.left)]
 
@@ -115,5 +115,5 @@ def _in_order_of_left(each: Product) -> Gather:
         return max(abs(estimate(stride_of(offset, loop))) for offset in offsets)
 
     order = sorted(each.total.loops, key=span, reverse=True)
-    body = map_folds(each.gather.body, lambda _: reordered(each.total, order))
-    return canonical(replace(each.gather, body=body))
+    body = map_folds(each.nest.body, lambda _: reordered(each.total, order))
+    return canonical(replace(each.nest, body=body))

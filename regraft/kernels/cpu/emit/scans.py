@@ -1,35 +1,35 @@
 """Scans: a part of one row of the result, with the state of the folds carried in registers."""
 
 from regraft.indexing.folds import Scan
-from regraft.indexing.operations import Gather
+from regraft.indexing.operations import Operation
 from regraft.indexing.scalars import Fold
 from regraft.kernels.bodies import State
 from regraft.kernels.code import Expr
-from regraft.kernels.cpu.fused.vectors import Vectors, shuffled
+from regraft.kernels.cpu.emit.vectors import Vectors, shuffled
 from regraft.kernels.cpu.loops import Span
 from regraft.kernels.elements import splat
 
 
-def down_columns(gather: Gather, scan: Scan, at: Vectors, span: Span, width: int) -> None:
+def down_columns(nest: Operation, scan: Scan, at: Vectors, span: Span, width: int) -> None:
     """The scan runs across the rows, so each lane of a vector has a state of its own."""
-    for vector in at.each_vector(gather.loops[-1], span, width):
+    for vector in at.each_vector(nest.loops[-1], span, width):
         states = [State.of(vector, fold, width) for fold in scan.folds]
         with at.code.loop("step", at.scope.value(scan.loop.extent)) as counter:
             step = vector.given({scan.loop: counter})
             step.advance(scan, states)
-            step.store_results(gather)
+            step.store_results(nest)
 
 
-def along_row(gather: Gather, scan: Scan, at: Vectors, span: Span, width: int) -> None:
+def along_row(nest: Operation, scan: Scan, at: Vectors, span: Span, width: int) -> None:
     """Each vector of items is scanned within itself, and then combined with the state before it."""
-    at.hoist(gather.body, [scan.loop])
+    at.hoist(nest.body, [scan.loop])
     states = [State.of(at, fold) for fold in scan.folds]
     for vector in at.each_vector(scan.loop, span, width):
         for fold, state in zip(scan.folds, states, strict=True):
             values = vector.combined(fold, state.get(), _prefixes(vector, scan, fold, width))
             state.set([shuffled([each], [width - 1]) for each in values])
             vector.ended(fold, values)
-        vector.store_results(gather)
+        vector.store_results(nest)
 
 
 def _prefixes(at: Vectors, scan: Scan, fold: Fold, width: int) -> list[Expr]:

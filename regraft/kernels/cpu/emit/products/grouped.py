@@ -13,8 +13,8 @@ from regraft.indexing.integers.algebra import Loop, Symbol
 from regraft.kernels.addressing import Scope
 from regraft.kernels.code import Expr
 from regraft.kernels.cpu.counting import Counters, Team
-from regraft.kernels.cpu.fused.products import Tiles
-from regraft.kernels.cpu.fused.vectors import Vectors
+from regraft.kernels.cpu.emit.products.tiles import Tiles
+from regraft.kernels.cpu.emit.vectors import Vectors
 from regraft.kernels.cpu.loops import (
     Span,
     at_iteration,
@@ -39,7 +39,7 @@ class GroupedTiles(Tiles):
             starts, order = self._grouped(scratch)
             tiles = replace(self, order=order)
             tiles._emit_groups(starts, schedule.is_threaded)
-            if self._selector in self.product.gather.guards:
+            if self._selector in self.product.nest.guards:
                 tiles._emit_strays(starts)
 
     def row(self, at: Vectors, number: Expr) -> Vectors:
@@ -112,12 +112,12 @@ class GroupedTiles(Tiles):
     def _emit_strays(self, starts: Array) -> None:
         """The rows of no group, one at a time. Their reads of the matrix give zeros."""
         each, code, scope = self.product, self.start.code, self.start.scope
-        others = [loop for loop in each.gather.loops if loop not in each.rows]
+        others = [loop for loop in each.nest.loops if loop not in each.rows]
         strays = Span(starts[scope.value(self._selector.size)], scope.value(each.row_count))
         with strays.named(code, "strays").each(code, "stray") as number:
             row = self.row(self.start.at(scope), number)
             with nest(code, row.scope, others) as inner:
-                row.at(inner).store_results(each.gather)
+                row.at(inner).store_results(each.nest)
 
 
 _TILES = Symbol("tiles", origin=GroupedTiles)

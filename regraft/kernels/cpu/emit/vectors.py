@@ -14,16 +14,16 @@ from regraft.indexing.fusion.unpacking import can_be_unpacked, made_up
 from regraft.indexing.integers.algebra import Index, Loop, atoms, product
 from regraft.indexing.integers.arithmetic import divide
 from regraft.indexing.integers.proofs import is_within
-from regraft.indexing.operations import Gather, stores_of
+from regraft.indexing.operations import Operation, Scatter, stores_of
 from regraft.indexing.reference import identity
 from regraft.indexing.scalars import Fold, Reduce, Scalar
 from regraft.kernels.addressing import all_of
 from regraft.kernels.arithmetic import working_type
 from regraft.kernels.bodies import Accumulator, Evaluator, State, combined
 from regraft.kernels.code import Expr, first_lanes, int64
-from regraft.kernels.cpu.fused.instructions import Instructions
-from regraft.kernels.cpu.fused.look_ahead import prefetch_later_row
-from regraft.kernels.cpu.fused.windows import may_fit_a_window, read_window
+from regraft.kernels.cpu.emit.instructions import Instructions
+from regraft.kernels.cpu.emit.look_ahead import prefetch_later_row
+from regraft.kernels.cpu.emit.windows import may_fit_a_window, read_window
 from regraft.kernels.cpu.loops import Span
 from regraft.kernels.cpu.machine import Machine
 from regraft.kernels.cpu.schedules.widths import INDEPENDENT, fitted
@@ -76,13 +76,26 @@ class Vectors(Evaluator):
             return self._irregular(access, lanes)
         if not is_stored(access.tensor):
             return self._computed(access, lanes)
-        if self._stride(access.offset) == 0:
-            return super().read(access)
-        return self.arithmetic.loaded(self._load(access, lanes), access.dtype)
+        return self.arithmetic.loaded(self._fetch(access), access.dtype)
 
-    def store_results(self, gather: Gather) -> None:
-        for target, body in stores_of(gather):
-            self.write(target, self.stored(body))
+    def stored(self, node: Scalar) -> Expr:
+        """An element that is only moved keeps its bits, whatever its type."""
+        if not isinstance(node, Access) or not is_stored(node.tensor) or node in self.known:
+            return super().stored(node)
+        lanes = self._lanes_for(node)
+        is_direct = lanes is None or is_regular(node, lanes.loop, lanes.width)
+        return self._fetch(node) if is_direct else super().stored(node)
+
+    def store_results(self, nest: Operation) -> None:
+        """The guards of a scatter's target must be the same in all lanes."""
+        for target, body in stores_of(nest):
+            for _ in self.code.provided(self.scope.is_valid(target)):
+                value = self.stored(body)
+                if isinstance(nest, Scatter) and nest.reduction != "update":
+                    old = self.stored(replace(target, guards=()))
+                    value = splat(value, lanes_of(old))
+                    value = Element(nest.dtype).combine(nest.reduction, old, value)
+                self.write(target, value)
 
     def write(self, target: Access, value: Expr) -> None:
         """Store `value`, which is in the form that memory holds."""
@@ -231,7 +244,11 @@ class Vectors(Evaluator):
             value if mask is None else self.masked(value, mask, access), is_valid, access
         )
 
-    def _load(self, access: Access, lanes: Lanes) -> Expr:
+    def _fetch(self, access: Access) -> Expr:
+        """A regular read, in the form that memory holds."""
+        lanes = self._lanes_for(access)
+        if lanes is None or self._stride(access.offset) == 0:
+            return self.arithmetic.keep(self.scope.read(access))
         buffer, element = self.scope.buffers[access.tensor], Element(access.dtype)
         if self.looks_ahead:
             prefetch_later_row(self.code, self.scope, access, lanes.width, self.machine)

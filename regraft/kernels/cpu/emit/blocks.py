@@ -7,11 +7,11 @@ from tvm import tirx
 
 from regraft.indexing.integers.algebra import Loop
 from regraft.indexing.integers.arithmetic import divide
-from regraft.indexing.operations import Gather, as_scatter
+from regraft.indexing.operations import Operation, as_scatter
 from regraft.indexing.scalars import Scalar
 from regraft.kernels.code import Buffer, Expr, int64
-from regraft.kernels.cpu.fused.look_ahead import prefetch_run
-from regraft.kernels.cpu.fused.vectors import Vectors
+from regraft.kernels.cpu.emit.look_ahead import prefetch_run
+from regraft.kernels.cpu.emit.vectors import Vectors
 from regraft.kernels.cpu.loops import Span
 from regraft.kernels.cpu.schedules.schedule import Block, counting
 from regraft.kernels.elements import Element, splat
@@ -25,20 +25,20 @@ class Strips:
     computed in vectors that way, and transposed in registers.
     """
 
-    gather: Gather
+    nest: Operation
     block: Block
     width: int
 
     @property
     def _column(self) -> Loop:
-        return self.gather.loops[-1]
+        return self.nest.loops[-1]
 
     def emit(self, at: Vectors, columns: Span) -> None:
         """These `columns` of the block of rows that `at` is at."""
         code, row, height = at.code, self.block.blocking.row, self.block.height
         first = at.scope.value(counting(row, height)) * height
         rows = Span(first, tirx.min(first + height, at.scope.value(row.extent))).named(code, "rows")
-        target = as_scatter(self.gather).target
+        target = as_scatter(self.nest).target
         for vector in at.each_vector(self._column, columns, self.width):
             tiles = {
                 node: self._tile(vector, rows, node) for node in self.block.blocking.transposed
@@ -48,7 +48,7 @@ class Strips:
                 for node, tile in tiles.items():
                     stored = inner.arithmetic.keep(_vector_in(tile, number, self.width))
                     inner.known[node] = inner.arithmetic.loaded(stored, node.dtype)
-                inner.store_results(self.gather)
+                inner.store_results(self.nest)
                 if not tiles:  # The hardware does not foresee writes down a column.
                     later = target.at_iteration({row: row + self.block.height}).offset
                     prefetch_run(code, inner.scope, target.tensor, later, self.width)

@@ -1,1 +1,0 @@
-"""Kernels for nests that compute: elementwise work, reductions, matrix products, convolutions."""

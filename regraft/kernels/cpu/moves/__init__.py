@@ -1,1 +1,0 @@
-"""Kernels that move rows: every scatter, and each gather that computes nothing."""

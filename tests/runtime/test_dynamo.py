@@ -13,7 +13,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from regraft.runtime.dynamo import assembly, backend, backend_report
+from regraft.kernels.cpu.threads import set_openmp
+from regraft.runtime.dynamo import assembly, backend, backend_report, threads
 from regraft.runtime.dynamo.freezing import FrozenWeightWarning
 from tests.runtime.models import Cache, tiny_llama
 
@@ -454,3 +455,17 @@ def test_a_large_product_of_bfloat16_goes_to_the_faster(rows, has_instructions, 
     assert_close(compiled(lambda x, w: x @ w + 1)(x, w), x @ w + 1)
     [graph] = backend_report().graphs
     assert len(graph.fallbacks) == (rows == 32 and has_instructions)
+
+
+def test_on_pytorchs_threads_results_and_errors_are_those_of_the_pool(monkeypatch):
+    requests, table, ids = [], torch.randn(999, 64), torch.randint(999, (9001,))
+    monkeypatch.setattr(threads, "set_openmp", lambda x: (requests.append(x), set_openmp(x)))
+    borrowing = compiled(lambda table, ids: table[ids].sum(1))
+    with monkeypatch.context() as as_if_forked:
+        as_if_forked.setattr(threads, "_FIRST_PROCESS", 0)
+        on_the_pool = borrowing(table, ids)
+    assert torch.equal(borrowing(table, ids), on_the_pool)
+    ids[-1] = 999
+    with pytest.raises(IndexError, match="999"):
+        borrowing(table, ids)
+    assert [bool(each) for each in requests] == [True, False] * 2

@@ -13,12 +13,14 @@ from torch.fx.graph import _BoxedCodeGen
 
 from regraft.frontends.errors import ModelError
 from regraft.frontends.torch.registry import name_of
+from regraft.kernels.cpu.threads import thread_count
 from regraft.runtime.dynamo.layouts import axis_order, laid_out, memory_order
 from regraft.runtime.dynamo.partition import Partition, aten, log, producer
 from regraft.runtime.dynamo.parts import Part
 from regraft.runtime.dynamo.report import Fallback, GraphReport
 from regraft.runtime.dynamo.session import session
 from regraft.runtime.dynamo.speed import may_be_slow, why_slow
+from regraft.runtime.dynamo.threads import on_pytorchs_threads
 from regraft.runtime.model import Model
 from regraft.tvm_helpers.donation import UnusedDonationWarning
 
@@ -46,7 +48,9 @@ class Assembler:
             parts = {at: part for at, part in parts.items() if part.results or part.updates}
             if (models := _compiled(parts, self.options, refused)) is not None:
                 self._report(partition, parts.values())
-                return _Joiner(partition).joined(module, parts, models)
+                threads = thread_count(self.options["threads"])
+                functions = {at: on_pytorchs_threads(x, threads) for at, x in models.items()}
+                return _Joiner(partition).joined(module, parts, functions)
 
     def _report(self, partition: Partition, parts: Collection[Part]) -> None:
         fallbacks = []
@@ -108,11 +112,11 @@ class _Joiner:
         self._values: dict[Node, Node] = {}
 
     def joined(
-        self, root: GraphModule, parts: Mapping[int, Part], models: Mapping[int, Model]
+        self, root: GraphModule, parts: Mapping[int, Part], functions: Mapping[int, Function]
     ) -> Function:
         for at, nodes in self._partition.members().items():
             if at in parts:
-                self._call(parts[at], models[at])
+                self._call(parts[at], functions[at])
             elif at % 2 == 0:
                 for node in nodes:
                     self._value(node)
@@ -124,13 +128,10 @@ class _Joiner:
             self._values[node] = self._graph.node_copy(node, self._value)
         return self._values[node]
 
-    def _call(self, part: Part, model: Model) -> None:
-        def compiled_part(*inputs: Any) -> Any:
-            return model(*inputs)
-
+    def _call(self, part: Part, function: Function) -> None:
         call = self._graph.call_function
         inputs = [self._argument(each) for each in part.inputs] or [call(_nothing)]
-        results = call(compiled_part, tuple(inputs))
+        results = call(function, tuple(inputs))
         for at, node in enumerate(part.results):
             result, order = call(operator.getitem, (results, at)), axis_order(node.meta["val"])
             if order != sorted(order):

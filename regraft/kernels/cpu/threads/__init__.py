@@ -17,7 +17,7 @@ from tvm.target import Target, codegen
 
 from regraft.kernels.cpu.threads.count import thread_count
 
-__all__ = ["THREAD_COUNT", "pool", "pool_module", "thread_count"]
+__all__ = ["THREAD_COUNT", "pool", "pool_module", "set_openmp", "thread_count"]
 
 THREAD_COUNT = "runtime.NumThreads"
 """The function from which a kernel learns into how many tasks to divide its work."""
@@ -27,7 +27,7 @@ _CONFIGURE = "runtime.config_threadpool"
 
 def pool_module(target: Target, runs_here: bool = False) -> tvm.runtime.Module:
     """The pool as an LLVM module. One that `runs_here` can be installed, and is never unloaded."""
-    names = ["pool.ll", "in_process.ll"] if runs_here else ["pool.ll"]
+    names = ["pool.ll", "in_process.ll", "openmp.ll"] if runs_here else ["pool.ll"]
     header = tvm.get_global_func("codegen.LLVMModuleCreate")(str(target), "pool").inspect_source()
     parts = [Path(__file__).with_name(name).read_text() for name in names]
     with tempfile.TemporaryDirectory(prefix="regraft-") as folder:
@@ -53,7 +53,10 @@ def _install() -> tvm.runtime.Module:
     return module
 
 
-_set_thread_count = _install()["set_thread_count"]
+_installed = _install()
+_set_thread_count = _installed["set_thread_count"]
+set_openmp = _installed["set_openmp"]
+"""Takes the address of an `%OpenMp` of openmp.ll for this thread's launches, or 0 for the pool."""
 
 
 class _Pool(threading.local):

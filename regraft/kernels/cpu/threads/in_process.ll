@@ -13,8 +13,9 @@ define i32 @__tvm_ffi_install(ptr %self, ptr %arguments, i32 %count, ptr %result
   %wide = load i64, ptr %worker_count.at
   %worker_count = trunc i64 %wide to i32
   call void @regraft_pool_open(ptr %default_count, i32 %worker_count)
-  call i32 @TVMFFIEnvModRegisterContextSymbol(ptr @launch_of_tvm, ptr @regraft_launch)
-  call i32 @TVMFFIEnvModRegisterContextSymbol(ptr @launch_of_libraries, ptr @regraft_launch)
+  call i32 @pthread_key_create(ptr @openmp_key, ptr null)
+  call i32 @TVMFFIEnvModRegisterContextSymbol(ptr @launch_of_tvm, ptr @launch_on_either)
+  call i32 @TVMFFIEnvModRegisterContextSymbol(ptr @launch_of_libraries, ptr @launch_on_either)
   ret i32 0
 }
 

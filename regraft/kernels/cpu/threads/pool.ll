@@ -141,6 +141,11 @@ entry:
   call void @run(ptr %job, i32 0, ptr %error.at)
   call void @for_each(ptr @take_back, ptr %team, i32 %helpers, ptr null)
   call void @for_each(ptr @release, ptr %team, i32 %helpers, ptr %error.at)
+  %status = call i32 @raise_if_any(ptr %error.at)
+  ret i32 %status
+}
+
+define internal i32 @raise_if_any(ptr %error.at) {
   %error = load ptr, ptr %error.at
   %has_failed = icmp ne ptr %error, null
   br i1 %has_failed, label %raise, label %done
@@ -280,14 +285,19 @@ wait:
 done:
   %error.at = getelementptr %Worker, ptr %worker, i32 0, i32 3
   %error = load ptr, ptr %error.at
+  call void @keep_first(ptr %first_error.at, ptr %error)
+  %owner.at = getelementptr %Worker, ptr %worker, i32 0, i32 6
+  store atomic i32 0, ptr %owner.at release, align 4
+  ret void
+}
+
+define internal void @keep_first(ptr %first_error.at, ptr %error) {
   %earlier = load ptr, ptr %first_error.at
   %is_first = icmp eq ptr %earlier, null
   %kept = select i1 %is_first, ptr %error, ptr %earlier
   %dropped = select i1 %is_first, ptr null, ptr %error
   store ptr %kept, ptr %first_error.at
   call i32 @TVMFFIObjectDecRef(ptr %dropped)
-  %owner.at = getelementptr %Worker, ptr %worker, i32 0, i32 6
-  store atomic i32 0, ptr %owner.at release, align 4
   ret void
 }
 

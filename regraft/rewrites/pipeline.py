@@ -15,6 +15,7 @@ from regraft.kernels import backend_for
 from regraft.kernels.targets import TargetLike, resolve_target
 from regraft.rewrites.appends import AddCallers, UseBuffers
 from regraft.rewrites.in_place.arguments import CheckArguments
+from regraft.rewrites.in_place.copies import CopyByKernels
 from regraft.rewrites.in_place.state import StoreState
 from regraft.rewrites.manifests import AttachManifest, NoteKnownSizes
 from regraft.rewrites.options import Keywords, Options
@@ -35,7 +36,7 @@ from regraft.tvm_helpers.modules import BUILDING, module_pass
 
 def appends_in_place(target: Target, options: Options) -> bool:
     """Only regraft's own kernels read a part of a buffer where it lies. TVM's would copy it."""
-    return options.dense and backend_for(target).grows_caches
+    return options.dense and backend_for(target).is_in_host_memory
 
 
 def rewriting_stages(target: Target, options: Options) -> list[Pass]:
@@ -60,6 +61,7 @@ def compiling_stages(target: Target, options: Options) -> list[Pass]:
         *repairs(),
         *map(forgiving_fusion, backend.legalize_passes()),
         ReshapeToViews(),
+        *([CopyByKernels(target)] if options.dense and backend.is_in_host_memory else []),
         *backend.placement_passes(options.donate),
         relax.transform.ToNonDataflow(),
         relax.transform.RemovePurityChecking(),

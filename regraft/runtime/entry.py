@@ -7,6 +7,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from regraft.kernels import backend_for
 from regraft.kernels.cpu.threads import pool
 from regraft.kernels.gpu.passes.fault_record import check_indices, records_faults
 from regraft.runtime import memory, turns
@@ -41,6 +42,12 @@ class Entry:
         self._arguments = Arguments(manifest.inputs, compiled.alignment, compiled.device)
         self._results = Results(manifest, self._slots)
         self._held = self._results.held
+        self._is_one_host_tensor = (
+            self._results.is_one_new_value
+            and not self._caches
+            and backend_for(compiled.target).is_in_host_memory
+            and [each.kind for each in manifest.outputs or ()] == ["tensor"]
+        )
         self._trimmer = memory.trimmer_for(manifest)
         self._overriding = manifest.overriding and _Overriding(
             compiled, manifest.overriding, threads, lock
@@ -87,6 +94,8 @@ class Entry:
                     note_write(values[at])
             if views and self._held is not None:
                 return values[self._held]
+            if self._is_one_host_tensor and views:
+                return (LIBRARIES[type(values[0])] or NUMPY).adopt(results)
             return self._results.delivered(results, values, not views)
 
     def _after_failure(self, values: Sequence[Any]) -> None:

@@ -40,12 +40,12 @@ class Results:
         is_single = isinstance(self._tree, int) and self._is_in_place
         self.held = self._holders.get(self._returned[0]) if is_single else None
         """The position of the input that is the whole result, unless that input was copied."""
-        self._is_one_new_value = is_single and not self._is_tuple and not self._holders
+        self.is_one_new_value = is_single and not self._is_tuple and not self._holders
 
     def delivered(self, results: Any, values: Sequence[Any], has_copies: bool) -> Any:
         """What the call returns. `values` are its inputs as they were given."""
         library, like = _first_tensor(values) or (NUMPY, None)
-        if self._tree is None or self._is_one_new_value:
+        if self._tree is None or self.is_one_new_value:
             return _wrapped(results, library, like)
         results = results if self._is_tuple else (results,)
         if has_copies or not self._is_in_place:

@@ -35,8 +35,12 @@ class Library(ABC):
         """The elements in new memory, in order and aligned."""
 
     @abstractmethod
+    def adopt(self, tensor: Tensor) -> Any:
+        """`tensor` as one of this library's, in the same memory."""
+
     def wrap(self, tensor: Tensor, like: Any) -> Any:
-        """`tensor` as one of this library's, in the same memory if `like` can be there."""
+        """Likewise, but copied to the host if `like` cannot be elsewhere."""
+        return self.adopt(tensor)
 
     @abstractmethod
     def assign(self, value: Any, tensor: Tensor) -> None: ...
@@ -67,6 +71,9 @@ class _NumPy(Library):
         as_array(tensor)[...] = value
         return tensor
 
+    def adopt(self, tensor: Tensor) -> Any:
+        return as_array(tensor)
+
     def wrap(self, tensor: Tensor, like: Any) -> Any:
         return as_array(on_device(tensor, HOST))
 
@@ -90,9 +97,15 @@ class _Torch(Library):
         _copy_torch(copy, value)
         return tvm_ffi.from_dlpack(copy)
 
+    def adopt(self, tensor: Tensor) -> Any:
+        return self._from_dlpack(tensor.__dlpack__())
+
     def wrap(self, tensor: Tensor, like: Any) -> Any:
-        tensor = on_device(tensor, HOST) if like.is_cpu else tensor
-        return sys.modules["torch"]._C._from_dlpack(tensor.__dlpack__())
+        return self.adopt(on_device(tensor, HOST) if like.is_cpu else tensor)
+
+    @functools.cached_property
+    def _from_dlpack(self) -> Any:
+        return sys.modules["torch"]._C._from_dlpack
 
     def assign(self, value: Any, tensor: Tensor) -> None:
         _copy_torch(value, self.wrap(tensor, value))
@@ -132,7 +145,7 @@ class _Tvm(Library):
             return value.copyto(value.device)
         return NUMPY.copy(as_array(value))
 
-    def wrap(self, tensor: Tensor, like: Any) -> Any:
+    def adopt(self, tensor: Tensor) -> Any:
         return tensor
 
     def assign(self, value: Any, tensor: Tensor) -> None:

@@ -5,6 +5,7 @@ import pytest
 import torch
 import tvm
 import tvm_ffi
+from tvm import relax
 from tvm.relax import op
 
 import regraft
@@ -108,3 +109,16 @@ def test_autograd_learns_of_a_write_into_state(cache):
     cache.state["rows"] = rows = torch.zeros(8, 3)
     assert_backward_notices(rows, lambda: cache(torch.tensor([1]), torch.ones(1, 3)))
     assert_backward_notices(rows, cache.reset)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bool"])
+def test_a_large_result_that_is_an_input_or_a_constant_is_copied_by_a_kernel(dtype):
+    table = (np.arange(2**19 + 3) % 3).astype(dtype)
+    mod = module(lambda x: relax.Tuple([x, relax.const(table)]), x=table)
+    finished = regraft.pipeline("cpu")(mod)
+    assert "TVMTensorCopyFromTo" not in finished["main"].script()
+    model = regraft.Model(mod)
+    for result in (*model(table), *model(table)):
+        assert (result == table).all()
+        result[:] = 0
+    assert table.any()

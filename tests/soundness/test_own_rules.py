@@ -26,6 +26,7 @@ OUT_OF_REACH = {
     *("fill_under_mask", "write_by_permutation", "compute_once", "store_as_computed"),
     *("group_scatter", "group_for_order", "read_at_row", "order_indices", "skip_missing_rows"),
     *("store_shared_reduction", "split_reduction", "sample_channels_last", "store_together"),
+    "fill_then_write",
 }
 
 

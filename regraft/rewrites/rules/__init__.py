@@ -17,6 +17,7 @@ from regraft.rewrites.rules import (
     layouts,
     lifting,
     masks,
+    one_hot,
     operands,
     ordering,
     reductions,
@@ -84,6 +85,7 @@ IN_ORDER = Stage("Keeping sums in order on a GPU, if `deterministic`", (segments
 SCANS = Stage("Lifting scans, on a GPU", (dense.lift_scan,))
 SIBLINGS = Stage("Sharing a fold among results", (dense.store_together,))
 REST = Stage("Making kernels of what is left", (dense.lift_dense,))
+FILLS = Stage("Clearing what is mostly zero", (one_hot.fill_then_write,))
 SHARING = Stage(
     "Sharing out reductions", (reductions.store_shared_reduction, reductions.split_reduction)
 )
@@ -107,6 +109,7 @@ STAGES = (
     GROUPS,
     IN_ORDER,
     REST,
+    FILLS,
     SHARING,
     LAYOUT,
     SIBLINGS,
@@ -128,6 +131,7 @@ WITH_DENSE_WORK = (
     _TOGETHER,
     GROUPS,
     REST,
+    FILLS,
     SHARING,
     LAYOUT,
     SHARING,  # In another order of loops, other rows may share a reduction.

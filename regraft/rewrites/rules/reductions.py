@@ -6,26 +6,27 @@ from dataclasses import replace
 from regraft.describing.indexed import Indexed, gather, weights_of
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, Outside, extents, flatten, is_stored, loops_over
-from regraft.indexing.combiners import STEP_OF
+from regraft.indexing.combiners import reducing
 from regraft.indexing.fusion.cost import best_product, lanes_of_reduction
 from regraft.indexing.fusion.processor import processor
 from regraft.indexing.integers.algebra import Index, Loop, product
 from regraft.indexing.integers.arithmetic import divide
 from regraft.indexing.integers.proofs import at_most, is_within
 from regraft.indexing.nests import canonical, likely_length
-from regraft.indexing.operations import Gather
+from regraft.indexing.operations import Gather, Gathers
 from regraft.indexing.scalars import (
     Fold,
     Reduce,
     Scalar,
     accesses_in,
-    apply,
     at_iteration,
+    folded,
     folds_in,
+    map_accesses,
     map_folds,
     reduced,
 )
-from regraft.matcher import rule
+from regraft.matcher import build, rule
 
 # Fewer steps than this are not worth another kernel.
 _MANY_STEPS = 2**17
@@ -59,16 +60,22 @@ def _count(loops: Sequence[Loop]) -> int:
     return likely_length(product(extents(loops)))
 
 
-def _stored(body: Scalar, loops: Sequence[Loop]) -> Access:
-    """The read of a new tensor that holds `body` for each iteration of `loops`."""
-    own = loops_over(extents(loops))
-    body = at_iteration(body, dict(zip(loops, own, strict=True)))
-    tensor = Indexed(canonical(Gather(extents(loops), own, body)))
-    return Access(tensor, flatten(loops, extents(loops)))
+def _stored(bodies: Sequence[Scalar], loops: Sequence[Loop]) -> list[Access]:
+    """The reads of new tensors that hold `bodies` for each iteration of `loops`."""
+    shape, own = extents(loops), loops_over(extents(loops))
+    bodies = [at_iteration(body, dict(zip(loops, own, strict=True))) for body in bodies]
+    tensors: list[Value]
+    if len(bodies) == 1:
+        tensors = [Indexed(canonical(Gather(shape, own, *bodies)))]
+    else:
+        together = Indexed(canonical(Gathers.of(shape, own, bodies)))
+        tensors = [build.tuple_item(together, at) for at in range(len(bodies))]
+    return [Access(tensor, flatten(loops, shape)) for tensor in tensors]
 
 
-def _replacing(computation: Gather, old: Scalar, new: Scalar) -> Value:
-    body = map_folds(computation.body, lambda each: new if each == old else each)
+def _replacing(computation: Gather, old: Sequence[Scalar], new: Sequence[Scalar]) -> Value:
+    changes = dict(zip(old, new, strict=True))
+    body = map_folds(computation.body, lambda each: changes.get(each, each))
     return Indexed(canonical(replace(computation, body=body)))
 
 
@@ -77,10 +84,9 @@ def store_shared_reduction(computation: Gather) -> Value | None:
     """a reduction that several rows share -> a tensor of its own, as in a softmax down columns"""
     for fold, used in _movable_folds(computation):
         repeating = [loop for loop in computation.loops[:-1] if loop not in used]
-        if (
-            _count([*used, *fold.loops]) * (_count(repeating) - 1) >= _MANY_STEPS
-        ):  # Only saves time.
-            return _replacing(computation, fold, _stored(fold, used))
+        repeated = _count([*used, *fold.loops]) * (_count(repeating) - 1)
+        if repeated >= _MANY_STEPS:  # Only saves time.
+            return _replacing(computation, [fold], _stored([fold], used))
     return None
 
 
@@ -91,43 +97,59 @@ def split_reduction(computation: Gather) -> Value | None:
     The parts depend only on the sizes, so the result is the same with any number of threads.
     """
     for fold, used in _movable_folds(computation):
-        if isinstance(fold, Reduce) and _leaves_threads_idle(fold, used, computation):
-            return _replacing(computation, fold, _in_parts(fold, used))
+        may_be_cut = isinstance(fold, Reduce) or (fold.combiner.may_reorder and not fold.bounds)
+        if may_be_cut and _leaves_threads_idle(fold, used, computation):
+            return _replacing(computation, _fields(fold), _in_parts(fold, used))
     return None
 
 
-def _longest_loop(total: Reduce) -> Loop:
+def _longest_loop(total: Reduce | Fold) -> Loop:
     return max(total.loops, key=lambda loop: likely_length(loop.extent))
 
 
-def _leaves_threads_idle(total: Reduce, used: Sequence[Loop], computation: Gather) -> bool:
+def _leaves_threads_idle(total: Reduce | Fold, used: Sequence[Loop], computation: Gather) -> bool:
     """A thread takes a vector of results at a time, or several if it adds them side by side."""
     cut, shares = _longest_loop(total), _count(used)
-    if cut not in total.body.free_loops:  # Its parts would be equal, and be split in turn.
+    if all(cut not in x.free_loops for x in total.operands):  # Equal parts would be split in turn.
         return False
     length = cut.extent
     if not used and not isinstance(length, int):  # Integers of this kind mostly count for a check.
-        return "float" in total.dtype and not at_most(length, _MANY_STEPS)
+        return "float" in total.operands[0].dtype and not at_most(length, _MANY_STEPS)
     if used and (last := used[-1]) == computation.loops[-1]:
-        shares //= processor().lanes * (4 if lanes_of_reduction(total, last) == last else 1)
+        shares //= processor().lanes * (8 if lanes_of_reduction(total, last) == last else 1)
     is_long = _count([*used, *total.loops]) >= _MANY_STEPS and likely_length(length) >= 8 * _PARTS
     return is_long and shares < _ENOUGH_SHARES
 
 
-def _in_parts(total: Reduce, used: Sequence[Loop]) -> Scalar:
-    """The longest loop is cut into equal parts, and what is left over is combined last."""
-    cut, how = _longest_loop(total), total.reduction
+def _in_parts(total: Reduce | Fold, used: Sequence[Loop]) -> Sequence[Scalar]:
+    """Its fields, with the longest loop cut into equal parts. What is left over comes last."""
+    cut, part = _longest_loop(total), Loop.named("part", _PARTS)
     unit = _UNIT if at_most(_PARTS * _UNIT**2, cut.extent) or not used else 1
     units, rest = divide(cut.extent, _PARTS * unit)
+    parts = _stored(_over(total, cut, part * units * unit, units * unit), [part, *used])
 
-    def over(start: Index, length: Index) -> Scalar:
-        def body(loops: Sequence[Loop]) -> Scalar:
-            counters = dict[Loop, Index](zip(total.loops, loops, strict=True))
-            return at_iteration(total.body, counters | {cut: start + counters[cut]})
+    def items(counter: Loop) -> list[Scalar]:
+        return [each.at_iteration({part: counter}) for each in parts]
 
-        return reduced(how, [length if x == cut else x.extent for x in total.loops], body)
+    most: Sequence[Scalar]
+    if isinstance(total, Fold):
+        combiner, most = total.combiner, folded(total.combiner, total.initial, _PARTS, items)
+    else:
+        combiner = reducing(total.reduction, total.dtype, may_reorder=True)
+        most = [reduced(total.reduction, [_PARTS], lambda loops: items(*loops)[0])]
+    if rest == 0:
+        return most
+    last = _over(total, cut, _PARTS * units * unit, rest)
+    given = dict(zip(combiner.arguments, [*most, *last], strict=True))
+    return [map_accesses(step, lambda x: given.get(x, x)) for step in combiner.steps]
 
-    part = Loop.named("part", _PARTS)
-    parts = _stored(over(part * units * unit, units * unit), [part, *used])
-    most = reduced(how, [_PARTS], lambda loops: parts.at_iteration({part: loops[0]}))
-    return most if rest == 0 else apply(STEP_OF[how], most, over(_PARTS * units * unit, rest))
+
+def _over(total: Reduce | Fold, cut: Loop, start: Index, length: Index) -> Sequence[Scalar]:
+    """The fields of `total`, with `cut` running over a part of its range."""
+    shorter = replace(cut, extent=length)
+    loops = [shorter if loop == cut else loop for loop in total.loops]
+    return _fields(total.reindexed(loops, {cut: start + shorter}))
+
+
+def _fields(total: Reduce | Fold) -> Sequence[Scalar]:
+    return total.fields if isinstance(total, Fold) else [total]

@@ -26,6 +26,9 @@ SPLIT = {
     "extreme": (R.min, lambda x: x.min(), (2**18,)),
     "columns": (lambda x: R.mean(x, 0), lambda x: x.mean(0), (5001, 37)),
     "channels": (lambda x: R.sum(x, [0, 2]), lambda x: x.sum((0, 2)), (2, 3, 70_001)),
+    "position": (R.argmax, lambda x: x.argmax(), (301, 1001)),
+    "positions": (lambda x: R.argmin(x, 1), lambda x: x.argmin(1), (2, 70_001)),
+    "softmax": (R.nn.softmax, lambda x: x.softmax(-1), (2**20 + 5,)),
     "nested": (
         lambda x: R.sum(R.square(x - R.max(x))),
         lambda x: (x - x.max()).square().sum(),
@@ -64,6 +67,14 @@ def test_a_symbolic_length_is_split_and_may_be_short():
     for length in (0, 1, 4095, 4096, 100_003):
         x = np.arange(length, dtype="float32") % 7
         assert_same(main(tvm.runtime.tensor(x)).numpy(), np.asarray(x.sum()))
+
+
+@pytest.mark.parametrize("special", [9.0, np.nan])
+@pytest.mark.parametrize("places", [(7, 150_000), (200_002, 200_000), (199_999, 200_001)])
+def test_of_several_extremes_in_different_parts_the_first_is_found(special, places):
+    x = np.zeros(200_003, "float32")
+    x[list(places)] = special
+    assert regraft.Model(module(R.argmax, x=(N,)))(x) == min(places)
 
 
 def test_the_sum_does_not_depend_on_the_threads():

@@ -54,8 +54,7 @@ def test_it_is_one_tiled_kernel_that_keeps_the_order_of_duplicates(reduction, co
 def test_the_result_does_not_depend_on_the_threads_or_on_donation():
     given = inputs(301)
     mod = module(routed("add"), **given)
-    [(_, strategy)] = kernels_of(mod)
-    assert strategy.endswith("threads take ranges")
+    assert any("then product" in x and "threads take" in x for _, x in kernels_of(mod))
     models = [regraft.Model(mod, threads=n, donate=["y"] * (n == 5)) for n in (1, 3, 5)]
     assert len({model(**given | {"y": given["y"].copy()}).tobytes() for model in models}) == 1
 

@@ -10,6 +10,7 @@ from tvm import relax
 from regraft.frontends.builder import Builder, Expr, PrimExpr, Size, prim, shape_expr
 from regraft.frontends.errors import ModelError
 from regraft.frontends.onnx.values import Value
+from regraft.graph.onnx.inference import output_types
 
 _MOST_SHOWN = 64
 _FLOATS = ("bfloat16", "float16", "float32", "float64")
@@ -120,8 +121,7 @@ class Shapes:
         try:
             schema = onnx.defs.get_schema(proto.op_type, self._opsets[proto.domain], proto.domain)
             types = {name: self._type(x) for name, x in known.items()}
-            opsets = [onnx.helper.make_opsetid(*each) for each in self._opsets.items()]
-            return onnx.shape_inference.infer_node_outputs(schema, proto, types, data, None, opsets)
+            return output_types(schema, proto, types, data, self._opsets)
         except Exception:  # No schema, or an input of unknown type. What the model states remains.
             return {}
 

@@ -1,12 +1,14 @@
-"""Runs onnx's shape inference and its checker on a model, without copying its weights."""
+"""Runs onnx's shape inference and its checker, without copying a model's weights."""
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import onnx
 from onnx import helper
+
+from regraft.graph.onnx.schemas import stated_attributes
 
 FIRST_IR_WITH_DEFAULTS = 4
 """From here on, an initialiser that is also an input is only a default. Before, all are both."""
@@ -15,6 +17,8 @@ MOST_SHOWN = 128
 """Inference reads the elements of a constant only for shapes, axes and scales, which are short."""
 
 HAVE_GRAPHS = ("If", "Loop", "Scan", "SequenceMap")
+
+_POOLS = ("AveragePool", "LpPool", "MaxPool")
 
 INVALID = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError)
 
@@ -49,57 +53,102 @@ def with_types(model: onnx.ModelProto) -> onnx.GraphProto:
     defaults = defaults_of(model)
     if not defaults and _states_every_shape(model.graph):  # Only saves time.
         return model.graph
-    outline = _outline(model)
+    copy = _without_weights(model)
+    bodies = [body for each in (copy.graph, *copy.functions) for body in graphs_in(each)]
+    pools = [node for body in bodies for node in body.node if _corrected_window(node)]
     short = {x.name for x in model.graph.initializer if x.name in defaults and _is_short(x)}
-    if short:
-        _forget_sizes(outline.graph, short)
+    if short or pools:
+        _forget_sizes(copy.graph, short)
+    for pool in pools:
+        pool.CopyFrom(_for_inference(pool))
     try:
-        return onnx.shape_inference.infer_shapes(outline, data_prop=True).graph
+        return onnx.shape_inference.infer_shapes(copy, data_prop=True).graph
     except INVALID:  # What the model states remains.
-        return outline.graph
+        return copy.graph
+
+
+def output_types(
+    schema: onnx.defs.OpSchema,
+    node: onnx.NodeProto,
+    types: dict[str, onnx.TypeProto],
+    constants: dict[str, onnx.TensorProto],
+    opsets: Mapping[str, int],
+) -> dict[str, onnx.TypeProto]:
+    """Infers the types of one node's outputs, by their names, from those of its inputs."""
+    imports = [helper.make_opsetid(*each) for each in opsets.items()]
+    return onnx.shape_inference.infer_node_outputs(
+        schema, _for_inference(node), types, constants, None, imports
+    )
+
+
+def _corrected_window(node: onnx.NodeProto) -> list[int] | None:
+    """For a pool whose output size onnx may infer wrongly, a window that gives the right size.
+
+    With `ceil_mode`, runtimes drop a last window that starts past the input, but before opset 22
+    the inference counts it. Widening the window to a stride plus the end's padding removes just
+    that one.
+    """
+    if node.op_type not in _POOLS or any(each.ref_attr_name for each in node.attribute):
+        return None
+    attrs = stated_attributes(node)
+    rank = len(sizes := attrs.get("kernel_shape", ()))
+    strides, dilations = (attrs.get(name, [1] * rank) for name in ("strides", "dilations"))
+    end_pads = attrs.get("pads", [0, 0] * rank)[rank:]
+    window = [(size - 1) * step + 1 for size, step in zip(sizes, dilations, strict=False)]
+    widened = [max(n, step + pad) for n, step, pad in zip(window, strides, end_pads, strict=False)]
+    return widened if attrs.get("ceil_mode") and widened != window else None
+
+
+def _for_inference(node: onnx.NodeProto) -> onnx.NodeProto:
+    """`node`, or a stand-in for which onnx infers the shapes that `node` really gives."""
+    if (window := _corrected_window(node)) is None:
+        return node
+    attrs = stated_attributes(node) | {"kernel_shape": window, "dilations": None}
+    return helper.make_node(node.op_type, node.input, node.output, domain=node.domain, **attrs)
 
 
 def _states_every_shape(graph: onnx.GraphProto) -> bool:
-    """As the newer exporters do."""
+    """Whether the graph states a shape that can be trusted for each value, as new exports do."""
     if len(graph.value_info) + len(graph.output) < len(graph.node):
         return False
     stated = {
         x.name for x in (*graph.value_info, *graph.output) if x.type.tensor_type.HasField("shape")
     }
     return all(
-        node.op_type not in HAVE_GRAPHS and stated.issuperset(node.output[:]) for node in graph.node
+        node.op_type not in HAVE_GRAPHS
+        and stated.issuperset(node.output[:])
+        and not _corrected_window(node)
+        for node in graph.node
     )
 
 
 def why_invalid(model: onnx.ModelProto) -> str | None:
     """What onnx's full checker objects to, if anything."""
     try:
-        onnx.checker.check_model(_outline(model), full_check=True)
+        onnx.checker.check_model(_without_weights(model), full_check=True)
     except INVALID as error:
         return " ".join(str(error).split())
     return None
 
 
-def _outline(model: onnx.ModelProto) -> onnx.ModelProto:
+def _without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
     """A copy in which weights and defaults are inputs, so that nothing is inferred from them."""
     old, defaults = model.graph, defaults_of(model)
-    outline = onnx.ModelProto(
+    copy = onnx.ModelProto(
         ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions
     )
-    new = outline.graph
+    new = copy.graph
     new.name = old.name
     for field in ("node", "input", "output", "value_info", "sparse_initializer"):
         getattr(new, field).extend(getattr(old, field))
-    inputs, typed = (
-        {each.name for each in old.input},
-        functools.cache(helper.make_tensor_type_proto),
-    )
+    inputs = {each.name for each in old.input}
+    typed = functools.cache(helper.make_tensor_type_proto)
     for tensor in old.initializer:
         if _is_short(tensor) and tensor.name not in defaults:
             new.initializer.append(tensor)
         elif tensor.name not in inputs:
             new.input.add(name=tensor.name, type=typed(tensor.data_type, tuple(tensor.dims[:])))
-    return outline
+    return copy
 
 
 def _is_short(tensor: onnx.TensorProto) -> bool:
@@ -107,12 +156,12 @@ def _is_short(tensor: onnx.TensorProto) -> bool:
 
 
 def _forget_sizes(graph: onnx.GraphProto, defaults: set[str]) -> None:
-    """Clears the stated sizes that may follow from `defaults`: tools infer them from those."""
+    """Clears the stated sizes that a tool may have inferred from `defaults` or a miscounted pool."""
     affected = set(defaults)
     for node in graph.node:
         for inner in subgraphs(node):
             _forget_sizes(inner, affected)
-        if not affected.isdisjoint(node.input) or subgraphs(node):
+        if not affected.isdisjoint(node.input) or subgraphs(node) or _corrected_window(node):
             affected.update(filter(None, node.output))
     for info in (*graph.value_info, *graph.output):
         if info.name in affected and info.name not in defaults:

@@ -5,19 +5,15 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper
 
 from regraft.graph.conditions import Inexpressible
 from regraft.graph.folding import fold
-from regraft.graph.onnx.inference import MOST_SHOWN
+from regraft.graph.onnx.inference import MOST_SHOWN, output_types
 from regraft.graph.onnx.meanings import settled
 from regraft.graph.onnx.schemas import stated_attributes
 from regraft.graph.onnx.types import UNKNOWN, Scope, Type
 from regraft.graph.onnx.value import Absent, Constant, NodeValue, OnnxValue
 from regraft.graph.value import ABSENT, INPUT, Value, plain
-
-_FIRST_RIGHT_CEIL_MODE = 22
-"""Earlier, onnx's inference counts a window that starts in the padding, and runtimes do not."""
 
 
 class Node(NodeValue):
@@ -161,19 +157,8 @@ def _infer(
     data = {
         name: x.tensor(name) for name, x in given.items() if isinstance(x, Constant) and x in shown
     }
-    opsets = [helper.make_opsetid(*each) for each in scope.opsets.items()]
-    found = onnx.shape_inference.infer_node_outputs(
-        version.schema, proto, types, data, None, opsets
-    )
-    if version.schema.since_version < _FIRST_RIGHT_CEIL_MODE and _rounds_up(proto):
-        for each in found.values():
-            for size in each.tensor_type.shape.dim[2:]:
-                size.Clear()
+    found = output_types(version.schema, proto, types, data, scope.opsets)
     return [scope.type(found[name]) if name in found else UNKNOWN for name in proto.output]
-
-
-def _rounds_up(pool: onnx.NodeProto) -> bool:
-    return any(each.name == "ceil_mode" and each.i for each in pool.attribute)
 
 
 def _hides_shapes(attribute: onnx.AttributeProto) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from regraft.graph.operators import DESCRIBED
+from regraft.graph.sizes import static
 from regraft.graph.value import Value
 from regraft.indexing.integers.algebra import Index
 from regraft.indexing.integers.arithmetic import BEYOND_ANY_SIZE, exact_quotient
@@ -81,7 +82,7 @@ class PerAxis(Meaning):
     """`count` numbers. One alone repeats, and so does one side: (1, 2) pads by (1, 2, 1, 2)."""
 
     count: int
-    unstated: int | None = None
+    unstated: int | tuple[int, ...] | None = None
     sides: int = 1
 
     def whole(self, written: Any) -> Any:
@@ -231,13 +232,16 @@ def _meaning_of_axes(value: Value, name: str) -> Meaning:
     if op == "strided_slice":
         return Axes(rank)
     if op == "squeeze":
-        shape = tensor.known_shape
-        is_static = shape is not None and all(isinstance(size, int) for size in shape)
-        units = tuple(axis for axis, size in enumerate(shape or ()) if size == 1)
-        return AxisSet(rank, units if is_static else None)
+        return AxisSet(rank, unit_axes(tensor))
     if op in _REDUCTIONS or op == "expand_dims" or name == "axes":
         return AxisSet(rank, every)
     return Axis(rank)
+
+
+def unit_axes(tensor: Value) -> tuple[int, ...] | None:
+    """The axes of length one, which a squeeze drops by default. None unless the shape is static."""
+    sizes = static(tensor.known_shape)
+    return sizes and tuple(axis for axis, size in enumerate(sizes) if size == 1)
 
 
 def normalised(value: Value, name: str) -> Any:

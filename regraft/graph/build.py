@@ -172,7 +172,7 @@ def _from_expr(expr: relax.Expr, known: dict[int, Value], scope: SizeContext) ->
         return Value(LITERAL, [], expr, None, scope)
     op, args = take_apart(expr)
     inputs = [_from_expr(arg, known, scope) for arg in args]
-    leaves = _leaves(inputs)
+    leaves = [each.leaf for each in inputs]
     is_flat = list(map(identity, args)) == list(map(identity, leaves))
     typed = scope.typed(expr if is_flat else put_together(op, expr, args, leaves))
     var = None if op in (CONSTANT, LITERAL, TUPLE) else relax.DataflowVar("lv", typed.ty)
@@ -180,8 +180,14 @@ def _from_expr(expr: relax.Expr, known: dict[int, Value], scope: SizeContext) ->
     return value
 
 
-def _leaves(values: Sequence[Value]) -> list[relax.Expr]:
-    return [value.leaf for value in values]
+def with_operands(value: Value, *operands: relax.Expr) -> relax.Expr:
+    """The expression of `value` on other operands, with its type still to be inferred."""
+    if value.op in (CONSTANT, LITERAL):
+        return value.expr
+    expr = put_together(value.op, value.expr, [], operands)
+    if not isinstance(expr, relax.Call):
+        return expr
+    return relax.Call(expr.op, expr.args, expr.attrs, expr.ty_args, expr.span)
 
 
 def best_scope(values: Iterable[Value]) -> SizeContext | None:

@@ -5,18 +5,17 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from regraft.graph.attributes import normalised
 from regraft.graph.graph import in_order
+from regraft.graph.sizes import static
 from regraft.graph.value import Value, plain
+from regraft.indexing.reference import Array
 from regraft.tvm_helpers.expressions import ALIAS, CONSTANT, LITERAL, TUPLE
 
 FILLS = {"zeros": 0, "zeros_like": 0, "ones": 1, "ones_like": 1}
 FULLS = ("full", "full_like")
 _MOST_STEPS = 64
-
-Array = NDArray[Any]
 
 
 def _filled(value: Value, element: Any) -> Array:
@@ -84,7 +83,7 @@ def _can_evaluate(value: Value) -> bool:
         return all(isinstance(part, int | float) for part in parts)
     if value.op in (TUPLE, ALIAS) or value.op not in _EVALUATORS:
         return value.op in _EVALUATORS
-    if value.known_shape is None or not all(isinstance(size, int) for size in value.shape):
+    if static(value.known_shape) is None:
         return False
     is_float = "float" in value.dtype
     return not is_float if value.op == "arange" else is_float or value.op != "divide"

@@ -47,9 +47,6 @@ TAKE_OPERANDS = (CALL, "call_pure_packed", "call_inplace_packed")
 DESCRIBED = frozenset(["gather", "scatter"])
 """regraft's own operators. A graph has them only while the built-in rules work on it."""
 
-# A rule need not mention a promise about the operands, or a description, which its root has too.
-_OPTIONAL = frozenset(["assume_inbound", "operation"])
-
 
 @dataclass(frozen=True)
 class Operator:
@@ -60,22 +57,18 @@ class Operator:
     """How many operands come before the `parameters`, if there are any."""
     parameters: tuple[str, ...] = ()
     """The names of the later operands, which can also be read as attributes."""
+    is_commutative: bool = False
+    is_open: bool = False
+    """Whether no schema says which attributes it has."""
 
     is_onnx = False
-
-    @property
-    def is_open(self) -> bool:
-        """Whether nothing says which attributes it has."""
-        return False
-
-    @property
-    def is_commutative(self) -> bool:
-        return self.name in COMMUTATIVE
+    # A rule need not mention a promise about the operands, or a description, which its root has.
+    _insignificant = frozenset(["assume_inbound", "operation"])
 
     @property
     def significant(self) -> tuple[str, ...]:
         """The attributes that change what a call computes."""
-        return tuple(name for name in self.attributes if name not in _OPTIONAL)
+        return tuple(name for name in self.attributes if name not in self._insignificant)
 
 
 _NOT_IN_TVM = {
@@ -110,7 +103,7 @@ def _read_operator(name: str) -> Operator:
     count, parameters = OPERANDS_READ_AS_ATTRIBUTES.get(name, (None, ()))
     attributes += parameters
     defaults = {key: value for key, value in _python_defaults(name).items() if key in attributes}
-    return Operator(name, attributes, defaults, count, parameters)
+    return Operator(name, attributes, defaults, count, parameters, name in COMMUTATIVE)
 
 
 def _python_defaults(name: str) -> dict[str, Any]:

@@ -5,10 +5,11 @@ from typing import Any
 
 from tvm import relax
 
+from regraft.graph.build import with_operands
 from regraft.graph.graph import in_order
 from regraft.graph.sizes import dimensions
 from regraft.graph.value import Value
-from regraft.tvm_helpers.expressions import ALIAS, CONSTANT, LITERAL, TUPLE, put_together
+from regraft.tvm_helpers.expressions import ALIAS, CONSTANT, LITERAL, TUPLE
 
 
 def outline(
@@ -37,9 +38,10 @@ def outline(
     builder._begin_dataflow_block()
     for value in in_order(results, skip=lambda each: not _is_inside(each, members)):
         if value.op not in (ALIAS, TUPLE):
-            expr = put_together(value.op, value.expr, [], [leaf(each) for each in value.operands])
+            # The old type may name variables that stay outside.
+            expr = with_operands(value, *map(leaf, value.operands))
             emit = builder.emit_output if value in results else builder.emit
-            leaves[value] = emit(_untyped(expr), value.name)
+            leaves[value] = emit(expr, value.name)
     outputs = [leaf(result) for result in results]
     body = relax.SeqExpr(
         [builder._end_block()], relax.Tuple(outputs) if outputs[1:] else outputs[0]
@@ -49,13 +51,6 @@ def outline(
 
 def _is_inside(value: Value, members: Collection[Value]) -> bool:
     return value.resolved in members or (value.op == TUPLE and value.var is None)
-
-
-def _untyped(expr: relax.Expr) -> relax.Expr:
-    """The old type may name variables that stay outside."""
-    if not isinstance(expr, relax.Call):
-        return expr
-    return relax.Call(expr.op, expr.args, expr.attrs, expr.ty_args, expr.span)
 
 
 def _self_contained(ty: relax.Type) -> relax.Type:

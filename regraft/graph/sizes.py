@@ -3,9 +3,9 @@
 import functools
 import operator
 import random
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import tvm
 import tvm_ffi
@@ -23,6 +23,8 @@ from regraft.indexing.integers.arithmetic import (
     minimum,
 )
 from regraft.indexing.integers.proofs import at_most
+
+Built = TypeVar("Built")
 
 _SAMPLES = 64
 _FROM_TVM: dict[type, Callable[[Index, Index], Index]] = {
@@ -109,13 +111,33 @@ def size_variables(ty: relax.Type) -> list[tirx.Var]:
     return [size for size in dimensions(ty) or () if isinstance(size, tirx.Var)]
 
 
+def static(shape: Sequence[Index] | None) -> tuple[int, ...] | None:
+    """The sizes of a shape, if it is known and none of them is symbolic."""
+    numbers = tuple(size for size in shape or () if isinstance(size, int))
+    return numbers if shape is not None and len(numbers) == len(shape) else None
+
+
+def sum_of_products(
+    index: Index,
+    atom: Callable[[Atom], Built],
+    number: Callable[[int], Built],
+    add: Callable[[Built, Built], Built],
+    multiply: Callable[[Built, Built], Built],
+) -> Built:
+    """Builds `index` in another language, given how that writes each of the four parts."""
+    addends = []
+    for monomial, coefficient in terms(index) or [((), 0)]:
+        factors = list(map(atom, monomial))
+        if coefficient != 1 or not factors:
+            factors.append(number(coefficient))
+        addends.append(functools.reduce(multiply, factors))
+    return functools.reduce(add, addends)
+
+
 def to_expr(index: Index) -> tirx.Expr:
     """A fixed index as an int64 expression of TVM's."""
-    addends = []
-    for monomial, number in terms(index):
-        factors = [_atom_to_expr(atom) for atom in monomial]
-        addends.append(functools.reduce(operator.mul, [*factors, tirx.IntImm("int64", number)]))
-    return functools.reduce(operator.add, addends) if addends else tirx.IntImm("int64", 0)
+    number = functools.partial(tirx.IntImm, "int64")
+    return sum_of_products(index, _atom_to_expr, number, operator.add, operator.mul)
 
 
 def agree_on_samples(one: Index, other: Index) -> bool:
@@ -124,7 +146,8 @@ def agree_on_samples(one: Index, other: Index) -> bool:
     Sizes are linear between the numbers in them, so each variable is tried near each of those.
     """
     difference = to_expr(one) - to_expr(other)
-    parts = _leaves_of(difference)
+    parts: list[tirx.Expr] = []
+    tvm_ffi.structural_walk(difference, ((tirx.Var, tirx.IntImm), parts.append))
     variables = list(dict.fromkeys(each for each in parts if isinstance(each, tirx.Var)))
     numbers = {abs(each.value) for each in parts if isinstance(each, tirx.IntImm)} | {0, 5, 100}
     edges = {a + b for a in numbers for b in numbers} | {
@@ -144,17 +167,6 @@ def agree_on_samples(one: Index, other: Index) -> bool:
         return bool(analyzer.can_prove_equal(at_point, tirx.IntImm("int64", 0)))
 
     return all(map(is_zero_at, points))
-
-
-def _leaves_of(expr: tirx.Expr) -> list[tirx.Expr]:
-    leaves = []
-
-    def note(leaf: tirx.Expr) -> tirx.Expr:
-        leaves.append(leaf)
-        return leaf
-
-    tvm_ffi.structural_map(expr, ((tirx.Var, tirx.IntImm), note))
-    return leaves
 
 
 def _atom_to_expr(atom: Atom) -> tirx.Expr:

@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable
+from operator import attrgetter
 
 from tvm import relax
 
@@ -21,7 +22,8 @@ def write_back(graph: Graph) -> relax.SeqExpr:
     if not graph.is_changed:
         return graph.body
     ordered = schedule(graph)
-    runs = [list(run) for _, run in itertools.groupby(filter(is_bound, ordered), _block_of)]
+    by_block = itertools.groupby(filter(is_bound, ordered), attrgetter("block"))
+    runs = [list(run) for _, run in by_block]
     run_of = {value: at for at, run in enumerate(runs) for value in run}
     for at, run in enumerate(runs):
         for value in run:
@@ -35,16 +37,10 @@ def write_back(graph: Graph) -> relax.SeqExpr:
 
 def schedule(graph: ValueGraph) -> list[Value]:
     """The live values in their original order, as far as what they depend on allows."""
-    placed = sorted((each for each in graph.values if each.slot is not None), key=_slot_of)
+    placed = sorted(
+        (each for each in graph.values if each.slot is not None), key=attrgetter("slot")
+    )
     return list(in_order([*placed, graph.result], skip=lambda value: False))
-
-
-def _slot_of(value: Value) -> int:
-    return value.slot or 0
-
-
-def _block_of(value: Value) -> int | None:
-    return value.block
 
 
 def is_in_dataflow(graph: Graph, value: Value) -> bool:

@@ -1,12 +1,13 @@
 """A rule given by example: a function to look for, and one to put in its place."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 import tvm
 from tvm import relax
 
-from regraft.graph.build import apply
+from regraft.graph.build import apply, with_operands
 from regraft.graph.graph import Graph
 from regraft.graph.operators import callee_name, find_operator
 from regraft.graph.sizes import SizeContext, to_expr
@@ -26,7 +27,7 @@ from regraft.matcher.pattern import Pattern
 from regraft.matcher.rules import Rule, rule
 from regraft.matcher.search import as_module, is_onnx_model
 from regraft.matcher.vocabulary import capture, is_const, is_op, is_shape, is_tuple, together
-from regraft.tvm_helpers.expressions import ALIAS, CONSTANT, LITERAL, NESTED, TUPLE, put_together
+from regraft.tvm_helpers.expressions import ALIAS, CONSTANT, LITERAL, NESTED, TUPLE
 
 Example: TypeAlias = relax.Function | Callable[..., Any]
 
@@ -188,20 +189,6 @@ def _instantiated(function: relax.Function, arguments: list[Value], mod: tvm.IRM
         elif isinstance(value.expr, relax.GlobalVar):
             made[value] = mod[value.expr].with_attr("global_symbol", value.expr.name_hint)
         else:
-            made[value] = apply(_like(value), *operands)
+            made[value] = apply(partial(with_operands, value), *operands)
     result: Value = made[graph.result]
     return result
-
-
-def _like(value: Value) -> Callable[..., relax.Expr]:
-    """Makes the expression of `value` on other operands, with its type still to be inferred."""
-
-    def make(*operands: relax.Expr) -> relax.Expr:
-        expr: Any = value.expr
-        if not operands:
-            return expr
-        if isinstance(expr, relax.Call):
-            return relax.Call(expr.op, operands, expr.attrs, expr.ty_args)
-        return put_together(value.op, expr, [], operands)
-
-    return make

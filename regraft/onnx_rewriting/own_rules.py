@@ -10,7 +10,8 @@ from regraft.frontends.errors import ModelError
 from regraft.frontends.onnx.importer import declared_sizes
 from regraft.frontends.onnx.weights import read_bytes
 from regraft.frontends.sizes import Sizes, chosen_sizes
-from regraft.graph.onnx.types import Array, WeightReader
+from regraft.graph.onnx.types import WeightReader
+from regraft.indexing.reference import Array
 from regraft.matcher import Rule
 from regraft.matcher.explain import why_not_in
 from regraft.matcher.search import Graphs, graphs_to_search

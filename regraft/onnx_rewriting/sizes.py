@@ -6,6 +6,7 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from regraft.frontends.builder import Size, prim
+from regraft.graph.sizes import sum_of_products
 from regraft.indexing.access import Coordinate
 from regraft.indexing.integers import algebra
 from regraft.indexing.integers.algebra import Atom, Index, Shape, Symbol, substitute
@@ -54,14 +55,8 @@ class Sizes:
             return None if found is None else substitute(found, defined)
 
         def computed(index: Index) -> Term:
-            addends = [
-                functools.reduce(
-                    functools.partial(elementwise, "Mul"),
-                    [*map(factor, monomial), *[terms.sizes([n])] * (n != 1 or not monomial)],
-                )
-                for monomial, n in algebra.terms(index) or [((), 0)]
-            ]
-            return functools.reduce(functools.partial(elementwise, "Add"), addends)
+            add, multiply = (functools.partial(elementwise, op) for op in ("Add", "Mul"))
+            return sum_of_products(index, factor, lambda n: terms.sizes([n]), add, multiply)
 
         def factor(atom: Atom) -> Term:
             if isinstance(atom, Binary):

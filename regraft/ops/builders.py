@@ -185,8 +185,7 @@ def _past_padding(indices: Value) -> Value:
     """The indices into an axis with a spare slice in front, which all negative ones name."""
     if "int" not in indices.dtype:
         raise ValueError(f"indices must be integers, not {indices.dtype}")
-    lowest, one = build.const(-1, "int64"), build.const(1, "int64")
-    return build.add(build.maximum(shaping.cast(indices, "int64"), lowest), one)
+    return build.add(build.maximum(shaping.cast(indices, "int64"), -1), 1)
 
 
 def _in_range(operation: AnyOperation) -> AnyOperation:

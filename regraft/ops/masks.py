@@ -48,8 +48,7 @@ def _distribute(values: Value, axis: int, mask: Value, is_exact: bool = False) -
     slots = reshaped(_for_exact_count(slots, flags, length) if is_exact else slots, mask.shape)
     spare = build.zeros((*values.shape[:axis], 1, *values.shape[axis + 1 :]), values.dtype)
     if isinstance(length, int) and length != 0:
-        one, zero = build.const(1, "int64"), build.const(0, "int64")
-        slots = build.maximum(build.subtract(slots, one), zero)
+        slots = build.maximum(build.subtract(slots, 1), 0)
     else:
         values = build.concat([spare, values], axis) if length != 0 else spare
     return emit_plain(describe.take(values, slots, axis).read())

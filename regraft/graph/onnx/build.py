@@ -56,7 +56,7 @@ def _standard(name: str, *inputs: Any, **attrs: Any) -> Any:
 def node(operator: OnnxOperator, /, *given: Any, outputs: int | None = None, **attrs: Any) -> Any:
     """The output of a new node, or a tuple of them if it has several."""
     scope = current_scope()
-    tensors = [None if _is_absent(each) else unwrapped(each) for each in given]
+    tensors = [None if isinstance(x, Value) and x.op == ABSENT else unwrapped(x) for x in given]
     if count := operator.tensor_count:
         if len(tensors) > (most := count + len(operator.parameters)):
             raise TypeError(f"{operator.name} takes at most {most} inputs")
@@ -74,10 +74,6 @@ def node(operator: OnnxOperator, /, *given: Any, outputs: int | None = None, **a
         raise ValueError(f"this {operator.name} is not valid: {error}") from None
     made = Node(form.proto, operands, scope, types, uses_others=len(types) > 1)
     return tuple(Output(made, at) for at in range(len(types))) if made.is_tuple else made
-
-
-def _is_absent(item: Any) -> bool:
-    return isinstance(item, Value) and item.op == ABSENT
 
 
 def _form(

@@ -1,15 +1,15 @@
 """The elements of an ONNX value that is computed from constants alone."""
 
-import math
-
 import numpy as np
 import onnx
 
 from regraft.graph.folding import fill_of, fold, steps_to
 from regraft.graph.onnx.evaluation import evaluated
-from regraft.graph.onnx.types import Array
 from regraft.graph.onnx.value import Constant, NodeValue, OnnxValue
+from regraft.graph.sizes import static
 from regraft.graph.value import ABSENT, Value
+from regraft.indexing.integers.algebra import Shape
+from regraft.indexing.reference import Array
 
 _VIEWS = ("Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 # Only operators whose every bit IEEE 754 prescribes, so that folding changes no result.
@@ -36,13 +36,14 @@ def _can_evaluate(value: Value) -> bool:
         return False
     if value.op == "Shape":
         shape = value.inputs[0].known_shape
-        return shape is not None and all(isinstance(size, int) for size in _shown(value, shape))
+        return shape is not None and static(_shown(value, shape)) is not None
     if value.op == "CastLike":
         return bool(value.inputs[1].dtype)
     return value.op not in ("Div", "Range") or ("float" in value.dtype) == (value.op == "Div")
 
 
-def _shown(shape_of: Value, shape: tuple[object, ...]) -> tuple[object, ...]:
+def _shown(shape_of: Value, shape: Shape) -> Shape:
+    """The part of its operand's `shape` that a Shape node gives."""
     return shape[shape_of.attrs["start"] : shape_of.attrs["end"]]
 
 
@@ -80,10 +81,7 @@ def _fill_of(value: OnnxValue) -> Array | None:
         source = source.operands[0]
     if source.op == "ConstantOfShape":
         fill = source.attrs["value"]
-        return np.asarray(np.float32(0) if fill is None else fill) if _is_number(fill) else None
+        fill = np.float32(0) if fill is None else fill
+        return np.asarray(fill) if isinstance(fill, np.generic) else None
     array = None if source is value else fold(source)
-    return array.reshape(()) if array is not None and math.prod(array.shape) == 1 else None
-
-
-def _is_number(fill: object) -> bool:
-    return fill is None or isinstance(fill, np.generic)
+    return array.reshape(()) if array is not None and array.size == 1 else None

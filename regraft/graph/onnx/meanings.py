@@ -20,9 +20,11 @@ from regraft.graph.attributes import (
     Unknown,
     meaning_of,
     normalised,
+    unit_axes,
 )
 from regraft.graph.onnx.types import element_type
 from regraft.graph.onnx.value import NodeValue, OnnxValue
+from regraft.graph.sizes import static
 from regraft.graph.value import Value
 from regraft.indexing.integers.algebra import Shape
 
@@ -63,16 +65,6 @@ class AutoPad(Meaning):
 
     def whole(self, written: Any) -> Any:
         return "NOTSET" if written in self.alike else written
-
-
-@dataclass(frozen=True)
-class KernelShape(PerAxis):
-    """The window of a convolution, which its weights have too."""
-
-    window: Any = None
-
-    def whole(self, written: Any) -> Any:
-        return super().whole(self.window if written is None else written)
 
 
 @dataclass(frozen=True)
@@ -156,11 +148,6 @@ def _meaning_of(value: OnnxValue, name: str) -> Meaning:
     return Numbers() if isinstance(attrs.get(name), tuple) else Meaning()
 
 
-def static(shape: Shape | None) -> tuple[int, ...] | None:
-    sizes = tuple(size for size in shape or () if isinstance(size, int))
-    return sizes if shape is not None and len(sizes) == len(shape) else None
-
-
 def _meaning_of_axes(node: NodeValue, name: str) -> Meaning:
     op, x = node.op, node.operands[0]
     rank = node.rank if op in _AXES_OF_THE_RESULT else x.rank
@@ -175,8 +162,7 @@ def _meaning_of_axes(node: NodeValue, name: str) -> Meaning:
         count = _slice_count(node)
         return Axes(rank, None if count is None else tuple(range(count)))
     if op == "Squeeze":
-        sizes = static(x.known_shape)
-        return AxisSet(rank, sizes and tuple(at for at, size in enumerate(sizes) if size == 1))
+        return AxisSet(rank, unit_axes(x))
     if op in ("CenterCropPad", "Pad", "Resize"):
         return Axes(rank, every)
     return AxisSet(rank, () if node.attrs.get("noop_with_empty_axes") else every)
@@ -227,7 +213,7 @@ def _meaning_of_window(node: NodeValue, name: str) -> Meaning:
     if count is None:
         return Numbers() if isinstance(attrs[name], tuple) else Meaning()
     if name == "kernel_shape" and node.op in _WEIGHTS:
-        return KernelShape(count, window=window)
+        return PerAxis(count, unstated=window)  # Its weights have the window too.
     if name in _PER_SPATIAL_AXIS:
         return PerAxis(count, unstated=_PER_SPATIAL_AXIS[name])
     is_explicit = attrs.get("auto_pad") in (None, "NOTSET") and not attrs.get("output_shape")

@@ -12,8 +12,9 @@ from regraft.graph.conditions import Inexpressible
 from regraft.graph.onnx.schemas import Formal
 from regraft.graph.onnx.types import Scope
 from regraft.graph.onnx.value import Absent, Constant, OnnxValue
+from regraft.graph.sizes import sum_of_products
 from regraft.graph.value import ABSENT, INPUT, Value, in_dtype, matched_root
-from regraft.indexing.integers.algebra import Expression, Index, terms
+from regraft.indexing.integers.algebra import Expression, Index
 
 _MOST_SEARCHED = 64
 _ANYTHING = Formal("", "", (), is_optional=True, is_homogeneous=False)
@@ -105,12 +106,13 @@ def _sizes(item: Any, make: Make) -> Any:
 
 
 def _size(size: Index, make: Make) -> Any:
-    addends = []
-    for monomial, number in terms(size if isinstance(size, Expression) else int(size)) or [((), 0)]:
-        factors = [_length(each, make) for each in monomial]
-        factors += [constant([number])] if number != 1 or not monomial else []
-        addends.append(functools.reduce(functools.partial(make, "Mul"), factors))
-    return functools.reduce(functools.partial(make, "Add"), addends)
+    return sum_of_products(
+        size if isinstance(size, Expression) else int(size),
+        atom=lambda each: _length(each, make),
+        number=lambda each: constant([each]),
+        add=functools.partial(make, "Add"),
+        multiply=functools.partial(make, "Mul"),
+    )
 
 
 def _length(size: Index, make: Make) -> Any:

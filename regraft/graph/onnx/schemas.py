@@ -43,8 +43,6 @@ _UNSTATED = {
 }
 """What an operator did in its first versions, where no schema's default says so."""
 
-_REDUNDANT = frozenset(["consumed_inputs", "is_test", "num_outputs"])
-
 _OPTIONAL = OpSchema.FormalParameterOption.Optional
 _VARIADIC = OpSchema.FormalParameterOption.Variadic
 
@@ -85,21 +83,10 @@ class OnnxOperator(Operator):
     """The newest first. Empty if no schema is known."""
 
     is_onnx = True
+    _insignificant = frozenset(["consumed_inputs", "is_test", "num_outputs"])
 
     def __hash__(self) -> int:
         return hash(self.name)
-
-    @property
-    def is_open(self) -> bool:
-        return not self.versions
-
-    @property
-    def is_commutative(self) -> bool:
-        return self.name in _COMMUTATIVE
-
-    @property
-    def significant(self) -> tuple[str, ...]:
-        return tuple(name for name in self.attributes if name not in _REDUNDANT)
 
     @functools.cached_property
     def may_have_graphs(self) -> bool:
@@ -108,10 +95,6 @@ class OnnxOperator(Operator):
 
     def version(self, opset: int) -> Version | None:
         return next((each for each in self.versions if each.schema.since_version <= opset), None)
-
-    def schema(self, opset: int) -> OpSchema | None:
-        version = self.version(opset)
-        return version.schema if version else None
 
 
 def standard(domain: str) -> str:
@@ -136,7 +119,7 @@ def operator_of(op_type: str, domain: str) -> OnnxOperator:
     schemas = _onnx_schemas().get(key) or list(map(_converted, _contrib_schemas().get(key, ())))
     schemas = sorted(schemas, key=lambda each: -each.since_version)
     if not schemas:
-        return OnnxOperator(name, domain=key[0], op_type=op_type)
+        return OnnxOperator(name, is_open=True, domain=key[0], op_type=op_type)
     has_parameters = name in _HAVE_PARAMETERS or name.startswith("Reduce")
     parameters = {x.name.lower(): x for x in schemas[0].inputs[1:] if has_parameters}
     attributes, defaults = _attributes_of(schemas)
@@ -151,6 +134,7 @@ def operator_of(op_type: str, domain: str) -> OnnxOperator:
         defaults,
         tensor_count=1 if parameters else None,
         parameters=tuple(parameters),
+        is_commutative=name in _COMMUTATIVE,
         domain=key[0],
         op_type=op_type,
         versions=tuple(_version(schema, names, defaults) for schema in schemas),

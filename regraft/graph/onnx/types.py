@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 from onnx import helper
 from tvm import tirx
 
 from regraft.graph.onnx.schemas import OnnxOperator, Version, operator_of, standard
 from regraft.graph.sizes import SizeContext
 from regraft.indexing.integers.algebra import Index, Shape
+from regraft.indexing.reference import Array
 
-Array = NDArray[Any]
 WeightReader = Callable[[onnx.TensorProto], Array]
 """Reads a tensor that is stored outside the model."""
 

@@ -13,10 +13,11 @@ from tvm import relax
 
 from regraft.graph.conditions import Inexpressible
 from regraft.graph.onnx.schemas import OnnxOperator, Version
-from regraft.graph.onnx.types import UNKNOWN, Array, Scope, Type, element_type
+from regraft.graph.onnx.types import UNKNOWN, Scope, Type, element_type
 from regraft.graph.sizes import tensor_type
 from regraft.graph.value import ABSENT, Value, serials
 from regraft.indexing.integers.algebra import Shape
+from regraft.indexing.reference import Array
 from regraft.tvm_helpers.expressions import CONSTANT, TUPLE_ITEM
 
 _STORED_AS_IN_NUMPY = {"float32": "<f4", "int64": "<i8"}

@@ -11,10 +11,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from regraft.graph.sizes import static
 from regraft.indexing.integers.algebra import Atom, Index, Symbol, atoms, loops_in, substitute
 from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Operation, Scatter
-from regraft.onnx_rewriting.emit.terms import Term, static, subterms
+from regraft.onnx_rewriting.emit.terms import Term, subterms
 
 _CALL, _FOLDED = 500.0, 100.0
 _BYTE = 0.08

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from regraft.graph.onnx.types import element_type
+from regraft.graph.sizes import static
 from regraft.indexing.access import extents
 from regraft.indexing.describe import broadcast_shapes
 from regraft.indexing.integers.algebra import Index, Loop, Shape, product
@@ -62,11 +64,6 @@ def term(op: str, inputs: Sequence[Term], shape: Sequence[Index], dtype: str, **
     is_folded = bool(inputs) and all(x.is_constant for x in inputs) and static(shape) is not None
     fields = op, tuple(inputs), tuple(shape), dtype, tuple(attrs.items())
     return Term(*fields, is_known or is_folded, hash(fields))
-
-
-def static(shape: Sequence[Index]) -> tuple[int, ...] | None:
-    numbers = tuple(size for size in shape if isinstance(size, int))
-    return numbers if len(numbers) == len(shape) else None
 
 
 def subterms(*roots: Term) -> Iterator[Term]:
@@ -169,7 +166,7 @@ def expand(x: Term, shape: Sequence[Index]) -> Term:
 def cast(x: Term, dtype: str) -> Term:
     if x.dtype == dtype:
         return x
-    return term("Cast", [x], x.shape, dtype, to=int(ir.DataType.from_numpy(np.dtype(dtype))))
+    return term("Cast", [x], x.shape, dtype, to=element_type(dtype))
 
 
 def aligned(x: Term, held: Sequence[Loop], wanted: Sequence[Loop]) -> Term:

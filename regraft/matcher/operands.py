@@ -77,16 +77,11 @@ def called(node: Node, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Nod
         )
     if node.operator.is_onnx:
         return _called_in_onnx(node, operands, attrs)
-    name, count, later = (
-        node.operator.name,
-        node.operator.tensor_count or 0,
-        node.operator.parameters,
-    )
+    name, later = node.operator.name, node.operator.parameters
+    count = node.operator.tensor_count or 0
     if 0 < len(operands) - count <= len(later) and not any(map(_has_pattern, operands[count:])):
-        operands, attrs = (
-            operands[:count],
-            dict(zip(later, operands[count:], strict=False), **attrs),
-        )
+        attrs = dict(zip(later, operands[count:], strict=False), **attrs)
+        operands = operands[:count]
     nodes = [_operand_of(name, at, each) for at, each in enumerate(operands)]
     if name in DESCRIBED and nodes and not any(isinstance(each, Rest) for each in nodes):
         nodes.append(Rest())  # How many index tensors follow depends on how it was exported.

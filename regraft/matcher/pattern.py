@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from regraft.graph.conditions import proved, unwrapped
@@ -16,7 +16,7 @@ from regraft.matcher.engine.captures import Capture, Derived, Tested
 from regraft.matcher.engine.logic import Both, Either, Not
 from regraft.matcher.engine.node import USE_COUNT, Handle
 from regraft.matcher.engine.omissions import Omissible
-from regraft.matcher.engine.state import Declined, State, States
+from regraft.matcher.engine.state import Declined, State
 from regraft.matcher.match import Match
 from regraft.matcher.operands import as_sizes, called, having, node_of
 from regraft.tvm_helpers.expressions import TUPLE_ITEM
@@ -30,9 +30,7 @@ def _call(name: str, *operands: Any) -> Pattern:
 
 def _binary(name: str) -> tuple[_Operator, _Operator]:
     """A Python operator, and its reflection."""
-    return lambda self, other: _call(name, self, other), lambda self, other: _call(
-        name, other, self
-    )
+    return (lambda a, b: _call(name, a, b)), (lambda a, b: _call(name, b, a))
 
 
 class Pattern(Advising, Handle):
@@ -133,33 +131,17 @@ class Pattern(Advising, Handle):
         )
         return Pattern(Derived(self.node, read_state, wanted))
 
-    # What a driver asks of a pattern. `Node` says what each means.
-
-    def ways(self, value: Value, state: State) -> States:
-        return self.node.ways(value, state)
-
-    def children(self) -> Sequence[Pattern]:
-        return list(map(Pattern, self.node.children()))
-
     def root_operators(self) -> frozenset[str] | None:
+        """The operators that a matched value can have; None if it can have any."""
         return self.node.root_operators()
 
     def names(self) -> set[str]:
+        """The names that a match can capture."""
         return self.node.names()
-
-    def depth(self) -> int:
-        return self.node.depth()
-
-    @property
-    def looks_at_users(self) -> bool:
-        return self.node.looks_at_users
 
     @property
     def is_onnx(self) -> bool:
         return "ONNX" in operator_sets(self.node)
-
-    def always_binds(self) -> set[Hashable]:
-        return self.node.always_binds()
 
 
 def require_pattern(item: object) -> Pattern:

@@ -117,7 +117,7 @@ def _anchor(root: Node, state: State) -> Value | None:
     bound = (state.bound.get(key) for key in root.always_binds())
     shared = [each for each in bound if isinstance(each, Value) and each.is_live]
     return max(
-        shared, key=lambda each: (each.op not in (CONSTANT, LITERAL), _age(each)), default=None
+        shared, key=lambda each: (each.op not in (CONSTANT, LITERAL), each.serial), default=None
     )
 
 
@@ -130,11 +130,7 @@ def _candidates(root: Node, found: list[Value], state: State) -> list[Value]:
         if (each.op in operators if operators else is_computed(each))
         if each not in found and each.epoch == first.epoch
     ]
-    return sorted(others, key=lambda each: (_age(each) < _age(first), _age(each)))
-
-
-def _age(value: Value) -> int:
-    return value.serial
+    return sorted(others, key=lambda each: (each.serial < first.serial, each.serial))
 
 
 def _downstream(values: Iterable[Value], depth: int) -> list[Value]:

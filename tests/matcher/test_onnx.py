@@ -339,6 +339,15 @@ def test_a_rule_by_example():
     assert_no_match(by_example(before, after), other, because="axes is (0)")
 
 
+def test_an_example_has_to_use_each_input_for_its_results():
+    before, after = (onnx_model(body, a=(3,), b=(3,)) for body in (lambda a, b: B.Neg(a), B.Add))
+    before.graph.node.add(op_type="Abs", input=["b"], output=["idle"])
+    with pytest.raises(ValueError, match="does not use 'b'"):
+        by_example(before, after)
+    with pytest.raises(ValueError, match="different parameters"):
+        by_example(after, onnx_model(B.Add, a=(3,), b=(4,)))
+
+
 def test_a_wrong_rule_fails_the_assertion():
     wrong = rule(P.ReduceMean(x, axes=1))(lambda x: B.Div(B.ReduceSum(x, axes=1), x.shape[0]))
     with pytest.raises(AssertionError, match="output 0 differs"):

@@ -2,11 +2,10 @@
 
 import os
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -18,14 +17,10 @@ from regraft.graph.operators import unknown_name
 from regraft.matcher import Rule
 from regraft.onnx_rewriting.editing import Editor
 from regraft.onnx_rewriting.emit.terms import CONSTANT, EXISTING, subterms
-from regraft.onnx_rewriting.lifting import (
-    Lifted,
-    is_reducing_scatter_nd,
-    is_standard,
-    lift,
-    tensor_of,
-)
+from regraft.onnx_rewriting.leftovers import refuse_avoided, warn_of_races
+from regraft.onnx_rewriting.lifting import Lifted, lift
 from regraft.onnx_rewriting.liveness import Plan
+from regraft.onnx_rewriting.nodes import describe
 from regraft.onnx_rewriting.opsets import opset_of, raise_opset
 from regraft.onnx_rewriting.own_rules import OwnRewrite, with_own_rules
 from regraft.onnx_rewriting.planning import Planner
@@ -46,10 +41,6 @@ _FIRST_OPSET = 11
 
 class UnwrittenRuleWarning(UserWarning):
     """A rule of the user's applies, but its result cannot be written as ONNX."""
-
-
-class LostUpdatesWarning(UserWarning):
-    """The model holds a ScatterND with a reduction, which races in ONNX Runtime."""
 
 
 @dataclass(frozen=True)
@@ -86,17 +77,17 @@ class Surgery:
     after: onnx.ModelProto
     rules: Sequence[str]
     """The names of the user's rules."""
+    own: OwnRewrite
+    """What the user's rules on ONNX's operators did."""
     changes: list[Change] = field(default_factory=list)
     kept: dict[ir.Node, str] = field(default_factory=dict)
     """The nodes that the rules know but that stay, each with the reason."""
     in_relax: list[OwnRules] = field(default_factory=list)
     """What the user's rules on Relax did to each graph."""
-    own: OwnRewrite | None = None
-    """What the user's rules on ONNX's operators did."""
 
     @property
     def applied(self) -> Sequence[Applied]:
-        return self.own.applied if self.own else ()
+        return self.own.applied
 
     @property
     def computed_anew(self) -> set[str]:
@@ -114,8 +105,7 @@ class Surgery:
         heard = self.fired() | {each.rule for each in misses if each.value}
         idle = {x.rule: x for x in reversed(misses) if x.rule not in heard}
         declined = (each for each in misses if each.value)
-        own = self.own.near_misses() if self.own else ()
-        return list(dict.fromkeys([*own, *declined, *reversed(idle.values())]))
+        return list(dict.fromkeys([*self.own.near_misses(), *declined, *reversed(idle.values())]))
 
 
 def rewrite_onnx(
@@ -146,12 +136,11 @@ def rewrite_onnx(
 def operate(model: onnx.ModelProto, settings: Settings) -> Surgery:
     require_whole(model)
     rules = rule_list(settings.options.rules)
-    surgery = Surgery(model, onnx.ModelProto(), [rule.name for rule in rules])
-    surgery.after.CopyFrom(model)
+    (copy := onnx.ModelProto()).CopyFrom(model)
     if settings.opset is not None:
-        raise_opset(surgery.after, settings.opset)
-    surgery.own = with_own_rules(surgery.after, rules, settings.folder)
-    surgery.after = surgery.own.after
+        raise_opset(copy, settings.opset)
+    own = with_own_rules(copy, rules, settings.folder)
+    surgery = Surgery(model, own.after, [rule.name for rule in rules], own)
     on_relax = [rule for rule in rules if not rule.is_onnx]
     if on_relax or has_seeds(surgery.after):
         _rewrite_in_rounds(surgery, _with_rules(settings, on_relax))
@@ -172,8 +161,8 @@ def _rewrite_in_rounds(surgery: Surgery, settings: Settings) -> None:
         editor.write_back()
         # What a user's rule built may import as the very thing that it matched.
         settings = _with_rules(settings, ())
-    _refuse_avoided(editor.model, surgery, settings)
-    _warn_of_races(editor.model)
+    refuse_avoided(editor.model, settings.avoid, surgery.kept)
+    warn_of_races(editor.model)
 
 
 def require_valid(surgery: Surgery) -> None:
@@ -182,34 +171,11 @@ def require_valid(surgery: Surgery) -> None:
         raise ModelError(f"the result would fail onnx's checker: {fault}")
 
 
-def _warn_of_races(model: ir.Model) -> None:
-    bodies: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
-    scatters = (node for body in bodies for node in body.all_nodes())
-    if racing := [x for x in scatters if is_reducing_scatter_nd(x) and _may_repeat(x)]:
-        others = f" (and {len(racing) - 1} more)" if racing[1:] else ""
-        message = (
-            f"{describe(racing[0])}{others} has a reduction: where its indices repeat, ONNX "
-            "Runtime loses updates on several threads, which `check` does not show; "
-            "--avoid ScatterND replaces it"
-        )
-        warnings.warn(message, LostUpdatesWarning, 5)
-
-
-def _may_repeat(scatter: ir.Node) -> bool:
-    indices = scatter.inputs[1]
-    tensor = None if indices is None or indices.is_graph_input() else tensor_of(indices)
-    if tensor is None or isinstance(tensor, ir.ExternalTensor):
-        return True
-    rows = tensor.numpy().reshape(-1, tensor.numpy().shape[-1] or 1)
-    is_mixed = ((rows < 0).any(0) & (rows >= 0).any(0)).any()
-    return bool(is_mixed) or len(np.unique(rows, axis=0)) < len(rows)
-
-
 def _round(editor: Editor, surgery: Surgery, settings: Settings) -> bool:
     """Rewrites each graph once, and returns whether anything changed."""
     opset, options, count = opset_of(surgery.after), settings.options, len(surgery.changes)
     surgery.kept.clear()
-    for graph in editor.graphs:
+    for graph in editor.protos:
         facts = _analysed(editor, graph, settings)
         surgery.in_relax.append(facts.found.own)
         if opset < _FIRST_OPSET:
@@ -252,29 +218,4 @@ def lifted_graphs(model: onnx.ModelProto, folder: Path | None) -> list[tuple[str
     """Each graph of `model`, as the user's rules on Relax see it."""
     require_whole(model)
     editor = Editor(model)
-    return [("main", _lifted(editor, graph, folder, whole=True).graph) for graph in editor.graphs]
-
-
-def describe(node: ir.Node) -> str:
-    return f"{node.op_type} node {node.name or node.outputs[0].name!r}"
-
-
-def _refuse_avoided(model: ir.Model, surgery: Surgery, settings: Settings) -> None:
-    left = [
-        (node, why) for node, why in _reasons(model, surgery) if is_standard(node, *settings.avoid)
-    ]
-    if left:
-        node, reason = left[0]
-        others = f" ({len(left) - 1} more cannot be avoided either)" if len(left) > 1 else ""
-        raise ModelError(f"{describe(node)} cannot be avoided: {reason}{others}")
-
-
-def _reasons(model: ir.Model, surgery: Surgery) -> Iterator[tuple[ir.Node, str]]:
-    for node in model.graph.all_nodes():
-        if node.op_type == "NonZero":
-            yield node, "what is done with its positions has a size that depends on the data"
-        else:
-            yield node, surgery.kept.get(node, "the ranks and types of its inputs are not known")
-    for function in model.functions.values():
-        for node in function.all_nodes():
-            yield node, f"it is in the function {function.name!r}; inline that with onnx.inliner"
+    return [("main", _lifted(editor, graph, folder, whole=True).graph) for graph in editor.protos]

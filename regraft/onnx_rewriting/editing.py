@@ -4,8 +4,7 @@ Serialising it afresh would lose what onnx-ir does not keep, and add the shapes 
 """
 
 import functools
-import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import onnx
@@ -14,27 +13,24 @@ import onnx_ir as ir
 from regraft.frontends.errors import blaming
 from regraft.frontends.onnx.values import all_nodes
 from regraft.graph.onnx import inference
+from regraft.graph.onnx.writing import name_maker, remove_named
 from regraft.onnx_rewriting.emit.terms import CONSTANT, EXISTING, Term, subterms
-from regraft.onnx_rewriting.lifting import subgraphs
+from regraft.onnx_rewriting.nodes import has_graphs
 
 
 class Editor:
     def __init__(self, proto: onnx.ModelProto) -> None:
         self.proto, self.model = proto, _deserialised(proto)
-        self.protos = dict(_paired(self.model.graph, proto.graph))
+        self.protos = dict(zip(self.model.graphs(), inference.graphs_in(proto.graph), strict=True))
+        """The protobuf of each graph. A graph comes before those within it."""
         self._nodes = {graph: list(graph) for graph in self.protos}
         self._initialisers = {graph: set(graph.initializers) for graph in self.protos}
-        self._taken = {name for each in self.protos.values() for name in _names(each)}
-        self._taken.update(name for node in all_nodes(proto) for name in node.output)
-        self._serials = itertools.count()
+        taken = {name for each in self.protos.values() for name in _names(each)}
+        self.fresh_name = name_maker(taken.union(*(node.output for node in all_nodes(proto))))
         self._inner_names = functools.cache(lambda graph: _inner_names(self.protos[graph]))
-        for graph, typed in _paired(self.model.graph, inference.with_types(proto)):
-            _take_types(graph, typed)
-
-    @property
-    def graphs(self) -> Iterator[ir.Graph]:
-        """Each graph before those within it."""
-        return iter(self.protos)
+        typed = inference.graphs_in(inference.with_types(proto))
+        for pair in zip(self.protos, typed, strict=True):
+            _take_types(*pair)
 
     def replace(self, graph: ir.Graph, replacements: Mapping[ir.Value, Term]) -> None:
         """Replaces values, given in the order of their nodes. A replacement takes the old name."""
@@ -51,7 +47,7 @@ class Editor:
                     made[each] = self._made(graph, anchor, each, [made[x] for x in each.inputs])
             new = made[root]
             if not is_new and (old.is_graph_output() or self._is_hidden(new, old)):
-                new, is_new = self._inserted(graph, anchor, "Identity", [new], {}), True
+                new, is_new = self._inserted(anchor, "Identity", [new], {}), True
             if is_new:
                 new.name, new.type, new.shape = old.name, old.type, old.shape
                 if node := new.producer():
@@ -71,34 +67,22 @@ class Editor:
     ) -> ir.Value:
         if term.array is None:
             attrs = {name: _attribute(each) for name, each in term.attrs}
-            return self._inserted(graph, anchor, term.op, inputs, attrs)
+            return self._inserted(anchor, term.op, inputs, attrs)
         if self.model.ir_version < inference.FIRST_IR_WITH_DEFAULTS:
-            return self._inserted(graph, anchor, "Constant", [], {"value": _attribute(term)})
-        name = self._name("constant")
+            return self._inserted(anchor, "Constant", [], {"value": _attribute(term)})
+        name = self.fresh_name("constant")
         value = ir.val(name, const_value=ir.tensor(term.array, name=name))
         graph.register_initializer(value)
         return value
 
     def _inserted(
-        self,
-        graph: ir.Graph,
-        anchor: ir.Node,
-        op: str,
-        inputs: list[ir.Value],
-        attrs: dict[str, Any],
+        self, anchor: ir.Node, op: str, inputs: list[ir.Value], attrs: dict[str, Any]
     ) -> ir.Value:
-        node = ir.node(op, inputs, attrs, name=self._name(op))
+        node = ir.node(op, inputs, attrs, name=self.fresh_name(op))
         node.metadata_props.update(anchor.metadata_props)
-        node.outputs[0].name = self._name(op.lower())
-        graph.insert_before(anchor, node)
+        node.outputs[0].name = self.fresh_name(op.lower())
+        anchor.prepend(node)
         return node.outputs[0]
-
-    def fresh_names(self, stem: str) -> Iterator[str]:
-        names = (f"regraft_{stem}_{serial}" for serial in self._serials)
-        return (name for name in names if name not in self._taken)
-
-    def _name(self, stem: str) -> str:
-        return next(self.fresh_names(stem))
 
     def _sweep(self, pending: list[ir.Value]) -> None:
         """Removes those of these values that nothing uses, and so on upstream."""
@@ -111,7 +95,7 @@ class Editor:
                     del value.graph.initializers[value.name]
             elif (
                 node.graph is not None
-                and not subgraphs(node)
+                and not has_graphs(node)
                 and not any(map(_is_used, node.outputs))
             ):
                 pending += filter(None, node.inputs)
@@ -122,13 +106,13 @@ class Editor:
         for graph, proto in self.protos.items():
             before = _defined(proto)
             _write_nodes(graph, proto, self._nodes[graph])
-            _keep(proto.initializer, lambda each: each.name in graph.initializers)  # noqa: B023
-            for name in sorted(graph.initializers.keys() - self._initialisers[graph]):
+            old, new = self._initialisers[graph], set(graph.initializers)
+            remove_named(proto.initializer, old - new)
+            for name in sorted(new - old):
                 tensor = graph.initializers[name].const_value
                 assert tensor is not None
                 proto.initializer.append(ir.serde.serialize_tensor(tensor))
-            gone = before - _defined(proto)
-            _keep(proto.value_info, lambda each: each.name not in gone)  # noqa: B023
+            remove_named(proto.value_info, before - _defined(proto))
 
 
 def _deserialised(proto: onnx.ModelProto) -> ir.Model:
@@ -142,19 +126,11 @@ def _deserialised(proto: onnx.ModelProto) -> ir.Model:
             raise cause from None
 
 
-def _paired(graph: ir.Graph, proto: onnx.GraphProto) -> Iterator[tuple[ir.Graph, onnx.GraphProto]]:
-    yield graph, proto
-    for node, stored in zip(graph, proto.node, strict=True):
-        for pair in zip(subgraphs(node), inference.subgraphs(stored), strict=True):
-            yield from _paired(*pair)
-
-
 def _take_types(graph: ir.Graph, typed: onnx.GraphProto) -> None:
-    types = {each.name: each.type for each in (*typed.value_info, *typed.output, *typed.input)}
+    stated = {each.name: each for each in (*typed.value_info, *typed.output, *typed.input)}
     for value in (*graph.inputs, *(output for node in graph for output in node.outputs)):
-        if (ty := types.get(value.name)) is not None:
-            value.type = ir.serde.deserialize_type_proto_for_type(ty)
-            value.shape = ir.serde.deserialize_type_proto_for_shape(ty)
+        if value.name in stated:
+            ir.serde.deserialize_value_info_proto(stated[value.name], value)
 
 
 def _defined(graph: onnx.GraphProto) -> set[str]:
@@ -177,9 +153,8 @@ def _is_used(value: ir.Value) -> bool:
 
 
 def _attribute(value: Any) -> Any:
-    if isinstance(value, Term) and value.array is not None:
-        return ir.tensor(value.array)
-    return list(value) if isinstance(value, tuple) else value
+    is_tensor = isinstance(value, Term) and value.array is not None
+    return ir.tensor(value.array) if is_tensor else value
 
 
 def _write_nodes(graph: ir.Graph, proto: onnx.GraphProto, originals: list[ir.Node]) -> None:
@@ -193,9 +168,3 @@ def _write_nodes(graph: ir.Graph, proto: onnx.GraphProto, originals: list[ir.Nod
             proto.node.insert(place, ir.serde.serialize_node(node))
         elif proto.node[place].input != inputs:
             proto.node[place].input[:] = inputs
-
-
-def _keep(items: Any, is_kept: Any) -> None:
-    for place in reversed(range(len(items))):
-        if not is_kept(items[place]):
-            del items[place]

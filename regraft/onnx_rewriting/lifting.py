@@ -16,6 +16,7 @@ from regraft.graph import value as relax_value
 from regraft.graph.graph import Graph, in_order
 from regraft.graph.sizes import SizeContext
 from regraft.onnx_rewriting import weights
+from regraft.onnx_rewriting.nodes import constant_tensor, has_graphs, is_standard
 from regraft.onnx_rewriting.regions import INDEXED
 from regraft.onnx_rewriting.shapes import Shapes, SizeRecorder, dtype_of
 from regraft.tvm_helpers.expressions import identity
@@ -115,7 +116,7 @@ class _Lifter:
 
     def _stored(self, value: ir.Value) -> Value | None:
         """A constant, if it may matter what it holds. Weights are left unread."""
-        if value.is_graph_input() or (tensor := tensor_of(value)) is None:
+        if (tensor := constant_tensor(value)) is None:
             return None
         self.constants.add(value)
         value.dtype, value.shape = tensor.dtype, ir.Shape(tensor.shape.numpy())
@@ -132,7 +133,7 @@ class _Lifter:
             self._operand(node.outputs[0])
             return
         inputs = [None if each is None else self._operand(each) for each in node.inputs]
-        is_known = not subgraphs(node) and inputs.count(None) == node.inputs.count(None)
+        is_known = not has_graphs(node) and inputs.count(None) == node.inputs.count(None)
         proto = ir.serde.serialize_node(node) if is_known else onnx.NodeProto()
         call = Node(proto, inputs, self._opsets.get(node.domain, 1), self.b)
         if is_known and (outputs := self._import(node, call)):
@@ -219,37 +220,8 @@ def _as_one_operator(call: Node) -> Expr | None:
     return None
 
 
-def tensor_of(value: ir.Value) -> ir.TensorProtocol | None:
-    """A value's constant tensor. onnx-ir's own function would rename that of a Constant node."""
-    node = value.producer()
-    if node is None or not is_standard(node, "Constant"):
-        return value.const_value
-    if "value" in node.attributes:
-        return node.attributes["value"].as_tensor()
-    return None if "sparse_value" in node.attributes else ir.convenience.get_const_tensor(value)
-
-
 def parts_of(
     root: relax_value.Value, named: Container[relax_value.Value]
 ) -> list[relax_value.Value]:
     """`root`, and the values between it and those that are `named`."""
     return list(in_order([root], skip=lambda each: each is not root and each in named))
-
-
-def is_standard(node: ir.Node, *op_types: str) -> bool:
-    return not node.domain and node.op_type in op_types
-
-
-def is_reducing_scatter_nd(node: ir.Node) -> bool:
-    reduction = node.attributes.get("reduction") if is_standard(node, "ScatterND") else None
-    return reduction is not None and reduction.value != "none"
-
-
-def subgraphs(node: ir.Node) -> list[ir.Graph]:
-    found: list[ir.Graph] = []
-    for attribute in node.attributes.values():
-        if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
-            found.append(attribute.as_graph())
-        elif attribute.type == ir.AttributeType.GRAPHS and not attribute.is_ref():
-            found += attribute.as_graphs()
-    return found

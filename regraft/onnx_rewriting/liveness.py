@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from regraft.graph.value import Value
 from regraft.onnx_rewriting.emit.terms import EXISTING, Term, Unwritable, subterms
-from regraft.onnx_rewriting.lifting import is_standard, subgraphs
+from regraft.onnx_rewriting.nodes import has_graphs, is_standard
 from regraft.onnx_rewriting.writer import Facts, Writer
 
 
@@ -98,7 +98,7 @@ class Liveness:
 
     def _can_go(self, node: ir.Node) -> bool:
         """Whether a node is unused, or used only for sizes that can be computed without it."""
-        if node in self._state.freed or subgraphs(node) or any(map(self._is_pinned, node.outputs)):
+        if node in self._state.freed or has_graphs(node) or any(map(self._is_pinned, node.outputs)):
             return False
         users = [user for value in node.outputs for user in self._users(value)]
         if not all(

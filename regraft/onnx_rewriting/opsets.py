@@ -9,7 +9,8 @@ import onnx_ir as ir
 from onnx import helper
 
 from regraft.frontends.errors import ModelError, blaming
-from regraft.frontends.onnx.values import graphs_within
+from regraft.graph.onnx.inference import graphs_in
+from regraft.graph.onnx.writing import NameMaker
 from regraft.onnx_rewriting.editing import Editor
 from regraft.onnx_rewriting.upgrades import UPGRADES, Upgrade
 
@@ -31,13 +32,13 @@ def raise_opset(model: onnx.ModelProto, opset: int) -> None:
     if opset == old:
         return
     editor = Editor(model)
-    converter = _Converter(opset, editor.fresh_names("opset"))
+    converter = _Converter(opset, editor.fresh_name)
     for graph, proto in reversed(editor.protos.items()) if old else ():
         # One name may stand for different values in different branches.
         used = (value for node in graph for value in (*node.inputs, *node.outputs) if value)
         converter.convert(proto.node, old, {value.name or "": value for value in used})
     for function in filter(opset_of, model.functions):
-        for body in reversed([function, *graphs_within(list(function.node))]):
+        for body in reversed(list(graphs_in(function))):
             converter.convert(body.node, opset_of(function), {})
     for owner in (model, *model.functions):
         for each in owner.opset_import:
@@ -47,8 +48,8 @@ def raise_opset(model: onnx.ModelProto, opset: int) -> None:
 
 
 class _Converter:
-    def __init__(self, opset: int, names: Iterator[str]) -> None:
-        self._opset, self._names = opset, names
+    def __init__(self, opset: int, fresh_name: NameMaker) -> None:
+        self._opset, self._fresh_name = opset, fresh_name
 
     def convert(self, nodes: Any, old: int, values: Mapping[str, ir.Value]) -> None:
         for place in reversed(range(len(nodes))):
@@ -71,7 +72,7 @@ class _Converter:
         since, upgrade = UPGRADES.get(node.op_type, (0, None))
         if upgrade and old < since <= self._opset:
             _require_no_reference(node)
-            upgrade(made := Upgrade(node, self._opset, values, self._names))
+            upgrade(made := Upgrade(node, self._opset, values, self._fresh_name))
             made.nodes[-1].output[:] = node.output
             converted = made.nodes
         elif self._is_redefined(node, old):
@@ -106,7 +107,7 @@ class _Converter:
         constants = [helper.make_node("Constant", [], [t.name], value=t) for t in graph.initializer]
         renamed = {name: name for name in ("", *node.input, *node.output)}
         for new in itertools.chain(constants, graph.node):
-            renamed |= {name: next(self._names) for name in new.output if name not in renamed}
+            renamed |= {x: self._fresh_name("opset") for x in new.output if x not in renamed}
             new.input[:] = [renamed[name] for name in new.input]
             new.output[:] = [renamed[name] for name in new.output]
             yield new

@@ -8,8 +8,9 @@ import onnx_ir as ir
 
 from regraft.onnx_rewriting.emit.context import Licence
 from regraft.onnx_rewriting.emit.terms import EXISTING, Term, Unwritable, subterms, term
-from regraft.onnx_rewriting.lifting import is_reducing_scatter_nd, is_standard, parts_of
+from regraft.onnx_rewriting.lifting import parts_of
 from regraft.onnx_rewriting.liveness import Liveness, Plan, State
+from regraft.onnx_rewriting.nodes import is_reducing_scatter_nd, is_standard
 from regraft.onnx_rewriting.writer import Facts, Writer
 
 # The costs are estimates, so a rewrite has to win clearly.

@@ -9,7 +9,8 @@ from regraft.describing.indexed import described
 from regraft.describing.views import viewed
 from regraft.graph.value import INPUT, Value
 from regraft.indexing.operations import Scatter
-from regraft.onnx_rewriting.lifting import Lifted, is_standard, parts_of
+from regraft.onnx_rewriting.lifting import Lifted, parts_of
+from regraft.onnx_rewriting.nodes import is_standard
 from regraft.onnx_rewriting.regions import INDEXED
 from regraft.onnx_rewriting.relax_rules import OwnRules, apply_own_rules
 from regraft.rewrites.driver.built_in import Absorber

@@ -9,7 +9,8 @@ from regraft.describing.indexed import Indexed
 from regraft.graph.value import INPUT, MATCH_CAST, Value
 from regraft.matcher import Match, Rule, require
 from regraft.matcher.explain import why_not_in
-from regraft.onnx_rewriting.lifting import Lifted, is_standard, parts_of
+from regraft.onnx_rewriting.lifting import Lifted, parts_of
+from regraft.onnx_rewriting.nodes import is_standard
 from regraft.onnx_rewriting.regions import INDEXED
 from regraft.rewrites.driver.built_in import Absorber
 from regraft.rewrites.driver.worklist import Driver, RuleSet

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 from tvm import relax
@@ -11,6 +10,7 @@ from regraft.frontends.builder import Builder, Expr, PrimExpr, Size, prim, shape
 from regraft.frontends.errors import ModelError
 from regraft.frontends.onnx.values import Value
 from regraft.graph.onnx.inference import output_types
+from regraft.graph.onnx.types import element_type
 
 _MOST_SHOWN = 64
 _FLOATS = ("bfloat16", "float16", "float32", "float64")
@@ -130,13 +130,11 @@ class Shapes:
         self._named |= {
             n: size for n, size in zip(shape, value.shape, strict=True) if isinstance(n, str)
         }
-        element_type = ir.DataType.from_numpy(np.dtype(value.dtype))
-        return onnx.helper.make_tensor_type_proto(int(element_type), shape)
+        return onnx.helper.make_tensor_type_proto(element_type(value.dtype), shape)
 
 
 def _typed(ty: onnx.TypeProto) -> ir.Value:
-    shape = ir.serde.deserialize_type_proto_for_shape(ty)
-    return ir.Value(type=ir.serde.deserialize_type_proto_for_type(ty), shape=shape)
+    return ir.serde.deserialize_value_info_proto(onnx.ValueInfoProto(type=ty), None)
 
 
 def dtype_of(value: ir.Value) -> str | None:

@@ -1,6 +1,6 @@
 """The changes between opsets that onnx's converter gets wrong, for some inputs or for all."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,23 +9,24 @@ import onnx_ir as ir
 from onnx import helper, numpy_helper
 
 from regraft.frontends.errors import ModelError
-from regraft.indexing.reference import Array
-from regraft.onnx_rewriting.lifting import tensor_of
+from regraft.graph.onnx.meanings import FIRST_SOFTMAX_OF_ONE_AXIS, SOFTMAXES
+from regraft.graph.onnx.writing import NameMaker
+from regraft.onnx_rewriting.nodes import constant_array
 
 
 class Upgrade:
     """Collects the nodes that compute in `opset` what `node` did. The last has its outputs."""
 
     def __init__(
-        self, node: onnx.NodeProto, opset: int, values: Mapping[str, ir.Value], names: Iterator[str]
+        self, node: onnx.NodeProto, opset: int, values: Mapping[str, ir.Value], fresh: NameMaker
     ) -> None:
-        self.node, self.opset, self._values, self._names = node, opset, values, names
+        self.node, self.opset, self.values, self._fresh = node, opset, values, fresh
         self.attrs = {each.name: helper.get_attribute_value(each) for each in node.attribute}
         self.x = values.get(node.input[0]) or ir.Value()
         self.nodes: list[onnx.NodeProto] = []
 
     def emit(self, op: str, *inputs: str, **attrs: Any) -> str:
-        self.nodes.append(helper.make_node(op, inputs, [name := next(self._names)], **attrs))
+        self.nodes.append(helper.make_node(op, inputs, [name := self._fresh("opset")], **attrs))
         return name
 
     def constant(self, data: Any, dtype: Any = "int64") -> str:
@@ -38,18 +39,13 @@ class Upgrade:
                 return self.constant(number, self.x.dtype.numpy())
         return self.emit("CastLike", self.constant(number, "float32"), self.node.input[0])
 
-    def known(self, name: str) -> Array | None:
-        value = self._values.get(name)
-        tensor = None if value is None or value.is_graph_input() else tensor_of(value)
-        return None if tensor is None or isinstance(tensor, ir.ExternalTensor) else tensor.numpy()
-
 
 def _resize(u: Upgrade) -> None:
     """Before opset 11, position i reads i / scale, rounded up where an axis shrinks."""
     x, mode = u.node.input[0], u.attrs.get("mode", b"nearest")
     is_stated = "scales" in u.attrs
     scales = u.constant(u.attrs["scales"], "float32") if is_stated else u.node.input[1]
-    known = np.ones(1) if u.node.op_type == "Upsample" else u.known(scales)
+    known = np.ones(1) if u.node.op_type == "Upsample" else constant_array(u.values.get(scales))
     if mode != b"nearest" or (known is not None and known.min() >= 1):
         steps = {"floor": scales}
     elif known is not None and known.max() <= 1:
@@ -101,7 +97,7 @@ def _scan(u: Upgrade) -> None:
 
 UPGRADES: dict[str, tuple[int, Callable[[Upgrade], None]]] = {
     **dict.fromkeys(("Resize", "Upsample"), (11, _resize)),
-    **dict.fromkeys(("Hardmax", "LogSoftmax", "Softmax"), (13, _softmax)),
+    **dict.fromkeys(SOFTMAXES, (FIRST_SOFTMAX_OF_ONE_AXIS, _softmax)),
     "Clip": (11, _clip),
     "GroupNormalization": (21, _group_normalization),
     "Pad": (11, _pad),

@@ -9,8 +9,8 @@ import pytest
 from onnxruntime.capi import _pybind_state
 
 from regraft.onnx_rewriting import rewrite_onnx
-from regraft.onnx_rewriting.driver import LostUpdatesWarning
 from regraft.onnx_rewriting.emit import runtimes
+from regraft.onnx_rewriting.leftovers import LostUpdatesWarning
 from tests.surgery.support import SCATTERS, model, operators, rewritten, runner
 
 DTYPES = ["bool", "float16", "double", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64))]

@@ -156,7 +156,7 @@ def _is_short(tensor: onnx.TensorProto) -> bool:
 
 
 def _forget_sizes(graph: onnx.GraphProto, defaults: set[str]) -> None:
-    """Clears the stated sizes that a tool may have inferred from `defaults` or a miscounted pool."""
+    """Clears the stated sizes that may have been inferred from `defaults` or a miscounted pool."""
     affected = set(defaults)
     for node in graph.node:
         for inner in subgraphs(node):

@@ -1,7 +1,7 @@
 """Changed graphs back into their protobuf. What no rewrite touched stays byte for byte."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import onnx
@@ -19,7 +19,9 @@ NameMaker = Callable[[str], str]
 
 def write_back(model: onnx.ModelProto, graphs: Sequence[OnnxGraph]) -> None:
     """Brings `model` up to date with the outermost graphs that were read from it."""
-    fresh = _name_maker([inner for each in graphs for inner in each.with_inner()])
+    everything = [inner for each in graphs for inner in each.with_inner()]
+    taken = {node.name for each in everything for node in each.proto.node}
+    fresh = name_maker(taken.union(*(each.own_names for each in everything)))
     for graph in graphs:
         is_function = isinstance(graph.proto, onnx.FunctionProto)
         has_initialisers = not is_function and model.ir_version >= inference.FIRST_IR_WITH_DEFAULTS
@@ -35,10 +37,8 @@ def _import(imports: Any, used: Mapping[str, int]) -> None:
     imports.extend(helper.make_opsetid(*each) for each in used.items() if each[0] not in present)
 
 
-def _name_maker(graphs: Sequence[OnnxGraph]) -> NameMaker:
-    """Makes names that no value or node of `graphs` has, from a stem."""
-    taken = {node.name for each in graphs for node in each.proto.node}
-    taken.update(*(each.own_names for each in graphs))
+def name_maker(taken: Container[str]) -> NameMaker:
+    """A function that makes a new name from a stem, never one that is `taken`."""
     serials = itertools.count()
 
     def fresh(stem: str) -> str:
@@ -183,15 +183,16 @@ class _Writer:
         graph, proto = self._graph, self._graph.proto
         held = {self._names.get(x, x.name) for x in values}
         gone = graph.named.keys() - held - graph.borrowed.keys()
-        _remove(proto.value_info, gone)
+        remove_named(proto.value_info, gone)
         if isinstance(proto, onnx.GraphProto):
             stored = {name for name in gone if isinstance(graph.named[name], Constant)}
             redefined = {x.name for x in graph.named.values() if x.name in held and not x.is_live}
-            _remove(proto.initializer, stored | redefined)
-            _remove(proto.input, stored)  # Early versions list every initialiser there.
+            remove_named(proto.initializer, stored | redefined)
+            remove_named(proto.input, stored)  # Early versions list every initialiser there.
 
 
-def _remove(items: Any, names: set[str]) -> None:
+def remove_named(items: Any, names: Container[str]) -> None:
+    """Deletes the entries of a repeated field that have one of these names."""
     for at in reversed([at for at, each in enumerate(items) if each.name in names]):
         del items[at]
 

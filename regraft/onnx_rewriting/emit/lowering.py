@@ -3,10 +3,7 @@
 import functools
 from collections.abc import Callable, Container, Sequence
 
-import numpy as np
-import onnx
-import onnx_ir as ir
-
+from regraft.graph.onnx.schemas import Version, operator_of
 from regraft.indexing.integers.algebra import Index
 from regraft.indexing.layouts import unchecked
 from regraft.onnx_rewriting.emit import runtimes, terms
@@ -22,7 +19,6 @@ from regraft.onnx_rewriting.emit.terms import (
 )
 
 _LAST = 2**63 - 1
-_AXES_AS_INPUT = {"Squeeze": 13, "Unsqueeze": 13, "ReduceSum": 13}
 
 
 class Lowering:
@@ -108,7 +104,7 @@ class Lowering:
         return self._node("Expand", old, [x], wanted)
 
     def _with_axes(self, op: str, old: Term, x: Term, axes: Sequence[int], **attrs: object) -> Term:
-        if self._opset >= _AXES_AS_INPUT.get(op, 18):
+        if "axes" in _version(op, self._opset).positions:
             return self._node(op, old, [x], axes, **attrs)
         return self._node(op, old, [x], axes=tuple(axes), **attrs)
 
@@ -116,7 +112,12 @@ class Lowering:
         self, op: str, old: Term, inputs: Sequence[Term], *vectors: Sequence[Index], **attrs: object
     ) -> Term:
         inputs = [*inputs, *(self(sizes(each)) if each else constant([]) for each in vectors)]
-        _require_defined(op, self._opset, tuple(x.dtype for x in inputs), tuple(attrs))
+        version = _version(op, self._opset)
+        if unknown := attrs.keys() - version.attributes.keys():
+            raise Unwritable(f"in opset {self._opset}, {op} has no `{min(unknown)}`")
+        for formal, x in zip(version.formals, inputs, strict=False):
+            if x.dtype not in formal.dtypes:
+                raise Unwritable(f"in opset {self._opset}, {op} does not take {x.dtype}")
         return term(op, inputs, old.shape, old.dtype, **attrs)
 
 
@@ -140,12 +141,7 @@ def _added_units(short: Sequence[Index], long: Sequence[Index]) -> list[int] | N
 
 
 @functools.cache
-def _require_defined(op: str, opset: int, dtypes: tuple[str, ...], attrs: tuple[str, ...]) -> None:
-    if not onnx.defs.has(op, opset):
+def _version(op: str, opset: int) -> Version:
+    if (version := operator_of(op, "").version(opset)) is None:
         raise Unwritable(f"opset {opset} has no {op}")
-    schema = onnx.defs.get_schema(op, opset)
-    if unknown := set(attrs) - set(schema.attributes):
-        raise Unwritable(f"in opset {opset}, {op} has no `{min(unknown)}`")
-    for formal, dtype in zip(schema.inputs, dtypes, strict=False):
-        if f"tensor({ir.DataType.from_numpy(np.dtype(dtype)).name.lower()})" not in formal.types:
-            raise Unwritable(f"in opset {opset}, {op} does not take {dtype}")
+    return version

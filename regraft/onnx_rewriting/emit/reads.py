@@ -4,7 +4,7 @@ A negative index counts from the end, and one out of range stays an error of the
 """
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -16,6 +16,7 @@ from regraft.indexing.integers.algebra import (
     Atom,
     Index,
     Loop,
+    Shape,
     atoms,
     factors,
     linear_form,
@@ -36,7 +37,7 @@ from regraft.indexing.operations import Operation
 from regraft.indexing.reference import Array, Nest
 from regraft.indexing.tables import is_countable
 from regraft.onnx_rewriting.emit import terms
-from regraft.onnx_rewriting.emit.context import Context, Way
+from regraft.onnx_rewriting.emit.context import Context
 from regraft.onnx_rewriting.emit.terms import (
     Term,
     Unwritable,
@@ -146,12 +147,22 @@ def _by_elements(c: Context, x: Term, layout: Layout, loops: Sequence[Loop]) -> 
     return term("GatherElements", [x, picks], picks.shape, x.dtype, axis=axis), held
 
 
-def element_indices(c: Context, layout: Layout, axis: int, loops: Sequence[Loop]) -> Picked:
-    """The indices of GatherElements and ScatterElements."""
+def along_axis(
+    layout: Layout, axis: int, loops: Sequence[Loop]
+) -> tuple[list[Loop], list[Loop], Shape]:
+    """Lays out the values of an access that indexes `axis` and sweeps all the others.
+
+    Returns the loops that share that axis, all the loops in their order, and the values' shape.
+    """
     before, after = layout.loops(0, axis), layout.loops(axis + 1)
     points = [loop for loop in loops if loop not in (*before, *after)]
-    held = [*before, *points, *after]
     shape = terms.with_size(layout.shape, axis, product(extents(points)))
+    return points, [*before, *points, *after], shape
+
+
+def element_indices(c: Context, layout: Layout, axis: int, loops: Sequence[Loop]) -> Picked:
+    """The indices of GatherElements and ScatterElements."""
+    _, held, shape = along_axis(layout, axis, loops)
     return reshape(indices(c, layout[axis], held), shape), held
 
 
@@ -221,14 +232,9 @@ def _scaled(c: Context, part: Index, stride: Index, loops: Sequence[Loop]) -> Te
 
 def _looked_up(c: Context, table: Term, index: Term) -> Term:
     """Wraps, checks and scales an index in one operator, by a read from a table of results."""
-
-    def ways() -> Iterator[Way]:
-        flat = reshape(index, [product(index.shape)])
-        yield lambda: terms.gather(table, index, 0)
-        picked = term("GatherElements", [table, flat], flat.shape, "int64", axis=0)
-        yield lambda: reshape(picked, index.shape)
-
-    return c.cheapest(ways())
+    flat = reshape(index, [product(index.shape)])
+    picked = term("GatherElements", [table, flat], flat.shape, "int64", axis=0)
+    return c.cheapest([lambda: terms.gather(table, index, 0), lambda: reshape(picked, index.shape)])
 
 
 def _atom(c: Context, atom: Atom, loops: Sequence[Loop]) -> Term:

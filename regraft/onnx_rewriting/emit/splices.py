@@ -115,11 +115,8 @@ def selected(c: Context, write: Write) -> Term | None:
     if last - axis > 1:
         return None
     size, position = layout[axis]
-    before, after = layout.loops(0, axis), layout.loops(last)
-    points = [loop for loop in write.loops if loop not in (*before, *after)]
-    count = product(extents(points))
-    shape = terms.with_size(layout.shape, axis, count)
-    values = reshape(write.values([*before, *points, *after]), shape)
+    points, held, shape = reads.along_axis(layout, axis, write.loops)
+    values, count = reshape(write.values(held), shape), shape[axis]
     table = reads.listed(position, points)
     if table is not None and isinstance(size, int):
         return _at_listed(write, axis, size, table.reshape(-1), values)

@@ -8,7 +8,7 @@ from regraft.describing.indexed import as_value
 from regraft.graph.value import INPUT
 from regraft.indexing.access import Coordinate, extents, loops_over
 from regraft.indexing.dependence import colliding_loops
-from regraft.indexing.integers.algebra import Index, Loop, loops_in, product, stride_of, substitute
+from regraft.indexing.integers.algebra import Index, Loop, loops_in, stride_of, substitute
 from regraft.indexing.layouts import Layout, as_run, used
 from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Scatter
@@ -132,23 +132,20 @@ def _tensor_scatter(c: Context, write: Write) -> Term | None:
     if not (axis := layout.element_axis):
         return None
     position, batch = layout[axis][1], layout.loops(0, 1)
-    before, after = layout.loops(0, axis), layout.loops(axis + 1)
-    window = [loop for loop in write.loops if loop not in (*before, *after)]
+    window, held, shape = reads.along_axis(layout, axis, write.loops)
     index = position.index if isinstance(position, Coordinate) else position
     start = index - sum(window)
     if len(window) > 1 or not loops_in(start) <= set(batch):
         return None
-    length = product(extents(window))
+    wraps = isinstance(position, Coordinate) and position.wraps
     # A window that starts below zero may run on into the start of the axis.
-    is_circular = isinstance(position, Coordinate) and position.wraps and length != 1
+    is_circular = wraps and shape[axis] != 1
     if is_circular:
         start_of = splices.first_positions(c, position, batch, window)
     else:
-        wraps = isinstance(position, Coordinate) and position.wraps
         start_of = reads.index_tensor(c, position if wraps else start, batch)
     starts = reshape(terms.expand(start_of, extents(batch)), layout.shape[:1])
-    shape = terms.with_size(layout.shape, axis, length)
-    values = reshape(write.values([*before, *window, *after]), shape)
+    values = reshape(write.values(held), shape)
     mode = {"mode": "circular"} if is_circular else {}
     inputs = [write.base, values, starts]
     return term("TensorScatter", inputs, layout.shape, values.dtype, axis=axis, **mode)

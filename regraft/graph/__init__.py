@@ -1,4 +1,4 @@
-"""A Relax function as values with users, types and normalised attributes, and the way back."""
+"""Reads a Relax function as a graph of values that rules can edit, and writes it back."""
 
 from regraft._versions import require_supported_tvm
 

@@ -21,11 +21,11 @@ class Meaning:
     is_known = True
 
     def whole(self, written: Any) -> Any:
-        """The one spelling of an attribute's whole value."""
+        """The normal form of an attribute's whole value."""
         return written
 
     def element(self, written: Any, at: int = 0) -> Any:
-        """The one spelling of the element at one place of an array attribute."""
+        """The normal form of the element at one place of an array attribute."""
         return written
 
 
@@ -79,7 +79,10 @@ class AxisSet(Axes):
 
 @dataclass(frozen=True)
 class PerAxis(Meaning):
-    """`count` numbers. One alone repeats, and so does one side: (1, 2) pads by (1, 2, 1, 2)."""
+    """A list of `count` numbers, such as strides or paddings.
+
+    A single number stands for all of them, and one side for both: (1, 2) pads by (1, 2, 1, 2).
+    """
 
     count: int
     unstated: int | tuple[int, ...] | None = None
@@ -124,7 +127,7 @@ class SliceBounds(Meaning):
 
 @dataclass(frozen=True)
 class SliceBound(SliceBounds):
-    """The same for an operator that slices one axis."""
+    """Where a slice starts or stops, for an operator that slices only one axis."""
 
     def whole(self, written: Any) -> Any:
         return self.element(written)
@@ -176,7 +179,7 @@ _ARRAYS = ("pad_width", "inplace_indices", "variances")
 
 @functools.singledispatch
 def meaning_of(value: Value, name: str) -> Meaning:
-    """The table: how the attribute `name` of the call `value` is to be read."""
+    """How to read the attribute `name` of the call `value`. `onnx.meanings` extends this."""
     op = value.op
     if name not in value.attrs:
         return Unknown()
@@ -245,5 +248,5 @@ def unit_axes(tensor: Value) -> tuple[int, ...] | None:
 
 
 def normalised(value: Value, name: str) -> Any:
-    """An attribute of a call, in the one spelling of its meaning."""
+    """An attribute of a call, in its normal form."""
     return meaning_of(value, name).whole(value.attrs[name])

@@ -52,7 +52,7 @@ class Builder:
 
     @functools.cached_property
     def onnx(self) -> Any:
-        """The same for ONNX's operators. onnx is slow to import, so that waits for first use."""
+        """The builder of ONNX's operators. It is made at first use, as onnx is slow to import."""
         from regraft.graph.onnx.build import OnnxBuilder
 
         return OnnxBuilder()
@@ -64,7 +64,7 @@ class Builder:
 
     @staticmethod
     def reshape(x: Value, shape: Any) -> Value:
-        """To Relax, a 0 stands for the operand's length. Of an empty operand, it is a size here."""
+        """Reshapes `x`. A 0 copies the operand's length, as in Relax, unless `x` is empty."""
         sizes = unwrapped(shape) if isinstance(shape, list | tuple) else ()
         if 0 not in sizes or -1 in sizes or 0 not in (x.known_shape or ()):
             return apply(relax.op.reshape, x, shape)
@@ -73,7 +73,7 @@ class Builder:
 
     @staticmethod
     def strided_slice(x: Value, axes: Any, begin: Any, end: Any, *args: Any, **attrs: Any) -> Value:
-        """A bound beyond any size becomes the axis's own, or TVM's sizes would overflow."""
+        """Slices `x`. A huge bound is clamped to its axis, since TVM's sizes would overflow."""
         shape = x.known_shape if isinstance(x, Value) else None
         are_lists = all(isinstance(each, list | tuple) for each in (axes, begin, end))
         if shape and are_lists and len(axes) == len(begin) == len(end):
@@ -191,12 +191,12 @@ def with_operands(value: Value, *operands: relax.Expr) -> relax.Expr:
 
 
 def best_scope(values: Iterable[Value]) -> SizeContext | None:
-    """The scope that knows most. A constant's, or a stand-in's, may know nothing."""
+    """The scope of `values` that knows the most sizes. A constant's may know none."""
     return max((value.scope for value in values), key=lambda each: len(each.sizes), default=None)
 
 
 def stand_ins(exprs: Sequence[relax.Expr]) -> list[Value]:
-    """Expressions from outside any graph, as values to build on."""
+    """Wraps Relax expressions that belong to no graph as values, so that `build` takes them."""
     types = [_type_of(expr) for expr in exprs]
     scope = SizeContext(types)
     return [

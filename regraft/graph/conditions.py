@@ -58,7 +58,7 @@ def _arithmetic(compute: Callable[[Any, Any], Any]) -> Callable[[Size, Any], Any
 def _comparison(
     sign: str, holds: Callable[[Index], bool], fails: Callable[[Index], bool]
 ) -> Callable[[Size, Any], Any]:
-    """`holds` and `fails` try to prove either from the left side minus the right."""
+    """A comparison method. `holds` and `fails` try to decide it from left minus right."""
 
     def method(size: Size, other: Any) -> Any:
         if (other := _as_index(other)) is None:
@@ -124,14 +124,14 @@ def for_user(item: Any) -> Any:
 
 
 def unwrapped(item: Any) -> Any:
-    """`item` as regraft's own code wants it, where `!=` means "is not the same expression"."""
+    """`item` with a plain index for each `Size`, so that `==` compares expressions again."""
     if type(item) in (tuple, list):
         return type(item)(map(unwrapped, item))
     return item.index if isinstance(item, Size) else item
 
 
 def outside_user_code(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """`function`, which a user's function may call, with plain sizes while it runs."""
+    """Decorates a function that a user's may call, so that it sees plain indices, not `Size`s."""
 
     @functools.wraps(function)
     def outside(*args: Parameters.args, **attrs: Parameters.kwargs) -> Result:
@@ -150,9 +150,10 @@ def proved(
     accepts: Callable[[Result], object] = bool,
     refusals: tuple[type[Exception], ...] = (),
 ) -> Result:
-    """The result of `call`, which calls `function`.
+    """Runs `call`, which calls the user's `function`, under each outcome of its comparisons.
 
-    Raises `Inexpressible` if whether it accepts turns on a comparison that is not proved.
+    Returns the result of the first run. Raises `Inexpressible` if whether it `accepts` depends on
+    a comparison that is not proved.
     """
     if _is_built_in(function):
         return call()

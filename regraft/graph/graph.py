@@ -118,7 +118,7 @@ class ValueGraph(ABC):
         return [value for value in relieved if value.is_live]
 
     def dissolve(self) -> None:
-        """Ends the graph. Without cycles it is freed at once, and the collector need not look."""
+        """Breaks the graph's reference cycles, so that it is freed without the garbage collector."""
         for value in self._values:
             value.readers.clear()
         self._values.clear()

@@ -1,4 +1,4 @@
-"""The TIR functions that rules bring along, and their way into the module."""
+"""Collects the TIR functions that rules create, and adds them to the module being rewritten."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -26,7 +26,7 @@ def declared_kernel(name: relax.GlobalVar) -> tirx.PrimFunc:
 
 
 def adding_kernels(change: Change) -> Change:
-    """`change`, with the kernels that were declared during it and that its result calls."""
+    """Wraps `change`, so that its result has the kernels that it declared and still calls."""
 
     def run(mod: tvm.IRModule) -> tvm.IRModule:
         token = _builder.set(builder := relax.BlockBuilder(mod))

@@ -1,4 +1,4 @@
-"""A Python function on Relax expressions, as a module."""
+"""Makes a module by calling a Python function on Relax variables."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence

@@ -20,7 +20,7 @@ from regraft.graph.sizes import SizeContext, is_integer
 from regraft.indexing.integers.algebra import Shape
 from regraft.tvm_helpers.expressions import ALIAS, CONSTANT, TUPLE, TUPLE_ITEM
 
-# What `Value.op` holds besides an operator's name and the kinds in `ir.expressions`.
+# What `Value.op` holds besides an operator's name and the kinds in `tvm_helpers.expressions`.
 INPUT = "input"
 MATCH_CAST = "match_cast"
 FENCE = "fence"  # Its operand, as seen after a call that may have changed it.
@@ -55,9 +55,9 @@ class Value:
     binding: relax.Binding | None = None
     """The binding that it was read from."""
     slot: int | None = None
-    """Its place among the bindings. Without one, it is bound just before its first use."""
+    """Its position among the bindings. Without one, it is bound just before its first use."""
     level = 0
-    """Never less than that of anything it depends on, which bounds the search for a cycle."""
+    """A depth that is at least that of all it depends on. It bounds the search for a cycle."""
     block: int | None = None
     epoch = 0
     """How many calls with side effects come before it."""
@@ -68,7 +68,9 @@ class Value:
     feeds_write = False
     """False if no write can be reached by going from first operands to their users."""
     is_live = False
+    """Whether it is part of a graph."""
     is_kept = False
+    """Whether it stays even if nothing reads it."""
     has_effects = False
     history: History | None = None
 

@@ -1,4 +1,4 @@
-"""A changed graph back as Relax. Bindings that no rewrite touched are reused as they are."""
+"""Writes a changed graph back as Relax. Bindings that no rewrite touched are reused."""
 
 import functools
 import itertools

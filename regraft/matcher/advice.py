@@ -1,4 +1,4 @@
-"""What a pattern says when it is used like one of `tvm.relax.dpl`, or a method is misspelt."""
+"""Error messages for a pattern that is used like one of `tvm.relax.dpl`, or misspelt."""
 
 from typing import TYPE_CHECKING, NoReturn
 

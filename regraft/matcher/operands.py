@@ -1,4 +1,4 @@
-"""From what a user writes as an operand or a size to the node that matches it."""
+"""Converts what a user writes as an operand or a size to the node that matches it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -32,7 +32,7 @@ from regraft.tvm_helpers.expressions import TUPLE
 
 
 def node_of(item: object) -> Node:
-    """The node of what has to be a pattern."""
+    """The node of a pattern. Raises TypeError for anything else."""
     if isinstance(item, Handle):
         return item.node
     hint = "; import is_op and wildcard from regraft.matcher" if isinstance(item, DFPattern) else ""
@@ -40,7 +40,7 @@ def node_of(item: object) -> Node:
 
 
 def as_node(spec: Any) -> Node:
-    """A list stands for a tuple, and a number or a NumPy array for a constant."""
+    """The node for an operand. A list matches a tuple, and a number or an array a constant."""
     if isinstance(spec, Handle | DFPattern):
         node = node_of(spec)
         if isinstance(node, Capture) and node.inner is not None and not node.children():
@@ -89,7 +89,7 @@ def called(node: Node, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Nod
 
 
 def _called_in_onnx(node: Call, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Node:
-    """None is an input that is left out. A parameter that is no pattern for values is read."""
+    """`called` for ONNX. None is an absent input, and a plain parameter becomes an attribute."""
     nodes: list[Node | Rest] = []
     names = dict(enumerate(node.operator.parameters, node.operator.tensor_count or 0))
     for at, spec in enumerate(operands):

@@ -12,7 +12,7 @@ from regraft.graph.operators import DESCRIBED
 from regraft.graph.value import Value, is_computed
 from regraft.graph.writing import edit_function, everywhere
 from regraft.matcher.engine.calls import operator_sets
-from regraft.matcher.engine.sizes import settled
+from regraft.matcher.engine.sizes import check_postponed
 from regraft.matcher.engine.state import POSTPONED, Recorder, State
 from regraft.matcher.engine.structure import ROOTS
 from regraft.matcher.match import Match
@@ -37,7 +37,7 @@ def matches_at(
     """Every way in which `pattern` matches with `value` as its (first) root."""
     for state in pattern.node.ways(value, State({}, (), 0, is_strict, recorder)):
         if POSTPONED in state.bound:
-            if (final := settled(state, value)) is None:
+            if (final := check_postponed(state, value)) is None:
                 continue
             state = final
         roots = state.bound.get((ROOTS, value), (value,))
@@ -63,7 +63,7 @@ def as_module(program: Program) -> tvm.IRModule:
 
 
 def is_onnx_model(program: object) -> bool:
-    """Without importing onnx, which is slow."""
+    """Whether `program` is a ModelProto. It avoids importing onnx, which is slow."""
     return isinstance(program, getattr(sys.modules.get("onnx"), "ModelProto", ()))
 
 

@@ -1,7 +1,8 @@
 """ONNX in, ONNX out: replaces the nodes that the rules improve on, and leaves all else as it is.
 
-`lifting` shows a graph to the rules as Relax, `emit` writes what they found as ONNX, `planning`
+`analysis` shows a graph to the rules as Relax, `emit` writes what they found as ONNX, `planning`
 keeps what is cheaper than the nodes that it frees, and `editing` puts that into the model.
+A *site* is an ONNX value that may be worth computing anew.
 """
 
 from regraft.onnx_rewriting.driver import Settings, Surgery, operate, rewrite_onnx

@@ -15,18 +15,18 @@ from regraft.graph.graph import Graph
 from regraft.graph.onnx.inference import why_invalid
 from regraft.graph.operators import unknown_name
 from regraft.matcher import Rule
+from regraft.onnx_rewriting.analysis.lifting import Lifted, lift
+from regraft.onnx_rewriting.analysis.recognition import recognise
+from regraft.onnx_rewriting.analysis.regions import has_seeds, region_around, seeds_of
+from regraft.onnx_rewriting.analysis.relax_rules import RelaxRuleResults
 from regraft.onnx_rewriting.editing import Editor
 from regraft.onnx_rewriting.emit.terms import CONSTANT, EXISTING, subterms
 from regraft.onnx_rewriting.leftovers import refuse_avoided, warn_of_races
-from regraft.onnx_rewriting.lifting import Lifted, lift
 from regraft.onnx_rewriting.liveness import Plan
 from regraft.onnx_rewriting.nodes import describe
 from regraft.onnx_rewriting.opsets import opset_of, raise_opset
 from regraft.onnx_rewriting.own_rules import OwnRewrite, with_own_rules
 from regraft.onnx_rewriting.planning import Planner
-from regraft.onnx_rewriting.recognition import recognise
-from regraft.onnx_rewriting.regions import has_seeds, region_around, seeds_of
-from regraft.onnx_rewriting.relax_rules import OwnRules
 from regraft.onnx_rewriting.writer import Facts
 from regraft.rewrites.journal import Refusal, recording
 from regraft.rewrites.onnx_rules import Applied
@@ -82,7 +82,7 @@ class Surgery:
     changes: list[Change] = field(default_factory=list)
     kept: dict[ir.Node, str] = field(default_factory=dict)
     """The nodes that the rules know but that stay, each with the reason."""
-    in_relax: list[OwnRules] = field(default_factory=list)
+    in_relax: list[RelaxRuleResults] = field(default_factory=list)
     """What the user's rules on Relax did to each graph."""
 
     @property
@@ -102,8 +102,8 @@ class Surgery:
     def near_misses(self) -> list[Refusal]:
         """Where the user's rules declined, and why those that never matched did not."""
         misses = [miss for each in self.in_relax for miss in each.misses]
-        heard = self.fired() | {each.rule for each in misses if each.value}
-        idle = {x.rule: x for x in reversed(misses) if x.rule not in heard}
+        reported = self.fired() | {each.rule for each in misses if each.value}
+        idle = {x.rule: x for x in reversed(misses) if x.rule not in reported}
         declined = (each for each in misses if each.value)
         return list(dict.fromkeys([*self.own.near_misses(), *declined, *reversed(idle.values())]))
 
@@ -166,7 +166,7 @@ def _rewrite_in_rounds(surgery: Surgery, settings: Settings) -> None:
 
 
 def require_valid(surgery: Surgery) -> None:
-    """A model that fails the checker may still run, so only a new failure is an error."""
+    """Raises if the rewrite made onnx's checker fail. A model that failed before may still run."""
     if (fault := why_invalid(surgery.after)) and not why_invalid(surgery.before):
         raise ModelError(f"the result would fail onnx's checker: {fault}")
 

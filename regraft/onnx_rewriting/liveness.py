@@ -24,12 +24,12 @@ class Plan:
     before: float = 0.0
     after: float = 0.0
     """Both costs leave out the storing of the results."""
-    demands: int = 0
+    requests: int = 0
     """How many things it does that the user asked for, whatever they cost."""
 
 
 @dataclass
-class State:
+class PlannedGraph:
     """The graph as it would be after some plans."""
 
     plans: list[Plan] = field(default_factory=list)
@@ -46,8 +46,8 @@ class State:
         self.replaced.update(plan.replacements)
         self.read.update(_leaves(*plan.replacements.values()))
 
-    def copy(self) -> "State":
-        return State(list(self.plans), set(self.freed), set(self.replaced), set(self.read))
+    def copy(self) -> "PlannedGraph":
+        return PlannedGraph(list(self.plans), set(self.freed), set(self.replaced), set(self.read))
 
 
 def _leaves(*roots: Term) -> Iterator[ir.Value]:
@@ -57,7 +57,7 @@ def _leaves(*roots: Term) -> Iterator[ir.Value]:
 class Liveness:
     """Works backwards from some sites, to find which are needed and which nodes no longer are."""
 
-    def __init__(self, facts: Facts, state: State, opset: int) -> None:
+    def __init__(self, facts: Facts, state: PlannedGraph, opset: int) -> None:
         self._facts, self._state, self._opset = facts, state, opset
         self._freed: dict[ir.Node, None] = {}
         self._read: set[ir.Value] = set()

@@ -57,9 +57,9 @@ class _Converter:
             subject = f"{node.op_type} node {node.name or node.output[0]!r}"
             with blaming(f"{subject} cannot go to opset {self._opset}"):
                 converted = self._converted(node, old, values)
-            if list(map(_meaning, converted)) != [_meaning(node)]:
+            if list(map(_definition, converted)) != [_definition(node)]:
                 for new in converted:
-                    _take_notes(new, node)
+                    _copy_metadata(new, node)
                 del nodes[place]
                 for new in reversed(converted):
                     nodes.insert(place, new)
@@ -77,7 +77,7 @@ class _Converter:
             converted = made.nodes
         elif self._is_redefined(node, old):
             converted = list(self._by_onnx(node, old, values))
-            if list(map(_meaning, converted)) != [_meaning(node)]:
+            if list(map(_definition, converted)) != [_definition(node)]:
                 _require_no_reference(node)
         else:
             converted = [node]
@@ -118,7 +118,7 @@ def _require_no_reference(node: onnx.NodeProto) -> None:
         raise ModelError("it takes an attribute from its function; inline that with onnx.inliner")
 
 
-def _take_notes(new: onnx.NodeProto, old: onnx.NodeProto) -> None:
+def _copy_metadata(new: onnx.NodeProto, old: onnx.NodeProto) -> None:
     """Gives `new` the metadata of `old`, and its name too if it has its outputs."""
     new.ClearField("name")
     del new.metadata_props[:]
@@ -133,7 +133,7 @@ def _info(name: str, value: ir.Value | None) -> onnx.ValueInfoProto:
     return ir.serde.serialize_value(value)
 
 
-def _meaning(node: onnx.NodeProto) -> tuple[object, ...]:
+def _definition(node: onnx.NodeProto) -> tuple[object, ...]:
     attributes = {
         each.name: None if each.ref_attr_name else helper.get_attribute_value(each)
         for each in node.attribute

@@ -1,4 +1,4 @@
-"""A user's rules on ONNX's operators, as the first step of any way in."""
+"""Applies a user's rules on ONNX's operators, before a model is rewritten or imported."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -32,8 +32,8 @@ class OwnRewrite:
     def near_misses(self) -> Iterator[Refusal]:
         """Where a rule declined, and for each that never fired or declined, why not."""
         yield from self.refusals
-        heard = {each.rule for each in self.applied} | {each.rule for each in self.refusals}
-        idle = [rule for rule in self.rules if rule.name not in heard]
+        reported = {each.rule for each in self.applied} | {each.rule for each in self.refusals}
+        idle = [rule for rule in self.rules if rule.name not in reported]
         graphs = self._graphs() if idle else ()
         for rule in idle:
             # The second runs the rules, and so needs graphs of its own.

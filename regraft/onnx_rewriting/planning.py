@@ -6,10 +6,10 @@ from collections.abc import Collection, Mapping, Sequence
 import networkx as nx
 import onnx_ir as ir
 
-from regraft.onnx_rewriting.emit.context import Licence
+from regraft.onnx_rewriting.analysis.lifting import parts_of
+from regraft.onnx_rewriting.emit.context import Permissions
 from regraft.onnx_rewriting.emit.terms import EXISTING, Term, Unwritable, subterms, term
-from regraft.onnx_rewriting.lifting import parts_of
-from regraft.onnx_rewriting.liveness import Liveness, Plan, State
+from regraft.onnx_rewriting.liveness import Liveness, Plan, PlannedGraph
 from regraft.onnx_rewriting.nodes import is_reducing_scatter_nd, is_standard
 from regraft.onnx_rewriting.writer import Facts, Writer
 
@@ -22,14 +22,14 @@ _LONGEST_CHAIN = 32
 class Planner:
     def __init__(self, facts: Facts, opset: int, avoid: Collection[str], distinct: bool) -> None:
         self._facts, self._opset, self._avoid, self._distinct = facts, opset, avoid, distinct
-        self._demanded = {node for node in facts.places if is_standard(node, *avoid)}
-        self._demanded |= facts.found.own.replaced
+        self._requested = {node for node in facts.places if is_standard(node, *avoid)}
+        self._requested |= facts.found.own.replaced
         self.reasons: dict[ir.Node, str] = {}
         """Why a node stays."""
 
     def plans(self) -> list[Plan]:
         """Plans each site alone, or a chain at once if skipping its intermediates is cheaper."""
-        state = State()
+        state = PlannedGraph()
         for chain in self._chains():
             joint = self._plan(chain, state) if len(chain) > 1 else None
             apart = state if joint is None else state.copy()
@@ -40,7 +40,7 @@ class Planner:
                 state.add(joint)
             else:
                 state = apart
-        for node in sorted(self._demanded - state.freed, key=self._facts.places.__getitem__):
+        for node in sorted(self._requested - state.freed, key=self._facts.places.__getitem__):
             if plan := self._folded(node, state):
                 state.add(plan)
         return state.plans
@@ -60,46 +60,49 @@ class Planner:
             for start in range(0, len(chain), _LONGEST_CHAIN)
         ]
 
-    def _writer(self, state: State) -> Writer:
+    def _writer(self, state: PlannedGraph) -> Writer:
         return Writer(self._facts, state.is_gone, self._opset, self._avoid)
 
-    def _plan(self, sites: list[ir.Value], state: State) -> Plan | None:
+    def _plan(self, sites: list[ir.Value], state: PlannedGraph) -> Plan | None:
         if any(site.producer() in state.freed for site in sites):
             return None
         writer = self._writer(state)
         nodes = {site: self._facts.absorbed_by(site) for site in sites}
         try:
-            written = {site: writer.site(site, self._licence(nodes[site])) for site in sites}
+            written = {site: writer.site(site, self._permissions(nodes[site])) for site in sites}
         except Unwritable as reason:
             if len(sites) == 1:
                 self.reasons |= dict.fromkeys(nodes[sites[0]], str(reason))
             return None
-        plan = self._weighed(written, state)
+        plan = self._costed(written, state)
         plan.written = writer.used
-        plan.demands += len(self._demanded.intersection(itertools.chain(*nodes.values())))
-        if plan.demands or plan.after < _WORTHWHILE * plan.before:
+        plan.requests += len(self._requested.intersection(itertools.chain(*nodes.values())))
+        if plan.requests or plan.after < _WORTHWHILE * plan.before:
             return plan
         if len(sites) == 1:
             self.reasons |= dict.fromkeys(nodes[sites[0]], "no other form is clearly cheaper")
         return None
 
-    def _licence(self, nodes: Sequence[ir.Node]) -> Licence:
-        """ONNX leaves duplicates undefined, but ONNX Runtime's ScatterElements goes in order."""
+    def _permissions(self, nodes: Sequence[ir.Node]) -> Permissions:
+        """What a ScatterND may do in place of `nodes`.
+
+        ONNX leaves duplicates undefined, but ONNX Runtime's ScatterElements goes in order.
+        """
         if "ScatterElements" in self._avoid:
-            return Licence(may_race=True, may_reduce=True)
+            return Permissions(may_race=True, may_reduce=True)
         scatters = {node.op_type for node in nodes if "Scatter" in node.op_type}
         may_race = self._distinct or scatters == {"ScatterND"}
-        return Licence(may_race, may_reduce=any(map(is_reducing_scatter_nd, nodes)))
+        return Permissions(may_race, may_reduce=any(map(is_reducing_scatter_nd, nodes)))
 
-    def _folded(self, node: ir.Node, state: State) -> Plan | None:
+    def _folded(self, node: ir.Node, state: PlannedGraph) -> Plan | None:
         """Replaces a node by its elements, if the importer has folded them to numbers or sizes."""
         value, writer = node.outputs[0], self._writer(state)
         try:
-            return self._weighed({value: writer.elements(value, self._facts.place(value))}, state)
+            return self._costed({value: writer.elements(value, self._facts.place(value))}, state)
         except Unwritable:
             return None
 
-    def _weighed(self, written: Mapping[ir.Value, Term], state: State) -> Plan:
+    def _costed(self, written: Mapping[ir.Value, Term], state: PlannedGraph) -> Plan:
         plan = Liveness(self._facts, state, self._opset).after(written)
         roots = list(plan.replacements.values())
         returned = [x for value, x in plan.replacements.items() if value.is_graph_output()]
@@ -113,11 +116,11 @@ class Planner:
         )
         shared = sum(map(costs.of_result, set(roots)))
         plan.before, plan.after = plan.before - shared, max(plan.after - shared, 0)
-        plan.demands = sum(each.op == "TensorScatter" for each in subterms(*roots))
+        plan.requests = sum(each.op == "TensorScatter" for each in subterms(*roots))
         return plan
 
 
 def _is_better(joint: Plan, apart: Sequence[Plan]) -> bool:
-    if joint.demands != (demands := sum(plan.demands for plan in apart)):
-        return joint.demands > demands
+    if joint.requests != (requests := sum(plan.requests for plan in apart)):
+        return joint.requests > requests
     return joint.before - joint.after / _WORTHWHILE > sum(p.before - p.after for p in apart)

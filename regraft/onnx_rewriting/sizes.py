@@ -11,14 +11,14 @@ from regraft.indexing.access import Coordinate
 from regraft.indexing.integers import algebra
 from regraft.indexing.integers.algebra import Atom, Index, Shape, Symbol, substitute
 from regraft.indexing.integers.arithmetic import Binary, maximum
+from regraft.onnx_rewriting.analysis.lifting import Lifted
 from regraft.onnx_rewriting.emit import terms
 from regraft.onnx_rewriting.emit.reads import arithmetic
 from regraft.onnx_rewriting.emit.terms import Term, Unwritable, elementwise, term
-from regraft.onnx_rewriting.lifting import Lifted
 from regraft.tvm_helpers.expressions import identity
 
 
-class Sizes:
+class SizeWriter:
     def __init__(self, lifted: Lifted) -> None:
         self._lifted = lifted
         self.shapes = {value: self.shape(x.shape) for value, x in lifted.imported.items()}

@@ -1,4 +1,4 @@
-"""External weights, as far as a rewrite reads them. They stay in their files."""
+"""Reads the external weights that a rewrite needs, and finds the files to copy with a model."""
 
 import filecmp
 from pathlib import Path

@@ -6,22 +6,22 @@ import onnx_ir as ir
 
 from regraft.describing.indexed import Indexed
 from regraft.graph.value import Value
+from regraft.onnx_rewriting.analysis.lifting import Lifted, parts_of
+from regraft.onnx_rewriting.analysis.recognition import Recognition
 from regraft.onnx_rewriting.emit import terms
-from regraft.onnx_rewriting.emit.context import Context, Licence
+from regraft.onnx_rewriting.emit.context import Context, Permissions
 from regraft.onnx_rewriting.emit.costs import Costs
 from regraft.onnx_rewriting.emit.lowering import Lowering
 from regraft.onnx_rewriting.emit.operators import write_value
 from regraft.onnx_rewriting.emit.terms import Term, Unwritable
-from regraft.onnx_rewriting.lifting import Lifted, parts_of
-from regraft.onnx_rewriting.recognition import Recognition
-from regraft.onnx_rewriting.sizes import Sizes
+from regraft.onnx_rewriting.sizes import SizeWriter
 
 
 class Facts:
     """All that is known about one graph, once the rules have run."""
 
     def __init__(self, graph: ir.Graph, lifted: Lifted, found: Recognition) -> None:
-        self.lifted, self.found, self.sizes = lifted, found, Sizes(lifted)
+        self.lifted, self.found, self.sizes = lifted, found, SizeWriter(lifted)
         self.operations = [x.operation for x in lifted.graph.values if isinstance(x, Indexed)]
         self.costs = Costs(self.operations)
         self.places = {node: place for place, node in enumerate(graph)}
@@ -84,12 +84,12 @@ class Writer:
             opset, lambda size: facts.sizes.vector(size, self._existing), facts.present
         )
         self._written: dict[Value, Term] = {}
-        self._limit, self._licence = 0, Licence()
+        self._limit, self._permissions = 0, Permissions()
         self.used: list[Value] = []
         """The Relax values that have been written."""
 
-    def site(self, value: ir.Value, licence: Licence) -> Term:
-        self._limit, self._licence = self._facts.place(value), licence
+    def site(self, value: ir.Value, permissions: Permissions) -> Term:
+        self._limit, self._permissions = self._facts.place(value), permissions
         root = self._facts.found.sites[value]
         for part in parts_of(root, self._facts.found.holders):
             if isinstance(part, Indexed):  # In order, so that a long chain needs no deep recursion.
@@ -108,7 +108,12 @@ class Writer:
 
     def _context(self) -> Context:
         return Context(
-            self._operand, self._lower, self._facts.costs, self._opset, self._avoid, self._licence
+            self._operand,
+            self._lower,
+            self._facts.costs,
+            self._opset,
+            self._avoid,
+            self._permissions,
         )
 
     def _is_usable(self, value: ir.Value) -> bool:

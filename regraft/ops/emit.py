@@ -1,4 +1,4 @@
-"""A `Gather` or `Scatter` on graph values, in plain Relax that stock TVM computes correctly.
+"""Emits a `Gather` or a `Scatter` as plain Relax that stock TVM computes correctly.
 
 Of the indexed operators only `take`, `gather_nd` and `scatter_nd` are used, with int64 indices
 that are not negative: the others have faults, as these do outside that range.

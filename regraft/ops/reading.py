@@ -1,4 +1,4 @@
-"""An access or an index expression, for every iteration of some loops, as a plain Relax tensor."""
+"""Emits an access or an index as a plain Relax tensor with an element for each iteration."""
 
 import functools
 from collections.abc import Sequence

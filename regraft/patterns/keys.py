@@ -89,7 +89,7 @@ def _result_axes(rank: int, runs: dict[int, Run], points: list[Loop]) -> list[li
 
 
 def _values(source: Access, order: Sequence[Loop], shape: Shape) -> Value:
-    """Seen through the views that an exporter put on them, where those cancel."""
+    """The values that a scatter writes, without the views on them that cancel out."""
     in_order = flatten(order, extents(order))
     tensors = [
         tensor_of(each)

@@ -48,7 +48,7 @@ def _elementwise(x: Pattern, spelled: Pattern) -> Pattern:
 
 
 def _one_term(x: Pattern) -> Pattern:
-    """`any_association` would take apart a part that is itself a sum or a product."""
+    """`x` as one term, which `any_association` leaves whole even if it is a sum or a product."""
     return x & wildcard()
 
 

@@ -21,7 +21,7 @@ def rebuilding(node):
     """A rule that builds a node anew."""
     operator = operator_of(node.op_type, node.domain)
 
-    @rule(Pattern(Call(operator)).ignoring().where(lambda value: value.spelling))
+    @rule(Pattern(Call(operator)).ignoring().where(lambda value: value.original_names))
     def rebuild(root):
         known = {name: meaning_of(root, name) for name in root.attrs}
         attrs = {

@@ -1,1 +1,1 @@
-"""An ONNX model as graphs of values, for the same patterns and driver, and the way back."""
+"""Reads an ONNX model as graphs of values that rules can edit, and writes them back."""

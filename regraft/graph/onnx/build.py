@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from regraft.graph.conditions import outside_user_code, unwrapped
-from regraft.graph.onnx.dialects import Call
+from regraft.graph.onnx.adapters import NodeRequest
 from regraft.graph.onnx.forms import Form, form_of
 from regraft.graph.onnx.inference import INVALID
 from regraft.graph.onnx.nodes import Node, inferred
@@ -83,10 +83,10 @@ def _form(
     attrs: dict[str, Any],
     outputs: int | None,
 ) -> Form:
-    """Remembers each form, since a rule asks for the same one again and again."""
+    """The form of a new node in the scope's opset. It is cached, since rules repeat themselves."""
     shape = tensors[0].known_shape if tensors and isinstance(tensors[0], Value) else None
     present = tuple([each is not None for each in tensors])
-    call = Call(operator, scope.opset_for(operator), present, shape, attrs, outputs)
+    call = NodeRequest(operator, scope.opset_for(operator), present, shape, attrs, outputs)
     try:
         key = operator.name, present, shape, outputs, *attrs, *map(_key, attrs.values())
     except TypeError:
@@ -97,7 +97,7 @@ def _form(
 
 
 def _key(item: Any) -> Hashable:
-    """What tells one plain attribute from every other, such as 1 from 1.0, and 0.0 from -0.0."""
+    """A cache key that tells 1 from 1.0, and 0.0 from -0.0. Raises TypeError if there is none."""
     if type(item) in _PLAIN:
         return item  # type: ignore[no-any-return]
     if isinstance(item, list | tuple):

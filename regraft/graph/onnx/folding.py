@@ -36,13 +36,13 @@ def _can_evaluate(value: Value) -> bool:
         return False
     if value.op == "Shape":
         shape = value.inputs[0].known_shape
-        return shape is not None and static(_shown(value, shape)) is not None
+        return shape is not None and static(_part_given(value, shape)) is not None
     if value.op == "CastLike":
         return bool(value.inputs[1].dtype)
     return value.op not in ("Div", "Range") or ("float" in value.dtype) == (value.op == "Div")
 
 
-def _shown(shape_of: Value, shape: Shape) -> Shape:
+def _part_given(shape_of: Value, shape: Shape) -> Shape:
     """The part of its operand's `shape` that a Shape node gives."""
     return shape[shape_of.attrs["start"] : shape_of.attrs["end"]]
 
@@ -66,7 +66,7 @@ def _fold(value: OnnxValue) -> Array | None:
 
 def _outputs(node: NodeValue, results: dict[Value, Array | None]) -> list[Array]:
     if node.op == "Shape":
-        return [np.array(_shown(node, node.inputs[0].known_shape or ()), "int64")]
+        return [np.array(_part_given(node, node.inputs[0].known_shape or ()), "int64")]
     arrays = [results[each] for each in _sources(node)]
     if node.op == "CastLike":
         arrays.append(np.zeros((), node.inputs[1].dtype))

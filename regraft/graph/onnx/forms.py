@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 
 from regraft.graph.conditions import Inexpressible
 from regraft.graph.folding import fold
-from regraft.graph.onnx.dialects import Call, adapt
+from regraft.graph.onnx.adapters import NodeRequest, adapt
 from regraft.graph.onnx.meanings import ELEMENT_TYPES
 from regraft.graph.onnx.operands import constant, listed
 from regraft.graph.onnx.schemas import Formal, OnnxOperator, Version
@@ -39,13 +39,13 @@ _VECTORS = (
 @dataclass(frozen=True)
 class Form:
     proto: onnx.NodeProto
-    """The node, with names that stand for any."""
+    """The node, with placeholders for the names of its inputs and outputs."""
     inputs: Sequence[Any]
     """The inputs that follow the tensors."""
     formals: Sequence[Formal]
 
 
-def form_of(call: Call) -> Form:
+def form_of(call: NodeRequest) -> Form:
     operator, version = call.operator, None if call.operator.is_open else call.version
     stated = _stated_in(version, call) if version else call.attrs
     later = {at: each for at, each in call.later.items() if each is not None}
@@ -64,7 +64,7 @@ def form_of(call: Call) -> Form:
     return Form(proto, inputs, version.formals if version else ())
 
 
-def _stated_in(version: Version, call: Call) -> dict[str, Any]:
+def _stated_in(version: Version, call: NodeRequest) -> dict[str, Any]:
     """The attributes to write. Those that `version` has as inputs go to `call.later`."""
     operator, stated = call.operator, {}
     for name in call.attrs.keys() - operator.attributes:
@@ -111,7 +111,7 @@ def _as_input(operator: OnnxOperator, name: str, item: Any) -> Any:
 
 
 def _known(item: Any, subject: str) -> Any:
-    """What has to be an attribute, although it may be given as a value."""
+    """The elements of a parameter that has to be an attribute, if it is given as a value."""
     if not isinstance(item, Value):
         return item
     if (array := fold(item)) is None:

@@ -21,7 +21,7 @@ from regraft.tvm_helpers.expressions import CONSTANT
 Body = onnx.GraphProto | onnx.FunctionProto
 
 
-class _Row(NamedTuple):
+class _NamedNode(NamedTuple):
     """A node with its names in Python's lists, which are far quicker to read than protobuf's."""
 
     at: int
@@ -31,7 +31,7 @@ class _Row(NamedTuple):
 
 
 class OnnxGraph(ValueGraph):
-    """What it reads from a graph around it is an input or a constant.
+    """The values of one graph. One that it reads from an outer graph is an input or a constant.
 
     `typed` is the same graph after shape inference. Without it, types are inferred node by node,
     from those of the inputs that are `given`. `defaults` are initialisers that are no constants.
@@ -58,7 +58,7 @@ class OnnxGraph(ValueGraph):
         self._stored = {name: x for x in stored if (name := x.name) not in defaults}
         self._inputs = _input_names(proto)
         self._needed: set[str] | None = None
-        rows = [_Row(at, x, x.input[:], x.output[:]) for at, x in enumerate(proto.node)]
+        rows = [_NamedNode(at, x, x.input[:], x.output[:]) for at, x in enumerate(proto.node)]
         self.own_names = {*self._inputs, *self._stored, *[x for row in rows for x in row.outputs]}
         for slot, row in enumerate(_in_dependency_order(rows)):
             self._read_node(row, slot)
@@ -87,7 +87,7 @@ class OnnxGraph(ValueGraph):
         self.named[name] = self._add(value)
         return value
 
-    def _read_node(self, row: _Row, slot: int) -> None:
+    def _read_node(self, row: _NamedNode, slot: int) -> None:
         _, proto, inputs, outputs = row
         value: OnnxValue
         if not inputs and (data := _constant_in(proto)) is not None:
@@ -104,7 +104,7 @@ class OnnxGraph(ValueGraph):
                 self.named[name] = item = self._add(Output(value, index, name))
                 item.slot = slot
 
-    def _node(self, row: _Row) -> Node:
+    def _node(self, row: _NamedNode) -> Node:
         operands: list[Value] = [self._leaf(name) for name in row.inputs]
         types = [self._types.get(name, UNKNOWN) for name in row.outputs]
         if self._typed is None and UNKNOWN in types:
@@ -113,8 +113,8 @@ class OnnxGraph(ValueGraph):
                 types = [stated if stated.is_known else found for stated, found in pairs]
         uses_others = len(types) > 1 and any(map(self._is_needed, row.outputs[1:]))
         node = Node(row.proto, operands, self.scope, types, uses_others)
-        node.spelling = row.inputs, row.outputs
-        for each in node.inputs if node.wired else ():
+        node.original_names = row.inputs, row.outputs
+        for each in node.inputs if node.argument_places else ():
             if not each.is_live:
                 self._add(each)
         if node.operator.may_have_graphs and (bodies := inference.subgraphs(row.proto)):
@@ -161,7 +161,7 @@ class OnnxGraph(ValueGraph):
             self.collect(source)
 
     def _join(self, value: Value, beside: Value) -> None:
-        if isinstance(value, NodeValue) and value.spelling is None and value.origin is None:
+        if isinstance(value, NodeValue) and value.original_names is None and value.origin is None:
             value.origin = _origin_of(beside)
         if value.slot is not None and isinstance(value, NodeValue | Output):
             value.name = ""  # It was replaced, and may have handed on its name.
@@ -174,8 +174,8 @@ class OnnxGraph(ValueGraph):
         new.slot, new.name = old.slot, "" if old.readers else old.name
         if new.known_shape is None and old.type.is_known:
             new.type = old.type
-        if isinstance(heir := new.inputs[0] if isinstance(new, Output) else new, NodeValue):
-            heir.is_heir = heir.origin is _origin_of(old)
+        if isinstance(node := new.inputs[0] if isinstance(new, Output) else new, NodeValue):
+            node.replaces_origin = node.origin is _origin_of(old)
 
 
 def _origin_of(value: Value) -> onnx.NodeProto | None:
@@ -183,7 +183,7 @@ def _origin_of(value: Value) -> onnx.NodeProto | None:
     node = value.inputs[0] if isinstance(value, Output) else value
     if not isinstance(node, NodeValue):
         return None
-    return node.proto if node.spelling else node.origin
+    return node.proto if node.original_names else node.origin
 
 
 def names_of(ports: Iterable[str | onnx.ValueInfoProto]) -> list[str]:
@@ -208,8 +208,8 @@ def _names_read(body: Body) -> set[str]:
     return names - {""}
 
 
-def _in_dependency_order(rows: list[_Row]) -> list[_Row]:
-    """ONNX Runtime accepts nodes in any order, and its tools write them so."""
+def _in_dependency_order(rows: list[_NamedNode]) -> list[_NamedNode]:
+    """Sorts the nodes topologically. ONNX Runtime accepts any order, and its tools use that."""
     producers = {name: row.at for row in rows for name in row.outputs if name}
     if all(producers.get(name, -1) < row.at for row in rows for name in row.inputs):
         return rows

@@ -85,8 +85,8 @@ class NewShape(Numbers):
         return self.operand[at] if written == 0 and at < len(self.operand) else written
 
 
-def settled(node: NodeValue, attrs: dict[str, Any]) -> dict[str, Any]:
-    """`attrs`, with those that depend on each other in one form, and the same in every opset."""
+def in_normal_form(node: NodeValue, attrs: dict[str, Any]) -> dict[str, Any]:
+    """Normalises the attributes that depend on each other, or differ between opsets."""
     op = node.op
     if op in SOFTMAXES and _flattens(node) and isinstance(axis := attrs["axis"], int):
         axes = tuple(range(node.operands[0].rank or 0))[axis:]

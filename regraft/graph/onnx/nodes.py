@@ -9,7 +9,7 @@ import onnx
 from regraft.graph.conditions import Inexpressible
 from regraft.graph.folding import fold
 from regraft.graph.onnx.inference import MOST_SHOWN, output_types
-from regraft.graph.onnx.meanings import settled
+from regraft.graph.onnx.meanings import in_normal_form
 from regraft.graph.onnx.schemas import stated_attributes
 from regraft.graph.onnx.types import UNKNOWN, Scope, Type
 from regraft.graph.onnx.value import Absent, Constant, NodeValue, OnnxValue
@@ -44,13 +44,16 @@ class Node(NodeValue):
             operands.pop()
         if operands != self.inputs:
             inputs = [*operands, *(each for each in self.inputs if each not in operands)]
-            self.wired, self.inputs = list(map(inputs.index, self.inputs)), inputs
+            self.argument_places, self.inputs = list(map(inputs.index, self.inputs)), inputs
             self.operand_count = len(operands)
 
     def capture(self, outer: Mapping[str, Value]) -> None:
         """Adds the values that the node's graphs read from outside."""
         count = len(self.inputs)
-        self.wired, self.operand_count = self.wired or range(count), len(self.operands)
+        self.argument_places, self.operand_count = (
+            self.argument_places or range(count),
+            len(self.operands),
+        )
         self.captured = {name: count + at for at, name in enumerate(outer)}
         self.inputs += outer.values()
 
@@ -106,7 +109,7 @@ class Node(NodeValue):
             for name, operand in zip(self.operator.parameters, self.operands[1:], strict=False):
                 if operand.op != ABSENT:
                     attrs[name] = _elements(operand)
-            self._attrs = settled(self, attrs)
+            self._attrs = in_normal_form(self, attrs)
         return self._attrs
 
     def forget_attrs(self) -> None:
@@ -135,7 +138,7 @@ def _padding_every_axis(x: Value, pads: Value, fill: Value, axes: Value) -> list
 
 
 def inferred(proto: onnx.NodeProto, inputs: Sequence[Any], scope: Scope) -> Sequence[Type]:
-    """The types of a node's outputs, where they follow. onnx's errors say if it is invalid."""
+    """Infers the types of a node's outputs. Raises onnx's own errors if the node is invalid."""
     reads_floats = proto.op_type in ("Range", "Resize", "Upsample")
     shown = [x for x in inputs if isinstance(x, Constant) and _may_be_sizes(x, reads_floats)]
     key = proto.SerializeToString(), *[x.type for x in inputs], *[x.array.tobytes() for x in shown]
@@ -162,7 +165,7 @@ def _infer(
 
 
 def _hides_shapes(attribute: onnx.AttributeProto) -> bool:
-    """What a function's caller gives may decide a shape, unless it is a float."""
+    """Whether a shape may depend on it unseen: a graph, or a caller's attribute but a float."""
     is_open = bool(attribute.ref_attr_name) and attribute.type != attribute.FLOAT
     return is_open or attribute.type == attribute.GRAPH
 

@@ -31,7 +31,7 @@ def current_scope() -> Scope:
 
 
 def constant(data: Any, dtype: str | None = None) -> Constant:
-    """Without a `dtype`, an array keeps its own, and Python's numbers are int64 or float32."""
+    """A new constant. By default an array keeps its dtype, and numbers are int64 or float32."""
     if isinstance(data, onnx.TensorProto):
         data = numpy_helper.to_array(data)
     array = np.array(data, dtype)
@@ -43,7 +43,7 @@ def constant(data: Any, dtype: str | None = None) -> Constant:
 def operands_for(
     op: str, formals: Sequence[Formal], inputs: Sequence[Any], make: Make
 ) -> list[Value]:
-    """A number or an array takes the dtype that the schema ties it to."""
+    """Converts a node's inputs to values. A number or an array gets the dtype the schema needs."""
     formals = [*formals, *[formals[-1] if formals else _ANYTHING] * (len(inputs) - len(formals))]
     peers: dict[str, Value] = {}
     for formal, item in zip(formals, inputs, strict=False):
@@ -116,7 +116,7 @@ def _size(size: Index, make: Make) -> Any:
 
 
 def _length(size: Index, make: Make) -> Any:
-    """A symbolic size, read well before the root, since the nearest tensor may be meant to go."""
+    """Reads a size from a shape far upstream, since the rule may remove the nearest tensor."""
     root = matched_root.get()
     reached = list(root.inputs if root else ())
     for value in reached:

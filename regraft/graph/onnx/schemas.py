@@ -98,7 +98,7 @@ class OnnxOperator(Operator):
 
 
 def standard(domain: str) -> str:
-    """The standard domain has two names."""
+    """The usual name of a domain: "" for the standard one, which is also called "ai.onnx"."""
     return "" if domain == "ai.onnx" else domain
 
 
@@ -183,7 +183,7 @@ def stated_attributes(node: onnx.NodeProto) -> dict[str, Any]:
 
 
 def plain_attribute(attribute: onnx.AttributeProto) -> Any:
-    """As numbers, strings and tuples. A tensor of one element is a NumPy scalar."""
+    """An attribute as numbers, strings and tuples. A tensor of one element is a NumPy scalar."""
     if attribute.ref_attr_name:
         return attribute
     if attribute.type == attribute.INTS:  # Only saves time.
@@ -220,7 +220,7 @@ def _onnx_schemas() -> dict[tuple[str, str], list[OpSchema]]:
 
 @functools.cache
 def _contrib_schemas() -> dict[tuple[str, str], list[Any]]:
-    """The schemas of `com.microsoft` and its kin are published only inside ONNX Runtime."""
+    """The schemas of domains such as `com.microsoft`, which only ONNX Runtime publishes."""
     if importlib.util.find_spec("onnxruntime") is None:
         return {}
     from onnxruntime.capi import _pybind_state

@@ -1,4 +1,4 @@
-"""A Python function that calls `build.onnx`, as a model."""
+"""Makes a model by calling a Python function that uses `build.onnx`."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -61,7 +61,7 @@ class Scope(SizeContext):
         self.opsets = {standard(each.domain): each.version for each in opsets}
         self.read_weight = read_weight
         self.memo: dict[object, Any] = {}
-        """What has been worked out for nodes that rules built, most of which are alike."""
+        """Caches the forms and types of the nodes that rules build, most of which are alike."""
         self.definition = functools.cache(self._definition)
         self.static_type = functools.cache(self._static_type)
         self._types: dict[bytes, Type] = {b"": UNKNOWN}

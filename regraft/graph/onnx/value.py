@@ -136,16 +136,16 @@ class NodeValue(OnnxValue):
     fields: Sequence[Type]
     """The type of each output."""
     operand_count: int | None = None
-    """The inputs after the operands are only for `wired` and `captured`."""
-    wired: Sequence[int] | None = None
+    """How many inputs are operands. The rest are there for `argument_places` and `captured`."""
+    argument_places: Sequence[int] | None = None
     """Where among the inputs each input of `proto` is, if not at its own place."""
     captured: Mapping[str, int] = {}
     """Where among the inputs each value is that the node's graphs read from outside."""
-    spelling: tuple[list[str], list[str]] | None = None
+    original_names: tuple[list[str], list[str]] | None = None
     """The names of the inputs and outputs in `proto`. None for a new node."""
     origin: onnx.NodeProto | None = None
-    """For a new node, the old one that it replaces or helps to."""
-    is_heir = False
+    """For a new node, the old node whose replacement it is part of."""
+    replaces_origin = False
     """Whether it computes what its origin did."""
 
     @property
@@ -155,7 +155,11 @@ class NodeValue(OnnxValue):
     @property
     def arguments(self) -> list[Value]:
         """The inputs as the node's own opset has them."""
-        return self.inputs if self.wired is None else [self.inputs[at] for at in self.wired]
+        return (
+            self.inputs
+            if self.argument_places is None
+            else [self.inputs[at] for at in self.argument_places]
+        )
 
 
 class Output(OnnxValue):

@@ -1,4 +1,4 @@
-"""Changed graphs back into their protobuf. What no rewrite touched stays byte for byte."""
+"""Writes changed graphs back into their protobuf. All else stays byte for byte."""
 
 import itertools
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -139,13 +139,13 @@ class _Writer:
         names = list(map(self._input, value.arguments)), self._outputs(value)
         moved = self._moved(value) if value.captured else {}
         self._nodes.append(value.proto)
-        if names == value.spelling and not moved:
+        if names == value.original_names and not moved:
             return
         node = self._nodes[-1]
         node.input[:], node.output[:] = names
         for body in inference.subgraphs(node) if moved else ():
             _rename(body, moved, self._fresh)
-        if value.spelling is None:
+        if value.original_names is None:
             self._introduce(node, value)
 
     def _moved(self, value: NodeValue) -> dict[str, str]:
@@ -154,7 +154,7 @@ class _Writer:
         return {old: new for old, new in names.items() if old != new}
 
     def _outputs(self, value: NodeValue) -> list[str]:
-        old = value.spelling[1] if value.spelling else [None] * len(value.fields)
+        old = value.original_names[1] if value.original_names else [None] * len(value.fields)
         if not value.is_tuple:
             return [self._name(value), *old[1:]]
         items = {each.index: each for each in value.readers if isinstance(each, Output)}
@@ -168,12 +168,12 @@ class _Writer:
         return list(itertools.starmap(name_of, enumerate(old)))
 
     def _introduce(self, node: onnx.NodeProto, value: NodeValue) -> None:
-        """Gives a new node the metadata of its origin, and if it is the heir its name too."""
+        """Gives a new node the metadata of its origin, and its name if it replaces that."""
         origin = value.origin or onnx.NodeProto()
-        is_heir = value.is_heir and origin.name and origin.name not in self._node_names
-        node.name = origin.name if is_heir else self._fresh(value.operator.op_type)
+        takes_name = value.replaces_origin and origin.name and origin.name not in self._node_names
+        node.name = origin.name if takes_name else self._fresh(value.operator.op_type)
         self._node_names.add(node.name)
-        if value.is_heir and origin.doc_string:
+        if value.replaces_origin and origin.doc_string:
             node.doc_string = origin.doc_string
         if origin.metadata_props:
             node.metadata_props.extend(origin.metadata_props)

@@ -52,7 +52,7 @@ class Reading:
 
 
 def _are_equal(one: Any, other: Any) -> bool:
-    """Equality, where a float also equals its rounding to float32, which is all that ONNX keeps."""
+    """Compares attributes. A float also equals its rounding to float32, which ONNX stores."""
     if isinstance(one, np.generic) or isinstance(other, np.generic):
         one, other = plain((one, other), SizeContext())
     if one == other:

@@ -1,4 +1,4 @@
-"""Calls and tuples."""
+"""The pattern for a call or a tuple, with its operands and attributes."""
 
 from __future__ import annotations
 
@@ -86,9 +86,9 @@ class Call(Node):
     def may_match(self, value: Value) -> bool:
         if value.op != self.operator.name:
             return value.is_onnx and self.as_onnx is not self and self.as_onnx.may_match(value)
-        if self._among_any is None:
+        if self._single_operand is None:
             return all(self._has_operand(value, *each) for each in self._inner_operators)
-        pattern, count = self._among_any
+        pattern, count = self._single_operand
         return any(map(pattern.may_match, value.operands[:count]))
 
     @cached_property
@@ -105,7 +105,7 @@ class Call(Node):
         return not operators.isdisjoint([each.op for each in operands])
 
     @property
-    def is_seen_at_a_glance(self) -> bool:
+    def is_may_match_exact(self) -> bool:
         is_bare = self.operands is None and not self.attrs and not self.unmentioned
         return is_bare and not self.operator.is_onnx
 
@@ -115,7 +115,7 @@ class Call(Node):
         return {*self.operator.attributes, *self.ignored, *(name for name, _ in self.attrs)}
 
     @cached_property
-    def _among_any(self) -> tuple[Node, int | None] | None:
+    def _single_operand(self) -> tuple[Node, int | None] | None:
         """For `(..., x, ...)` and `(x, ...)`: x, and how many of the operands it may match."""
         match self.operands:
             case (Rest(None, None), Node() as x, Rest(None, None)):
@@ -130,8 +130,8 @@ class Call(Node):
             yield from match_terms(terms, value, state)
             return
         operands = value.operands[: self._operand_limit]
-        if value.is_onnx and len(operands) < self._reach:
-            operands += [_LEFT_OUT] * (self._reach - len(operands))
+        if value.is_onnx and len(operands) < self._padded_count:
+            operands += [_LEFT_OUT] * (self._padded_count - len(operands))
         if len(operands) != len(patterns) and not may_fit(patterns, len(operands)):
             state.miss(value, "operand count", len(operands), self._operand_count)
             return
@@ -157,7 +157,7 @@ class Call(Node):
         return terms
 
     @cached_property
-    def _reach(self) -> int:
+    def _padded_count(self) -> int:
         """How many operands the pattern speaks of, if the last of them may be left out."""
         fixed = [each for each in self.operands or () if not isinstance(each, Rest)]
         return len(fixed) if fixed and isinstance(fixed[-1], Omissible) else 0

@@ -14,7 +14,7 @@ from regraft.matcher.engine.state import Declined, State, States, show
 
 
 class Wildcard(Node, AttributePattern):
-    is_seen_at_a_glance = True
+    is_may_match_exact = True
 
     def _match(self, value: Value, state: State) -> States:
         yield state
@@ -82,11 +82,11 @@ class Tested(Narrowed):
 
     def may_match(self, value: Value) -> bool:
         # The test may rely on the value being one that `inner` matches.
-        return self.inner.may_match(value) and (not self.is_seen_at_a_glance or self._passes(value))
+        return self.inner.may_match(value) and (not self.is_may_match_exact or self._passes(value))
 
     @cached_property
-    def is_seen_at_a_glance(self) -> bool:
-        return self.inner.is_seen_at_a_glance
+    def is_may_match_exact(self) -> bool:
+        return self.inner.is_may_match_exact
 
     def _passes(self, value: Value) -> bool:
         try:

@@ -1,4 +1,4 @@
-"""Constants that stand as operands."""
+"""The pattern behind `is_const`, and behind a number or an array as an operand."""
 
 from dataclasses import dataclass
 from numbers import Number

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from regraft.graph.value import Value
 from regraft.matcher.engine.node import Node
-from regraft.matcher.engine.sizes import settled
+from regraft.matcher.engine.sizes import check_postponed
 from regraft.matcher.engine.state import State, States
 from regraft.tvm_helpers.expressions import CONSTANT, LITERAL
 
@@ -23,8 +23,8 @@ class Either(Node):
         return any(choice.may_match(value) for choice in self._choices_for(value.op))
 
     @cached_property
-    def is_seen_at_a_glance(self) -> bool:
-        return all(choice.is_seen_at_a_glance for choice in self.choices)
+    def is_may_match_exact(self) -> bool:
+        return all(choice.is_may_match_exact for choice in self.choices)
 
     def _choices_for(self, operator: str) -> list[Node]:
         if operator not in self._by_operator:
@@ -84,12 +84,14 @@ class Both(Node):
 
 @dataclass(frozen=True, eq=False)
 class Not(Node):
-    """Captures nothing, and excludes a call whatever the attributes that it does not mention."""
+    """Matches what `excluded` does not. It captures nothing, and ignores unmentioned attributes."""
 
     excluded: Node
 
     def _match(self, value: Value, state: State) -> States:
-        if any(settled(each, value) for each in self.excluded.ways(value, State(state.bound))):
+        if any(
+            check_postponed(each, value) for each in self.excluded.ways(value, State(state.bound))
+        ):
             state.miss(value, "", self.excluded, "anything else")
         else:
             yield state.advanced()

@@ -44,7 +44,7 @@ class Node(ABC):
         return True
 
     @property
-    def is_seen_at_a_glance(self) -> bool:
+    def is_may_match_exact(self) -> bool:
         """Whether every value that `may_match` does match."""
         return False
 
@@ -160,8 +160,8 @@ class Variant(Narrowed):
             yield after.with_only({**after.bound, **dict.fromkeys(self.originals, value)})
 
     @property
-    def is_seen_at_a_glance(self) -> bool:
-        return self.inner.is_seen_at_a_glance
+    def is_may_match_exact(self) -> bool:
+        return self.inner.is_may_match_exact
 
     def always_binds(self) -> set[Hashable]:
         return {*self.originals, *super().always_binds()}

@@ -10,7 +10,7 @@ from regraft.matcher.engine.state import State, States
 
 @dataclass(frozen=True, eq=False)
 class Omissible(Node):
-    """An input that is left out, or else one that matches `inner`. Nothing else matches none."""
+    """Matches an absent input, which no other node does, or one that matches `inner`."""
 
     inner: Node | None = None
 

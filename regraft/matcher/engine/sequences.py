@@ -37,7 +37,7 @@ def may_fit(patterns: Sequence[Any], count: int) -> bool:
 def match_in_order(
     patterns: Sequence[Any], items: Sequence[Any], state: State, match_one: MatchOne
 ) -> States:
-    """A depth-first search with a stack of its own, so that a list can be of any length."""
+    """Matches `items` in order. It keeps its own stack, so that a list can be of any length."""
     stack = [(0, iter([(0, state)]))]
     while stack:
         at, ways = stack[-1]
@@ -75,7 +75,7 @@ def _steps(
 def match_in_any_order(
     patterns: Sequence[Any], items: Sequence[Any], state: State, match_one: MatchOne
 ) -> States:
-    """For a set: each pattern takes its items from anywhere, the rests last."""
+    """Matches `items` as a set: each pattern takes its items from anywhere, the rests last."""
     if not patterns:
         yield from () if items else (state,)
         return
@@ -93,7 +93,7 @@ def _match_rest(pattern: Rest, items: Sequence[Any], state: State, match_one: Ma
     states = [state]
     for item in items if pattern.each is not None else ():
         found = (after for each in states for after in match_one(pattern.each, item, each))
-        states = distinct_states([forgetting(after, state) for after in found])
+        states = distinct_states([without_new_patterns(after, state) for after in found])
     for each in states:
         if named := each.binding(pattern.name, pattern.pack(items)) if pattern.name else each:
             yield named
@@ -102,7 +102,7 @@ def _match_rest(pattern: Rest, items: Sequence[Any], state: State, match_one: Ma
             each.miss(items[0], "the list from here", tuple(items), wanted)
 
 
-def forgetting(state: State, before: State) -> State:
+def without_new_patterns(state: State, before: State) -> State:
     """`state` with the unnamed patterns bound since `before` free to match something else."""
     kept = {
         key: item

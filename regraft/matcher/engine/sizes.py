@@ -63,7 +63,7 @@ def _as_line(index: Index) -> tuple[Index, Index] | None:
     return (slope, offset) if index == _UNKNOWN * slope + offset else None
 
 
-def settled(state: State, root: Value) -> State | None:
+def check_postponed(state: State, root: Value) -> State | None:
     """`state` after its postponed conditions, or None if one fails or cannot be decided."""
     waiting: Any = state.bound.get(POSTPONED)
     while waiting:

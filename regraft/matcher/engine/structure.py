@@ -1,4 +1,4 @@
-"""Chains, and several roots."""
+"""The patterns behind `repeated` and `together`."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from functools import cached_property
 from regraft.graph.value import Value, is_computed
 from regraft.matcher.engine.logic import Either, Not
 from regraft.matcher.engine.node import Node, walk
-from regraft.matcher.engine.sequences import distinct_states, forgetting
+from regraft.matcher.engine.sequences import distinct_states, without_new_patterns
 from regraft.matcher.engine.state import State, States
 from regraft.tvm_helpers.expressions import CONSTANT, LITERAL
 
@@ -35,12 +35,14 @@ class Chain(Node):
                     yield from self.end.ways(bottom, each)
 
     def _descend(self, level: dict[Value, list[State]], start: State) -> dict[Value, list[State]]:
-        """Where one more link leads. A level at a time, so that long chains need no recursion."""
+        """Follows one more link from each value of a level, so that chains need no recursion."""
         found: dict[Value, list[State]] = {}
         for value, states in level.items():
             for after in (after for each in states for after in self.link.ways(value, each)):
                 if after.bound.get(self.below, value) is not value:
-                    found.setdefault(after.bound[self.below], []).append(forgetting(after, start))
+                    found.setdefault(after.bound[self.below], []).append(
+                        without_new_patterns(after, start)
+                    )
         return {value: distinct_states(states) for value, states in found.items()}
 
     def children(self) -> Sequence[Node]:

@@ -1,4 +1,4 @@
-"""What the ways of writing a value may use, and the choice between them."""
+"""The context in which a value is written, and the choice of the cheapest way to write it."""
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class Avoided(Unwritable):
 
 
 @dataclass(frozen=True)
-class Licence:
+class Permissions:
     """What a new ScatterND may do, going by the nodes that it replaces and by the options."""
 
     may_race: bool = False
@@ -33,7 +33,7 @@ class Context:
     costs: Costs
     opset: int
     avoid: Collection[str]
-    licence: Licence
+    permissions: Permissions
 
     def cheapest(self, ways: Iterable[Way]) -> Term:
         found: dict[Term, float] = {}

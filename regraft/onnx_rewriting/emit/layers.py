@@ -21,7 +21,7 @@ def _node(op: str, c: Context, value: Value, *inputs: Term, **attrs: Any) -> Ter
     return term(op, [c.operand(value.operands[0]), *inputs], value.shape, value.dtype, **attrs)
 
 
-def _rest(c: Context, value: Value) -> list[Term]:
+def _later_operands(c: Context, value: Value) -> list[Term]:
     return list(map(c.operand, value.operands[1:]))
 
 
@@ -47,7 +47,7 @@ def _softplus(c: Context, value: Value) -> Term:
 
 
 def _prelu(c: Context, value: Value) -> Term:
-    (slopes,), axis = _rest(c, value), normalised(value, "axis")
+    (slopes,), axis = _later_operands(c, value), normalised(value, "axis")
     trailing = [1] * (len(value.shape) - axis - 1)
     return _node("PRelu", c, value, reshape(slopes, [*slopes.shape, *trailing]))
 
@@ -62,13 +62,15 @@ def _window(value: Value, *layouts: str) -> dict[str, Any]:
 
 def _convolution(c: Context, value: Value) -> Term:
     attrs = _window(value, "data_layout", "kernel_layout")
-    return _node("Conv", c, value, *_rest(c, value), group=value.attrs["groups"], **attrs)
+    return _node("Conv", c, value, *_later_operands(c, value), group=value.attrs["groups"], **attrs)
 
 
 def _transposed_convolution(c: Context, value: Value) -> Term:
     _require(value.attrs["kernel_layout"].startswith("IO"), value, "in this layout")
     attrs = _window(value, "data_layout") | {"output_padding": normalised(value, "output_padding")}
-    return _node("ConvTranspose", c, value, *_rest(c, value), group=value.attrs["groups"], **attrs)
+    return _node(
+        "ConvTranspose", c, value, *_later_operands(c, value), group=value.attrs["groups"], **attrs
+    )
 
 
 def _pool(op: str, c: Context, value: Value) -> Term:
@@ -91,7 +93,7 @@ def _norm(op: str, c: Context, value: Value) -> Term:
     _require(all(value.attrs.get(x, True) for x in ("center", "scale")), value, "without weights")
     attrs = {"stash_type": 11} if value.dtype == "float64" else {}
     epsilon = value.attrs["epsilon"]
-    return _node(op, c, value, *_rest(c, value), axis=axes[0], epsilon=epsilon, **attrs)
+    return _node(op, c, value, *_later_operands(c, value), axis=axes[0], epsilon=epsilon, **attrs)
 
 
 def _pad(c: Context, value: Value) -> Term:

@@ -1,4 +1,4 @@
-"""One Relax value as ONNX, given its operands."""
+"""Writes one Relax value as ONNX, given its operands."""
 
 from collections.abc import Callable
 from functools import partial

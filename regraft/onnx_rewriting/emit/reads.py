@@ -1,4 +1,4 @@
-"""An access or an index, for every iteration of some loops, as a tensor.
+"""Writes an access or an index as an ONNX tensor with an element for each iteration.
 
 A negative index counts from the end, and one out of range stays an error of the runtime.
 """
@@ -199,7 +199,7 @@ def index_tensor(c: Context, index: Index, loops: Sequence[Loop]) -> Term:
     """`index` as an int64 tensor that broadcasts to the extents of `loops`."""
     needed = used(loops, index)
     is_small = estimate(product(extents(needed))) <= terms.MOST_STORED
-    if is_small and (table := listed(index, needed)) is not None:
+    if is_small and (table := index_table(index, needed)) is not None:
         return aligned(terms.constant(table), needed, loops) if needed else terms.constant(table)
     strides, start = linear_form(index)
     addends = [_scaled(c, part, stride, loops) for part, stride in strides.items()]
@@ -208,7 +208,7 @@ def index_tensor(c: Context, index: Index, loops: Sequence[Loop]) -> Term:
     return functools.reduce(partial(elementwise, "Add"), addends)
 
 
-def listed(index: Index, loops: Sequence[Loop]) -> Array | None:
+def index_table(index: Index, loops: Sequence[Loop]) -> Array | None:
     """`index` in every iteration, if that is known before the model runs."""
     arrays = arrays_of(atom.tensor for atom in atoms(index) if isinstance(atom, Load))
     if arrays is None or not is_countable([index], loops):

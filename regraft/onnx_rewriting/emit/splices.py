@@ -108,7 +108,7 @@ def spliced(base: Term, part: Term, axis: int, run: Run, may_overrun: bool = Fal
     return reshape(concat([reshape(lane, shape) for lane in lanes], axis + 1), base.shape)
 
 
-def selected(c: Context, write: Write) -> Term | None:
+def as_selection(c: Context, write: Write) -> Term | None:
     """Appends the values to the base, and gathers each slice from the one or the other."""
     layout = write.layout
     axis, last = layout.span
@@ -117,9 +117,9 @@ def selected(c: Context, write: Write) -> Term | None:
     size, position = layout[axis]
     points, held, shape = reads.along_axis(layout, axis, write.loops)
     values, count = reshape(write.values(held), shape), shape[axis]
-    table = reads.listed(position, points)
+    table = reads.index_table(position, points)
     if table is not None and isinstance(size, int):
-        return _at_listed(write, axis, size, table.reshape(-1), values)
+        return _at_constant_positions(write, axis, size, table.reshape(-1), values)
     positions = reshape(reads.indices(c, (size, position), points), [count])
     if not (write.is_distinct or write.reduction == "update"):
         return _one_by_one(c, write, axis, points, values)
@@ -142,7 +142,9 @@ def _require_static(position: Index) -> None:
         raise Unwritable("only a scatter can write to places that are computed from data")
 
 
-def _at_listed(write: Write, axis: int, size: int, positions: Array, values: Term) -> Term:
+def _at_constant_positions(
+    write: Write, axis: int, size: int, positions: Array, values: Term
+) -> Term:
     result = write.base
     is_at_once = write.reduction == "update" or len(set(positions.tolist())) == len(positions)
     for chosen in [np.arange(len(positions))] if is_at_once else _rounds(positions):

@@ -1,4 +1,4 @@
-"""A scatter as ONNX: through one of its three scatters, or as copies of the parts."""
+"""Writes a scatter as ONNX: as one of its three scatters, or as copies of the parts."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -92,7 +92,7 @@ def _ways(c: Context, write: Write, may_split: bool = True) -> Iterator[Way]:
     if may_split:
         yield partial(_part_by_part, c, write)
     yield from (partial(way, c, write) for way in (_scatter_nd, _scatter_elements))
-    yield partial(splices.selected, c, write)
+    yield partial(splices.as_selection, c, write)
 
 
 def _reduction(write: Write) -> dict[str, str]:
@@ -102,9 +102,9 @@ def _reduction(write: Write) -> dict[str, str]:
 
 def _scatter_nd(c: Context, write: Write) -> Term:
     c.require("ScatterND")
-    if not write.is_distinct and (write.reduction != "update" or not c.licence.may_race):
+    if not write.is_distinct and (write.reduction != "update" or not c.permissions.may_race):
         raise Unwritable("ONNX Runtime's ScatterND races on indices that may repeat")
-    if write.reduction != "update" and not c.licence.may_reduce:
+    if write.reduction != "update" and not c.permissions.may_reduce:
         raise Unwritable("TensorRT has no ScatterND with a reduction")
     layout, (_, count) = write.layout, write.layout.span
     row = layout.loops(count)

@@ -9,10 +9,10 @@ from regraft.describing.indexed import described
 from regraft.describing.views import viewed
 from regraft.graph.value import INPUT, Value
 from regraft.indexing.operations import Scatter
-from regraft.onnx_rewriting.lifting import Lifted, parts_of
+from regraft.onnx_rewriting.analysis.lifting import Lifted, parts_of
+from regraft.onnx_rewriting.analysis.regions import INDEXED
+from regraft.onnx_rewriting.analysis.relax_rules import RelaxRuleResults, apply_own_rules
 from regraft.onnx_rewriting.nodes import is_standard
-from regraft.onnx_rewriting.regions import INDEXED
-from regraft.onnx_rewriting.relax_rules import OwnRules, apply_own_rules
 from regraft.rewrites.driver.built_in import Absorber
 from regraft.rewrites.options import Options, rule_list
 
@@ -34,7 +34,7 @@ class Recognition:
     """The ONNX values that equal a Relax value, in order."""
     absorbed: set[ir.Value]
     """The values that the rules need no longer."""
-    own: OwnRules
+    own: RelaxRuleResults
     """What the user's rules did."""
 
 
@@ -44,7 +44,7 @@ def recognise(lifted: Lifted, options: Options) -> Recognition:
 
     absorber = Absorber.chosen(replace(options, rules=()), keeps_plain=True)
     rules = rule_list(options.rules)
-    own = apply_own_rules(lifted, rules, absorber) if rules else OwnRules()
+    own = apply_own_rules(lifted, rules, absorber) if rules else RelaxRuleResults()
     replace(absorber, skipped=absorber.skipped | _LEFT_OUT).absorb("main", graph)
 
     latest = {value: graph.latest(x) for value, x in lifted.values.items()}

@@ -1,4 +1,4 @@
-"""Sizes on the way into Relax: those that the importer works out, and those that ONNX infers."""
+"""Tracks sizes during the import: those that the importer computes, and those onnx infers."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -71,7 +71,7 @@ def _symbols(sizes: Sequence[Size]) -> set[PrimExpr]:
     return set(relax.analysis.tir_vars_in_type(relax.ShapeType(list(map(prim, sizes)))))
 
 
-class Shapes:
+class ShapeTracker:
     """ONNX's names for sizes, and the shapes of the nodes that are not imported."""
 
     def __init__(self, b: Builder, opsets: Mapping[str, int]) -> None:

@@ -1,4 +1,4 @@
-"""One ONNX graph as a Relax graph. What is not imported becomes a parameter or a result."""
+"""Imports one ONNX graph as Relax. A node that is left out becomes parameters and results."""
 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,9 +16,9 @@ from regraft.graph import value as relax_value
 from regraft.graph.graph import Graph, in_order
 from regraft.graph.sizes import SizeContext
 from regraft.onnx_rewriting import weights
+from regraft.onnx_rewriting.analysis.regions import INDEXED
+from regraft.onnx_rewriting.analysis.shapes import ShapeTracker, SizeRecorder, dtype_of
 from regraft.onnx_rewriting.nodes import constant_tensor, has_graphs, is_standard
-from regraft.onnx_rewriting.regions import INDEXED
-from regraft.onnx_rewriting.shapes import Shapes, SizeRecorder, dtype_of
 from regraft.tvm_helpers.expressions import identity
 
 # These fail on inputs whose sizes disagree, so their import may rely on that.
@@ -98,7 +98,7 @@ class _Lifter:
         self.scope: dict[ir.Value, Value | None] = {}
         self.constants: set[ir.Value] = set()
         self._opsets, self._folder, self._whole = opsets, folder, whole
-        self._shapes = Shapes(self.b, opsets)
+        self._shapes = ShapeTracker(self.b, opsets)
         self._imported: set[ir.Node] = set()
 
     def graph(self, graph: ir.Graph, nodes: Sequence[ir.Node]) -> list[Expr]:
@@ -201,7 +201,7 @@ class _Lifter:
         return replace(scatter, inputs=[x, indices, replace(updates, expr=fitted)])
 
     def _results(self) -> list[Expr]:
-        """What is used by anything that is not imported, or by nothing at all."""
+        """The imported values that are outputs, are read by a node left out, or are unused."""
         return [
             x.expr
             for value, x in self.scope.items()

@@ -9,9 +9,9 @@ from regraft.describing.indexed import Indexed
 from regraft.graph.value import INPUT, MATCH_CAST, Value
 from regraft.matcher import Match, Rule, require
 from regraft.matcher.explain import why_not_in
-from regraft.onnx_rewriting.lifting import Lifted, parts_of
+from regraft.onnx_rewriting.analysis.lifting import Lifted, parts_of
+from regraft.onnx_rewriting.analysis.regions import INDEXED
 from regraft.onnx_rewriting.nodes import is_standard
-from regraft.onnx_rewriting.regions import INDEXED
 from regraft.rewrites.driver.built_in import Absorber
 from regraft.rewrites.driver.worklist import Driver, RuleSet
 from regraft.rewrites.journal import Refusal
@@ -29,7 +29,7 @@ _INDEXED_IN_RELAX = ("gather_elements", "gather_nd", "scatter_elements", "scatte
 
 
 @dataclass
-class OwnRules:
+class RelaxRuleResults:
     """What the rules did to one graph."""
 
     replaced: set[ir.Node] = field(default_factory=set)
@@ -38,8 +38,8 @@ class OwnRules:
     """Where a rule declined, and why one that neither fired nor declined does not match."""
 
 
-def apply_own_rules(lifted: Lifted, rules: Sequence[Rule], absorber: Absorber) -> OwnRules:
-    named, result = set(lifted.values.values()), OwnRules()
+def apply_own_rules(lifted: Lifted, rules: Sequence[Rule], absorber: Absorber) -> RelaxRuleResults:
+    named, result = set(lifted.values.values()), RelaxRuleResults()
     owners: dict[Value, ir.Node] = {}
     work: dict[ir.Node, set[Value]] = {}
     for value, x in lifted.values.items():
@@ -87,8 +87,8 @@ def _refusals(driver: Driver, owners: dict[Value, ir.Node]) -> Iterator[Refusal]
             yield Refusal("main", name, rule, reason)
 
 
-def _idle(rules: Sequence[Rule], lifted: Lifted, result: OwnRules) -> list[Refusal]:
-    heard = result.fired | {each.rule for each in result.misses}
-    idle = (rule for rule in rules if rule.name not in heard)
+def _idle(rules: Sequence[Rule], lifted: Lifted, result: RelaxRuleResults) -> list[Refusal]:
+    reported = result.fired | {each.rule for each in result.misses}
+    idle = (rule for rule in rules if rule.name not in reported)
     reasons = ((rule.name, why_not_in(rule, [("main", lifted.graph)])) for rule in idle)
     return [Refusal(None, None, name, reason) for name, reason in reasons if reason]

@@ -1,4 +1,4 @@
-"""Where an opset says something in another way than the newest does, beyond moving an input."""
+"""Adapts a new node to an older opset, where that takes more than moving an input."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ _BEYOND_THE_END = 2**63 - 1
 
 
 @dataclass
-class Call:
+class NodeRequest:
     """A node to be built, with its parameters among its attributes."""
 
     operator: OnnxOperator
@@ -32,7 +32,7 @@ class Call:
     present: Sequence[bool]
     """Which of the tensors are given."""
     shape: Any
-    """That of the first."""
+    """The shape of the first tensor."""
     attrs: dict[str, Any]
     count: int | None
     """The number of outputs."""
@@ -56,19 +56,19 @@ class Call:
         return item if isinstance(item, tuple) else (item,)
 
 
-def adapt(call: Call) -> None:
+def adapt(call: NodeRequest) -> None:
     if call.operator.domain:
         return
     op = call.operator.name
     if "strides" in call.operator.attributes and call.shape is not None:
-        _spell_out_window(call)
+        _expand_window(call)
     if op == "Transpose" or call.opset < _FIRST_WITH_NEGATIVE_AXES:
         _count_axes_from_the_front(call)
     if adapter := _ADAPTERS.get(op):
         adapter(call)
 
 
-def _spell_out_window(call: Call) -> None:
+def _expand_window(call: NodeRequest) -> None:
     count = len(call.shape) - 2
     for name in ("dilations", "kernel_shape", "output_padding", "strides", "pads"):
         if numbers := call.listed(name):
@@ -78,7 +78,7 @@ def _spell_out_window(call: Call) -> None:
         raise TypeError(f"{call.operator.name} takes pads or an auto_pad, not both")
 
 
-def _count_axes_from_the_front(call: Call) -> None:
+def _count_axes_from_the_front(call: NodeRequest) -> None:
     for name in ("axis", "axes", "perm"):
         if (axes := call.listed(name)) and min(axes) < 0:
             if call.shape is None:
@@ -87,7 +87,7 @@ def _count_axes_from_the_front(call: Call) -> None:
             call.attrs[name] = tuple(axis + rank * (axis < 0) for axis in axes)
 
 
-def _softmax(call: Call) -> None:
+def _softmax(call: NodeRequest) -> None:
     axes = call.listed("axis") or (call.attrs.get("axis", -1),)
     if call.opset >= FIRST_SOFTMAX_OF_ONE_AXIS:
         return
@@ -100,13 +100,13 @@ def _from(axis: Any, rank: int) -> tuple[int, ...]:
     return tuple(range(axis, rank if axis >= 0 else 0)) if isinstance(axis, int) else ()
 
 
-def _grid_sample(call: Call) -> None:
+def _grid_sample(call: NodeRequest) -> None:
     if call.version.implied["mode"] == OLD_GRID_MODES["linear"]:
         mode = call.attrs.get("mode", "linear")
         call.attrs["mode"] = OLD_GRID_MODES.get(mode, mode)
 
 
-def _split(call: Call) -> None:
+def _split(call: NodeRequest) -> None:
     parts, asked = call.attrs.get("split"), call.attrs.pop("num_outputs", None)
     if isinstance(parts, Value):
         length = (parts.known_shape or [None])[0]
@@ -123,7 +123,7 @@ def _split(call: Call) -> None:
             call.attrs["split"] = even_parts(length, call.count)
 
 
-def _slice(call: Call) -> None:
+def _slice(call: NodeRequest) -> None:
     """An end that is the symbolic length of its axis needs no nodes to compute it."""
     ends, axes = call.listed("ends"), call.listed("axes")
     if ends and call.shape is not None and (axes or "axes" not in call.attrs):
@@ -136,7 +136,7 @@ def _slice(call: Call) -> None:
         call.attrs["steps"] = steps * len(ends)
 
 
-def _pad(call: Call) -> None:
+def _pad(call: NodeRequest) -> None:
     pads, axes = call.listed("pads"), call.listed("axes")
     if "axes" not in call.version.positions and pads and axes and call.shape is not None:
         every = np.zeros((2, len(call.shape)), "int64")
@@ -144,14 +144,14 @@ def _pad(call: Call) -> None:
         call.attrs["pads"] = every.ravel()
 
 
-def _resize(call: Call) -> None:
+def _resize(call: NodeRequest) -> None:
     if call.shape is not None and call.listed("axes") == tuple(range(len(call.shape))):
         del call.attrs["axes"]
     for name in ("roi", "scales") if call.version.schema.since_version == 11 else ():
         call.attrs.setdefault(name, np.zeros(0, "float32"))
 
 
-def _gemm(call: Call) -> None:
+def _gemm(call: NodeRequest) -> None:
     if call.version.schema.min_input == 3 and len(call.present) == 2:
         call.later[2] = [0]
 

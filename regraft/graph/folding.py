@@ -5,17 +5,19 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from regraft.graph.attributes import normalised
 from regraft.graph.graph import in_order
 from regraft.graph.sizes import static
 from regraft.graph.value import Value, plain
-from regraft.indexing.reference import Array
 from regraft.tvm_helpers.expressions import ALIAS, CONSTANT, LITERAL, TUPLE
 
 FILLS = {"zeros": 0, "zeros_like": 0, "ones": 1, "ones_like": 1}
 FULLS = ("full", "full_like")
 _MOST_STEPS = 64
+
+Array = NDArray[Any]
 
 
 def _filled(value: Value, element: Any) -> Array:

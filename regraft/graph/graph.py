@@ -118,7 +118,7 @@ class ValueGraph(ABC):
         return [value for value in relieved if value.is_live]
 
     def dissolve(self) -> None:
-        """Breaks the graph's reference cycles, so that it is freed without the garbage collector."""
+        """Breaks its reference cycles, so that no garbage collection has to free it."""
         for value in self._values:
             value.readers.clear()
         self._values.clear()

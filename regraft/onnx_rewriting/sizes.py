@@ -1,7 +1,7 @@
 """Symbolic sizes as ONNX: read from the shape of a value that has them, or computed from those."""
 
-import functools
 from collections.abc import Callable
+from functools import partial
 
 import onnx_ir as ir
 
@@ -55,8 +55,9 @@ class SizeWriter:
             return None if found is None else substitute(found, defined)
 
         def computed(index: Index) -> Term:
-            add, multiply = (functools.partial(elementwise, op) for op in ("Add", "Mul"))
-            return sum_of_products(index, factor, lambda n: terms.sizes([n]), add, multiply)
+            add, multiply = partial(elementwise, "Add"), partial(elementwise, "Mul")
+            built: Term = sum_of_products(index, factor, lambda n: terms.sizes([n]), add, multiply)
+            return built
 
         def factor(atom: Atom) -> Term:
             if isinstance(atom, Binary):

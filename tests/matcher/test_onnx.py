@@ -345,7 +345,7 @@ def test_an_example_has_to_use_each_input_for_its_results():
     with pytest.raises(ValueError, match="does not use 'b'"):
         by_example(before, after)
     with pytest.raises(ValueError, match="different parameters"):
-        by_example(after, onnx_model(B.Add, a=(3,), b=(4,)))
+        by_example(after, onnx_model(B.Add, a=(3,), b=(1,)))
 
 
 def test_a_wrong_rule_fails_the_assertion():

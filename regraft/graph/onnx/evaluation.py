@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from regraft.indexing.reference import Array
+from regraft.graph.folding import Array
 
 
 def evaluated(node: onnx.NodeProto, opset: int, inputs: Sequence[Array | None]) -> list[Array]:

@@ -3,13 +3,12 @@
 import numpy as np
 import onnx
 
-from regraft.graph.folding import fill_of, fold, steps_to
+from regraft.graph.folding import Array, fill_of, fold, steps_to
 from regraft.graph.onnx.evaluation import evaluated
 from regraft.graph.onnx.value import Constant, NodeValue, OnnxValue
 from regraft.graph.sizes import static
 from regraft.graph.value import ABSENT, Value
 from regraft.indexing.integers.algebra import Shape
-from regraft.indexing.reference import Array
 
 _VIEWS = ("Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 # Only operators whose every bit IEEE 754 prescribes, so that folding changes no result.

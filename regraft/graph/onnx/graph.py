@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
+from regraft.graph.folding import Array
 from regraft.graph.graph import ValueGraph
 from regraft.graph.onnx import folding, inference  # noqa: F401  (`folding` extends `fold`)
 from regraft.graph.onnx.nodes import Node, inferred
@@ -15,7 +16,6 @@ from regraft.graph.onnx.schemas import plain_attribute, standard
 from regraft.graph.onnx.types import UNKNOWN, Scope, Type
 from regraft.graph.onnx.value import Absent, Constant, NodeValue, OnnxValue, Output
 from regraft.graph.value import INPUT, RETURN, Value
-from regraft.indexing.reference import Array
 from regraft.tvm_helpers.expressions import CONSTANT
 
 Body = onnx.GraphProto | onnx.FunctionProto

@@ -103,7 +103,7 @@ def _for_inference(node: onnx.NodeProto) -> onnx.NodeProto:
     """`node`, or a stand-in for which onnx infers the shapes that `node` really gives."""
     if (window := _corrected_window(node)) is None:
         return node
-    attrs = stated_attributes(node) | {"kernel_shape": window, "dilations": None}
+    attrs: dict[str, Any] = stated_attributes(node) | {"kernel_shape": window, "dilations": None}
     return helper.make_node(node.op_type, node.input, node.output, domain=node.domain, **attrs)
 
 

@@ -50,10 +50,8 @@ class Node(NodeValue):
     def capture(self, outer: Mapping[str, Value]) -> None:
         """Adds the values that the node's graphs read from outside."""
         count = len(self.inputs)
-        self.argument_places, self.operand_count = (
-            self.argument_places or range(count),
-            len(self.operands),
-        )
+        self.argument_places = self.argument_places or range(count)
+        self.operand_count = len(self.operands)
         self.captured = {name: count + at for at, name in enumerate(outer)}
         self.inputs += outer.values()
 

@@ -11,10 +11,10 @@ import onnx
 from onnx import helper
 from tvm import tirx
 
+from regraft.graph.folding import Array
 from regraft.graph.onnx.schemas import OnnxOperator, Version, operator_of, standard
 from regraft.graph.sizes import SizeContext
 from regraft.indexing.integers.algebra import Index, Shape
-from regraft.indexing.reference import Array
 
 WeightReader = Callable[[onnx.TensorProto], Array]
 """Reads a tensor that is stored outside the model."""

@@ -12,12 +12,12 @@ from onnx import numpy_helper
 from tvm import relax
 
 from regraft.graph.conditions import Inexpressible
+from regraft.graph.folding import Array
 from regraft.graph.onnx.schemas import OnnxOperator, Version
 from regraft.graph.onnx.types import UNKNOWN, Scope, Type, element_type
 from regraft.graph.sizes import tensor_type
 from regraft.graph.value import ABSENT, Value, serials
 from regraft.indexing.integers.algebra import Shape
-from regraft.indexing.reference import Array
 from regraft.tvm_helpers.expressions import CONSTANT, TUPLE_ITEM
 
 _STORED_AS_IN_NUMPY = {"float32": "<f4", "int64": "<i8"}
@@ -155,11 +155,8 @@ class NodeValue(OnnxValue):
     @property
     def arguments(self) -> list[Value]:
         """The inputs as the node's own opset has them."""
-        return (
-            self.inputs
-            if self.argument_places is None
-            else [self.inputs[at] for at in self.argument_places]
-        )
+        places = self.argument_places
+        return self.inputs if places is None else [self.inputs[at] for at in places]
 
 
 class Output(OnnxValue):

@@ -89,9 +89,8 @@ class Not(Node):
     excluded: Node
 
     def _match(self, value: Value, state: State) -> States:
-        if any(
-            check_postponed(each, value) for each in self.excluded.ways(value, State(state.bound))
-        ):
+        ways = self.excluded.ways(value, State(state.bound))
+        if any(check_postponed(each, value) for each in ways):
             state.miss(value, "", self.excluded, "anything else")
         else:
             yield state.advanced()

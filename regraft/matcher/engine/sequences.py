@@ -93,7 +93,7 @@ def _match_rest(pattern: Rest, items: Sequence[Any], state: State, match_one: Ma
     states = [state]
     for item in items if pattern.each is not None else ():
         found = (after for each in states for after in match_one(pattern.each, item, each))
-        states = distinct_states([without_new_patterns(after, state) for after in found])
+        states = distinct_states([keeping_names(after, state) for after in found])
     for each in states:
         if named := each.binding(pattern.name, pattern.pack(items)) if pattern.name else each:
             yield named
@@ -102,7 +102,7 @@ def _match_rest(pattern: Rest, items: Sequence[Any], state: State, match_one: Ma
             each.miss(items[0], "the list from here", tuple(items), wanted)
 
 
-def without_new_patterns(state: State, before: State) -> State:
+def keeping_names(state: State, before: State) -> State:
     """`state` with the unnamed patterns bound since `before` free to match something else."""
     kept = {
         key: item

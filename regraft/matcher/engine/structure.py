@@ -7,7 +7,7 @@ from functools import cached_property
 from regraft.graph.value import Value, is_computed
 from regraft.matcher.engine.logic import Either, Not
 from regraft.matcher.engine.node import Node, walk
-from regraft.matcher.engine.sequences import distinct_states, without_new_patterns
+from regraft.matcher.engine.sequences import distinct_states, keeping_names
 from regraft.matcher.engine.state import State, States
 from regraft.tvm_helpers.expressions import CONSTANT, LITERAL
 
@@ -41,7 +41,7 @@ class Chain(Node):
             for after in (after for each in states for after in self.link.ways(value, each)):
                 if after.bound.get(self.below, value) is not value:
                     found.setdefault(after.bound[self.below], []).append(
-                        without_new_patterns(after, start)
+                        keeping_names(after, start)
                     )
         return {value: distinct_states(states) for value, states in found.items()}
 

@@ -1,18 +1,19 @@
 """The `match` subcommand."""
 
+import contextlib
 from typing import Any
 
 from regraft.cli.options import Request
 from regraft.cli.preparing import loaded
 from regraft.cli.terminal import Exit, Outcome, Progress
-from regraft.cli.user_code import matches_of, parse_pattern
+from regraft.cli.user_code import parse_pattern
 from regraft.formats.sniffing import sniff
 from regraft.frontends.errors import ModelError
 from regraft.inspection.text import printable
-from regraft.matcher import Match, Pattern, Value
+from regraft.matcher import Declined, Match, Pattern, Rule, Value
 from regraft.matcher.engine.state import show
-from regraft.matcher.explain import pattern_of
-from regraft.matcher.search import Graphs
+from regraft.matcher.explain import first_match, pattern_of, roots_to_try
+from regraft.matcher.search import Graphs, find_in
 from regraft.rewrites.own_rules import graphs_for, why_not_among
 from regraft.tvm_helpers.defaults import feeding
 
@@ -21,7 +22,7 @@ def match(request: Request, progress: Progress, pattern: str, at: str | None = N
     sought = parse_pattern(pattern, request.rule_files)
     graphs = _graphs(pattern_of(sought), request, progress)
     progress("Matching")
-    if not (found := matches_of(sought, graphs, at)):
+    if not (found := _matches(sought, graphs, at)):
         reason = why_not_among(sought, graphs, at, ())
         return Outcome(
             {"matches": [], "why_not": reason}, printable(f"No match: {reason}"), Exit.NO
@@ -42,6 +43,21 @@ def _graphs(pattern: Pattern, request: Request, progress: Progress) -> Graphs:
     from regraft.cli.onnx_actions import graphs_to_match  # onnx is slow to import.
 
     return graphs_to_match(pattern, request, progress)
+
+
+def _matches(sought: Pattern | Rule, graphs: Graphs, at: str | None) -> list[Match]:
+    """The matches of a pattern, or those at which a rule would fire."""
+    pattern = pattern_of(sought)
+    if not isinstance(sought, Rule) and at is None:
+        return find_in(pattern, graphs)
+    roots = set(roots_to_try(pattern, graphs, at))
+    found: dict[frozenset[Value], Match] = {}
+    for function, graph in graphs:
+        for root in filter(roots.__contains__, graph.values):
+            with contextlib.suppress(Declined):
+                if match := first_match(sought, root, function=function):
+                    found.setdefault(frozenset(match.roots), match)
+    return list(found.values())
 
 
 def _match_facts(found: Match) -> dict[str, Any]:

@@ -11,9 +11,7 @@ from typing import Any
 
 from regraft import matcher, patterns
 from regraft.graph.operators import unknown_name
-from regraft.matcher import Declined, Match, Pattern, Rule, Value
-from regraft.matcher.explain import first_match, pattern_of, roots_to_try
-from regraft.matcher.search import Graphs, find_in
+from regraft.matcher import Pattern, Rule
 from regraft.rewrites.rules import RULES
 
 
@@ -40,15 +38,16 @@ def _importing_from(folder: Path) -> Iterator[None]:
             sys.path.append(str(folder))
 
 
+def named_rules_in(path: Path) -> dict[str, Rule]:
+    """The rules that a file defines, by their variables, without built-in ones that it imports."""
+    found = {name: each for name, each in definitions_in(path).items() if isinstance(each, Rule)}
+    if not (own := {name: x for name, x in found.items() if RULES.get(x.name) is not x}):
+        raise ValueError(f"{path}: it defines no rule; put @regraft.rule(pattern) above one")
+    return own
+
+
 def rules_in(paths: Iterable[Path]) -> list[Rule]:
-    """The rules that the files define, in order, without built-in ones that they import."""
-    found: dict[Rule, None] = {}
-    for path in paths:
-        defined = [each for each in definitions_in(path).values() if isinstance(each, Rule)]
-        if not (own := [rule for rule in defined if RULES.get(rule.name) is not rule]):
-            raise ValueError(f"{path}: it defines no rule; put @regraft.rule(pattern) above one")
-        found |= dict.fromkeys(own)
-    return list(found)
+    return list(dict.fromkeys(rule for path in paths for rule in named_rules_in(path).values()))
 
 
 class _Names(dict[str, Any]):
@@ -77,18 +76,3 @@ def parse_pattern(text: str, paths: Iterable[Path]) -> Pattern | Rule:
     if not isinstance(sought, Pattern | Rule):
         raise ValueError(f"the pattern is invalid: it is of type {type(sought).__name__}")
     return sought
-
-
-def matches_of(sought: Pattern | Rule, graphs: Graphs, at: str | None) -> list[Match]:
-    """The matches of a pattern, or those at which a rule would fire."""
-    pattern = pattern_of(sought)
-    if not isinstance(sought, Rule) and at is None:
-        return find_in(pattern, graphs)
-    roots = set(roots_to_try(pattern, graphs, at))
-    found: dict[frozenset[Value], Match] = {}
-    for function, graph in graphs:
-        for root in filter(roots.__contains__, graph.values):
-            with contextlib.suppress(Declined):
-                if match := first_match(sought, root, function=function):
-                    found.setdefault(frozenset(match.roots), match)
-    return list(found.values())

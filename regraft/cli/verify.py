@@ -9,13 +9,12 @@ import click
 
 from regraft import testing
 from regraft.cli.terminal import Exit, Outcome, Progress
-from regraft.cli.user_code import definitions_in
+from regraft.cli.user_code import named_rules_in
 from regraft.formats.loading import load
 from regraft.formats.onnx_file import read_model
 from regraft.graph.operators import unknown_name
 from regraft.inspection.text import printable
 from regraft.matcher import Rule
-from regraft.rewrites.rules import RULES
 
 
 def verify(
@@ -39,10 +38,7 @@ def verify(
 
 def _chosen(file: Path, names: Sequence[str]) -> dict[str, Rule]:
     """The file's own rules by their variables, or those of them that are named."""
-    found = {name: each for name, each in definitions_in(file).items() if isinstance(each, Rule)}
-    own = {name: rule for name, rule in found.items() if RULES.get(rule.name) is not rule}
-    if not own:
-        raise ValueError(f"{file}: it defines no rule; put @regraft.rule(pattern) above one")
+    own = named_rules_in(file)
     for name in set(names) - own.keys():
         raise ValueError(f"{file}: {unknown_name('rule', name, own)}")
     return {name: own[name] for name in names or own}

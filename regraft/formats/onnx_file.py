@@ -15,12 +15,13 @@ from regraft.frontends.onnx.weights import load_weights
 
 def read_model(path: Path) -> onnx.ModelProto:
     form = onnx_text_format(path)
-    model = _from_text(read_text(path), form) if form else _from_binary(path)
+    model = _from_text(read_text(path), form) if form else read_binary(path)
     load_weights(model, path)
     return model
 
 
-def _from_binary(path: Path) -> onnx.ModelProto:
+def read_binary(path: Path) -> onnx.ModelProto:
+    """Reads a binary file, and leaves its external weights where they are."""
     limits.check_size("the file", path.stat().st_size, limits.ONNX_BYTES)
     content = path.read_bytes()
     try:

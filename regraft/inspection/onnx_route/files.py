@@ -8,10 +8,9 @@ from pathlib import Path
 import onnx
 from onnx.external_data_helper import set_external_data
 
-from regraft.formats import limits
-from regraft.formats.onnx_file import read_model
+from regraft.formats.onnx_file import read_binary, read_model
 from regraft.formats.saving import replacing
-from regraft.formats.sniffing import sniff
+from regraft.formats.sniffing import onnx_text_format, sniff
 from regraft.frontends.errors import ModelError
 from regraft.graph.onnx.inference import MOST_SHOWN, graphs_in
 from regraft.onnx_rewriting.weights import files_to_copy
@@ -24,11 +23,7 @@ def read(path: Path) -> onnx.ModelProto:
         raise ModelError(
             "only an ONNX file has ONNX's operators to work on; export the model first"
         )
-    limits.check_size("the file", path.stat().st_size, limits.ONNX_BYTES)
-    try:
-        return onnx.load_model(path, "protobuf", load_external_data=False)
-    except Exception:  # `read_model` reads the text formats, and has better error messages.
-        return read_model(path)
+    return read_model(path) if onnx_text_format(path) else read_binary(path)
 
 
 def write(model: onnx.ModelProto, path: Path, source: Path) -> None:

@@ -6,10 +6,7 @@ from pathlib import Path
 import click
 
 from regraft.cli import outcomes
-from regraft.cli.info import info  # noqa: F401  (`commands` looks it up here)
-from regraft.cli.matching import match  # noqa: F401  (`commands` looks it up here)
 from regraft.cli.options import Request
-from regraft.cli.outcomes import Inputs
 from regraft.cli.preparing import rewritten
 from regraft.cli.terminal import Outcome, Progress
 from regraft.cli.user_code import rules_in
@@ -21,6 +18,7 @@ from regraft.inspection.report.explain import report_of
 from regraft.inspection.report.facts import donation_hints
 from regraft.inspection.report.picture import picture
 from regraft.inspection.text import printable
+from regraft.inspection.verify.baseline import Baseline
 from regraft.inspection.verify.bench import measure
 from regraft.inspection.verify.check import comparisons, idle_rules
 from regraft.inspection.verify.sources import source_of
@@ -49,35 +47,32 @@ def explain(request: Request, progress: Progress) -> Outcome:
     return Outcome(report.to_dict(), str(report))
 
 
-def check(
-    request: Request, progress: Progress, inputs: Path | None, seed: int, tolerance: float | None
-) -> Outcome:
-    rewriting = rewritten(request, progress, inputs=inputs)
+def check(request: Request, progress: Progress, tolerance: float | None) -> Outcome:
+    rewriting = rewritten(request, progress)
     backend_for(rewriting.target).device()
     progress("Running the model as it was")
-    accepted = trials(rewriting, inputs, seed)
+    baseline = Baseline(rewriting.before)
+    accepted = trials(rewriting, baseline, request.inputs, request.seed)
     trial = next(accepted)
     other = next(accepted, trial)
     progress("Running the rewritten model")
     source = source_of(request.model, request.allow_code)
-    results = list(comparisons(rewriting, trial, other, source, tolerance))
+    results = list(comparisons(rewriting, baseline, trial, other, source, tolerance))
     if idle := [name for name in rewriting.own_rules if not rewriting.journal.fired[name]]:
         results += idle_rules(report_of(rewriting).near_misses, idle)
-    return outcomes.checked(Inputs(trial.shapes(), trial.generated), results)
+    return outcomes.checked(trial, results)
 
 
-def bench(
-    request: Request, progress: Progress, inputs: Path | None, seed: int, seconds: float
-) -> Outcome:
-    rewriting = rewritten(request, progress, inputs=inputs)
+def bench(request: Request, progress: Progress, seconds: float) -> Outcome:
+    rewriting = rewritten(request, progress)
     backend_for(rewriting.target).device()
     progress("Making inputs")
-    trial = next(trials(rewriting, inputs, seed))
+    trial = next(trials(rewriting, Baseline(rewriting.before), request.inputs, request.seed))
     progress("Compiling and timing")
     source = source_of(request.model, request.allow_code)
     timing = measure(rewriting, trial, seconds, source if source and source.is_installed else None)
     donations = report_of(rewriting).suggested_donations
-    timed = outcomes.timed(Inputs(trial.shapes(), trial.generated), timing, "with stock TVM")
+    timed = outcomes.timed(trial, timing, "with stock TVM")
     text = "\n".join([timed.text, *map(printable, donation_hints(donations))])
     return Outcome(timed.facts | {"suggested_donations": donations}, text)
 
@@ -88,8 +83,8 @@ def draw(request: Request, progress: Progress, output: Path, whole: bool) -> Out
     return outcomes.drawn(picture(rewriting, whole), output, progress)
 
 
-def rules(files: tuple[Path, ...]) -> Outcome:
-    stages = catalogue(rules_in(files))
+def rules(progress: Progress, rule_files: tuple[Path, ...]) -> Outcome:
+    stages = catalogue(rules_in(rule_files))
     entries = [entry for listed in stages.values() for entry in listed]
     width = max(len(entry.name) for entry in entries) + 2
     lines = []

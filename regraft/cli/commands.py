@@ -1,4 +1,4 @@
-"""The subcommands and their help. What each does is in `actions` and `onnx_actions`."""
+"""The subcommands and their help. Each calls a function of its own name in another module."""
 
 import dataclasses
 import importlib
@@ -54,30 +54,28 @@ def main() -> None:
 @options.output("ONNX (.onnx), Relax JSON (.json), TVMScript (.py) or a library (.so).")
 @options.rewriting(default_target=None)
 @options.printing
-def rewrite(output: Path, as_json: bool, verbose: bool, **request: Any) -> None:
+def rewrite(**given: Any) -> None:
     """Rewrite a model and save it.
 
     An ONNX file keeps all but the nodes that are rewritten. Any other OUT holds the kernels for
     --target, by default this CPU. With --target relax it is plain Relax, which checks no index.
     """
-    _require_output(output, (".onnx", ".json", ".py", ".so"))
-    is_onnx = output.suffix.lower() == ".onnx"
-    if is_onnx and request["target"] not in (None, ONNX):
-        raise click.UsageError(f"an ONNX file holds no kernels for --target {request['target']}")
-    if not is_onnx and (request["target"] == ONNX or _asks_for_onnx(Request(**request))):
+    suffix, target = _suffix_of(given["output"], (".onnx", ".json", ".py", ".so")), given["target"]
+    if suffix == ".onnx" and target not in (None, ONNX):
+        raise click.UsageError(f"an ONNX file holds no kernels for --target {target}")
+    if suffix != ".onnx" and (target == ONNX or _asks_for_onnx(given)):
         raise click.UsageError("--target onnx, --opset and --avoid need an OUT that ends in .onnx")
-    if output.suffix.lower() == ".so" and request["target"] == RELAX:
+    if suffix == ".so" and target == RELAX:
         raise click.UsageError("--target relax needs an OUT that ends in .json or .py")
-    request["target"] = request["target"] or (ONNX if is_onnx else "cpu")
-    _run("rewrite", as_json, verbose, Request(**request), output=output)
+    _run_for_target(given | {"target": target or (ONNX if suffix == ".onnx" else "cpu")})
 
 
 @main.command()
 @options.rewriting()
 @options.printing
-def explain(as_json: bool, verbose: bool, **request: Any) -> None:
+def explain(**given: Any) -> None:
     """Say what happens to each indexed read and write, and why."""
-    _run("explain", as_json, verbose, Request(**request))
+    _run_for_target(given)
 
 
 @main.command()
@@ -90,21 +88,13 @@ def explain(as_json: bool, verbose: bool, **request: Any) -> None:
 )
 @options.rewriting()
 @options.printing
-def check(
-    inputs: Path | None,
-    seed: int,
-    tolerance: float | None,
-    as_json: bool,
-    verbose: bool,
-    **request: Any,
-) -> None:
+def check(**given: Any) -> None:
     """Run a model before and after, and compare the results.
 
     Before, NumPy evaluates the indexed operators. ONNX Runtime or PyTorch also runs the file, if
     it is installed. With --target onnx, ONNX Runtime runs both models.
     """
-    own = {"inputs": inputs, "seed": seed, "tolerance": tolerance}
-    _run("check", as_json, verbose, Request(**request), **own)
+    _run_for_target(given)
 
 
 @main.command()
@@ -119,15 +109,13 @@ def check(
 )
 @options.rewriting()
 @options.printing
-def bench(
-    inputs: Path | None, seed: int, seconds: float, as_json: bool, verbose: bool, **request: Any
-) -> None:
+def bench(**given: Any) -> None:
     """Time a model before and after, and list where the time goes.
 
     Before is stock TVM, and the file's own runtime if that is installed. With --target onnx, ONNX
     Runtime runs both models.
     """
-    _run("bench", as_json, verbose, Request(**request), inputs=inputs, seed=seed, seconds=seconds)
+    _run_for_target(given)
 
 
 @main.command()
@@ -135,10 +123,10 @@ def bench(
 @click.option("--whole", is_flag=True, help="Draw all of a large graph, not only what changes.")
 @options.rewriting()
 @options.printing
-def draw(output: Path, whole: bool, as_json: bool, verbose: bool, **request: Any) -> None:
+def draw(**given: Any) -> None:
     """Draw a model before and after, side by side."""
-    _require_output(output, (".svg", ".dot", ".graphml"))
-    _run("draw", as_json, verbose, Request(**request), output=output, whole=whole)
+    _suffix_of(given["output"], (".svg", ".dot", ".graphml"))
+    _run_for_target(given)
 
 
 @main.command()
@@ -146,7 +134,7 @@ def draw(output: Path, whole: bool, as_json: bool, verbose: bool, **request: Any
 @click.argument("pattern")
 @click.option("--at", metavar="NAME", help="Try only this variable as the root.")
 @options.printing
-def match(pattern: str, at: str | None, as_json: bool, verbose: bool, **request: Any) -> None:
+def match(**given: Any) -> None:
     """List where a pattern matches, or say why it does not.
 
     PATTERN is a Python expression in the pattern language, in which any new name is a capture.
@@ -155,7 +143,7 @@ def match(pattern: str, at: str | None, as_json: bool, verbose: bool, **request:
     \b
       regraft match model.onnx "op.scatter_nd(op.permute_dims(x), i, v)"
     """
-    _run("match", as_json, verbose, Request(**request), pattern=pattern, at=at)
+    _run("matching", **given)
 
 
 @main.command()
@@ -186,78 +174,76 @@ def match(pattern: str, at: str | None, as_json: bool, verbose: bool, **request:
 )
 @options.allow_code
 @options.printing
-def verify(as_json: bool, verbose: bool, **own: Any) -> None:
+def verify(**given: Any) -> None:
     """Search for a graph and inputs on which a rule changes a result.
 
     It tries every rule of the file, or those that are named, and prints each counterexample as
     Python. A rule that never fires fails too.
     """
-
-    def work(progress: terminal.Progress) -> terminal.Outcome:
-        _import_tvm(with_torch=any(map(_is_archive, own["examples"])))
-        from regraft.cli.verify import verify
-
-        return verify(progress, **own)
-
-    terminal.run(work, as_json, verbose)
+    _run("verify", **given)
 
 
 @main.command()
 @click.argument("model", metavar="FILE", type=options.EXISTING_FILE)
 @options.allow_code
 @options.printing
-def info(model: Path, allow_code: bool, as_json: bool, verbose: bool) -> None:
+def info(**given: Any) -> None:
     """List the inputs, outputs and state of a model or a library, and what a library needs."""
-    _run("info", as_json, verbose, Request(model, (), allow_code, ()))
+    _run("info", **given)
 
 
 @main.command()
 @options.rule_files
 @options.printing
-def rules(rule_files: tuple[Path, ...], as_json: bool, verbose: bool) -> None:
+def rules(**given: Any) -> None:
     """List the rules, in the order in which they run."""
-    _run("rules", as_json, verbose, None, files=rule_files)
+    _run("actions", **given)
 
 
-def _require_output(output: Path, suffixes: tuple[str, ...]) -> None:
+def _suffix_of(output: Path, suffixes: tuple[str, ...]) -> str:
     """Checks the output's name now, so that a long rewrite does not fail at its end."""
     if output.suffix.lower() not in suffixes:
         endings = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}"
         raise click.BadParameter(f"the name must end in {endings}", param_hint="--output")
     if not output.parent.is_dir():
         raise click.BadParameter(f"there is no folder {output.parent}", param_hint="--output")
+    return output.suffix.lower()
 
 
-def _asks_for_onnx(request: Request) -> bool:
-    return request.opset is not None or bool(request.avoid)
+def _asks_for_onnx(given: dict[str, Any]) -> bool:
+    return given["opset"] is not None or bool(given["avoid"])
 
 
-def _routed(request: Request) -> Request:
-    """Takes --opset and --avoid to imply --target onnx, and refuses kernel options with it."""
-    source = click.get_current_context().get_parameter_source("target")
-    if _asks_for_onnx(request) and request.target != ONNX:
-        if source is not ParameterSource.DEFAULT:
+def _run_for_target(given: dict[str, Any]) -> NoReturn:
+    """Takes --opset and --avoid to imply --target onnx, and refuses what a target cannot do."""
+    context, target = click.get_current_context(), given["target"]
+    if _asks_for_onnx(given) and target != ONNX:
+        if context.get_parameter_source("target") is not ParameterSource.DEFAULT:
             raise click.UsageError("--opset and --avoid apply only to --target onnx")
-        request = dataclasses.replace(request, target=ONNX)
-    for name in _NEED_KERNELS.get(request.target or "", ()):
-        if getattr(request, name):
+        target = given["target"] = ONNX
+    for name in _NEED_KERNELS.get(target, ()):
+        if given[name]:
             flag = name.replace("_", "-")
-            raise click.UsageError(f"--{flag} applies to kernels, and -t {request.target} has none")
-    return request
+            raise click.UsageError(f"--{flag} applies to kernels, and -t {target} has none")
+    if context.command.name in ("check", "bench") and target == RELAX:
+        raise click.UsageError(
+            f"`{context.command.name}` runs kernels, and --target relax has none"
+        )
+    _run("onnx_actions" if target == ONNX else "actions", **given)
 
 
-def _run(name: str, as_json: bool, verbose: bool, request: Request | None, **own: Any) -> NoReturn:
-    request = request and _routed(request)
-    if name in ("check", "bench") and request and request.target == RELAX:
-        raise click.UsageError(f"`{name}` runs kernels, and --target relax has none")
+def _run(module: str, as_json: bool, verbose: bool, **given: Any) -> NoReturn:
+    """Calls this subcommand's function in `module`. The options for a model go in a `Request`."""
+    name = str(click.get_current_context().command.name)
+    models = [given["model"]] if "model" in given else given.get("examples", ())
+    if "model" in given:
+        fields = given.keys() & {field.name for field in dataclasses.fields(Request)}
+        given["request"] = Request(**{field: given.pop(field) for field in fields})
 
-    def work(progress: terminal.Progress) -> terminal.Outcome:
-        _import_tvm(with_torch=request is not None and _is_archive(request.model))
-        is_onnx = request is not None and request.target == ONNX
-        actions = importlib.import_module(f"regraft.cli.{'onnx_actions' if is_onnx else 'actions'}")
-        action: Any = getattr(actions, name)
-        outcome: terminal.Outcome = action(request, progress, **own) if request else action(**own)
-        return outcome
+    def work(progress: terminal.Progress) -> Any:
+        _import_tvm(with_torch=any(map(_is_archive, models)))
+        action = getattr(importlib.import_module(f"regraft.cli.{module}"), name)
+        return action(progress=progress, **given)
 
     terminal.run(work, as_json, verbose)
 

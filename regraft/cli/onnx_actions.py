@@ -7,7 +7,6 @@ import onnx
 
 from regraft.cli import outcomes
 from regraft.cli.options import Request
-from regraft.cli.outcomes import Inputs
 from regraft.cli.preparing import blaming_rules, options_of
 from regraft.cli.terminal import Outcome, Progress
 from regraft.frontends.errors import blaming
@@ -16,6 +15,7 @@ from regraft.inspection.onnx_route.picture import picture
 from regraft.inspection.onnx_route.report import report_of
 from regraft.inspection.text import printable
 from regraft.inspection.verify.check import idle_rules
+from regraft.inspection.verify.trial import Trial
 from regraft.matcher import Pattern
 from regraft.matcher.search import Graphs, graphs_to_search
 from regraft.onnx_rewriting import Settings, Surgery, operate
@@ -65,33 +65,26 @@ def explain(request: Request, progress: Progress) -> Outcome:
     return Outcome(asdict(report), str(report))
 
 
-def _trial(
-    request: Request, progress: Progress, inputs: Path | None, seed: int
-) -> tuple[running.Trial, Inputs]:
+def _tried(request: Request, progress: Progress) -> tuple[Surgery, Trial]:
     require_onnx_runtime()
     surgery = _rewritten(request, progress)
     progress("Running the model as it was")
-    trial = running.trial_of(surgery, request.model, inputs, seed)
-    shapes = {name: list(array.shape) for name, array in trial.inputs.items()}
-    return trial, Inputs(shapes, trial.generated)
+    return surgery, running.trial_of(surgery.before, request.model, request.inputs, request.seed)
 
 
-def check(
-    request: Request, progress: Progress, inputs: Path | None, seed: int, tolerance: float | None
-) -> Outcome:
-    trial, described = _trial(request, progress, inputs, seed)
+def check(request: Request, progress: Progress, tolerance: float | None) -> Outcome:
+    surgery, trial = _tried(request, progress)
     progress("Running the rewritten model")
-    surgery = trial.surgery
+    comparison = running.comparison(surgery, request.model.parent, trial, tolerance)
     idle = idle_rules(surgery.near_misses(), [x for x in surgery.rules if x not in surgery.fired()])
-    return outcomes.checked(described, [trial.comparison(tolerance), *idle])
+    return outcomes.checked(trial, [comparison, *idle])
 
 
-def bench(
-    request: Request, progress: Progress, inputs: Path | None, seed: int, seconds: float
-) -> Outcome:
-    trial, described = _trial(request, progress, inputs, seed)
+def bench(request: Request, progress: Progress, seconds: float) -> Outcome:
+    surgery, trial = _tried(request, progress)
     progress("Timing")
-    return outcomes.timed(described, trial.timing(seconds), "under ONNX Runtime")
+    timing = running.timing(surgery, request.model.parent, trial, seconds)
+    return outcomes.timed(trial, timing, "under ONNX Runtime")
 
 
 def draw(request: Request, progress: Progress, output: Path, whole: bool) -> Outcome:

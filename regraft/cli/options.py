@@ -23,12 +23,12 @@ Size = tuple[str, tuple[int, ...]]
 
 @dataclass(frozen=True)
 class Request:
-    """A model, and how to rewrite it."""
+    """A model, how to rewrite it, and on what inputs to run it."""
 
     model: Path
-    sizes: tuple[Size, ...]
-    allow_code: bool
-    rule_files: tuple[Path, ...]
+    sizes: tuple[Size, ...] = ()
+    allow_code: bool = False
+    rule_files: tuple[Path, ...] = ()
     target: str | None = None
     donate: tuple[str, ...] = ()
     bounds: Literal["error", "drop"] | None = None
@@ -40,6 +40,8 @@ class Request:
     skip: tuple[str, ...] = ()
     opset: int | None = None
     avoid: tuple[str, ...] = ()
+    inputs: Path | None = None
+    seed: int = 0
 
 
 def _parse_size(text: str) -> Size:

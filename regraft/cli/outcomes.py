@@ -1,8 +1,9 @@
 """What `check`, `bench` and `draw` print, whichever route the model took."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 import networkx as nx
@@ -14,29 +15,26 @@ from regraft.inspection.report.drawing import WRITERS
 from regraft.inspection.text import counted, format_seconds, printable, rounded, rows, times
 from regraft.inspection.verify.bench import KernelTime, Timing
 from regraft.inspection.verify.check import Comparison
+from regraft.inspection.verify.trial import Trial
 
 _COLOURS = {"same": "green", "different": "red", "skipped": "yellow", "inconclusive": "red"}
 _MOST_NAMES = 6
 _MOST_KERNELS = 10
 
 
-@dataclass(frozen=True)
-class Inputs:
-    input_shapes: dict[str, list[int]]
-    generated_inputs: list[str]
-
-    def __str__(self) -> str:
-        shapes = [f"{name} {tuple(shape)}" for name, shape in self.input_shapes.items()]
-        listed = ", ".join(shapes[:_MOST_NAMES]) + (", ..." if len(shapes) > _MOST_NAMES else "")
-        count = len(self.generated_inputs)
-        return printable(f"Inputs    {listed}; {count} of {len(shapes)} generated")
+def _on_inputs(trial: Trial, facts: dict[str, Any], lines: Iterable[str], code: Exit) -> Outcome:
+    """An outcome that also describes the inputs of `trial`."""
+    shapes = [f"{name} {tuple(shape)}" for name, shape in trial.shapes().items()]
+    listed = ", ".join(shapes[:_MOST_NAMES]) + (", ..." if len(shapes) > _MOST_NAMES else "")
+    first = printable(f"Inputs    {listed}; {len(trial.generated)} of {len(shapes)} generated")
+    inputs = {"input_shapes": trial.shapes(), "generated_inputs": trial.generated}
+    return Outcome(facts | inputs, "\n".join([first, *lines]), code)
 
 
-def checked(inputs: Inputs, results: Sequence[Comparison]) -> Outcome:
+def checked(trial: Trial, results: Sequence[Comparison]) -> Outcome:
     passed = all(each.passes for each in results)
-    facts = {"passed": passed, **asdict(inputs), "comparisons": list(map(asdict, results))}
-    lines = [str(inputs), *map(_comparison_line, results)]
-    return Outcome(facts, "\n".join(lines), Exit.OK if passed else Exit.NO)
+    facts = {"passed": passed, "comparisons": list(map(asdict, results))}
+    return _on_inputs(trial, facts, map(_comparison_line, results), Exit.OK if passed else Exit.NO)
 
 
 def _comparison_line(comparison: Comparison) -> str:
@@ -45,9 +43,8 @@ def _comparison_line(comparison: Comparison) -> str:
     return status + printable(comparison.subject + (f": {detail}" if detail else ""))
 
 
-def timed(inputs: Inputs, timing: Timing, runtime: str) -> Outcome:
+def timed(trial: Trial, timing: Timing, runtime: str) -> Outcome:
     lines = [
-        str(inputs),
         f"Before    {format_seconds(timing.seconds_before)} a call, {runtime}",
         f"After     {format_seconds(timing.seconds_after)} a call",
         f"Speed-up  {rounded(timing.speedup)}x",
@@ -59,8 +56,8 @@ def timed(inputs: Inputs, timing: Timing, runtime: str) -> Outcome:
     elif source:
         lines.append(f"Source    no time under {source.name}: {source.reason}")
     lines += _kernel_lines(timing.kernels)
-    facts = {**asdict(timing), "speedup": timing.speedup, **asdict(inputs)}
-    return Outcome(facts, "\n".join(map(printable, lines)))
+    facts = {**asdict(timing), "speedup": timing.speedup}
+    return _on_inputs(trial, facts, map(printable, lines), Exit.OK)
 
 
 def _kernel_lines(kernels: Sequence[KernelTime]) -> Iterator[str]:

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import tvm
 
@@ -61,19 +60,17 @@ def blaming_rules(options: Options) -> Iterator[None]:
         raise RuntimeError(first_line(error)) from error
 
 
-def rewritten(
-    request: Request,
-    progress: Progress,
-    inputs: Path | None = None,
-    keeps_defaults_open: bool = False,
-) -> Rewriting:
-    """An input with a default keeps it, unless the file `inputs` has it or it is kept open."""
+def rewritten(request: Request, progress: Progress, keeps_defaults_open: bool = False) -> Rewriting:
+    """Reads and rewrites the model.
+
+    An input with a default is fixed at that, unless --inputs gives it or `keeps_defaults_open`.
+    """
     target = None if request.target == RELAX else resolve_target(request.target)
     options = options_of(request)
     rules = rule_list(options.rules)
     with recording() as earlier:
         mod = _imported(request, progress, rules)
-    mod = mod if keeps_defaults_open else feeding_from(inputs, mod)
+    mod = mod if keeps_defaults_open else feeding_from(request.inputs, mod)
     donated = [each for text in request.donate for each in _parameters(mod, text)]
     on_relax = [rule for rule in rules if not rule.is_onnx]
     progress("Rewriting")

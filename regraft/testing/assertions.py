@@ -22,14 +22,14 @@ from regraft.rewrites.options import rule_list
 from regraft.rewrites.own_rules import find, why_not
 from regraft.rewrites.tvm_repairs.empty_library import with_placeholder_kernel
 from regraft.testing.comparison import difference, is_all_nan
-from regraft.testing.inputs import generators
-from regraft.testing.running import CALL_ERRORS, Runner
+from regraft.testing.inputs import accepted_runs
+from regraft.testing.running import Runner
 
 __tracebackhide__ = True  # pytest then shows the failing test, not this file.
 
 _Rules: TypeAlias = Rule | Iterable[Rule] | Pass
 
-_SYMBOLIC_SIZE = 5
+_SIZE = 5
 _INTEGERS = (*range(-99, 0), *range(1, 100))
 
 
@@ -89,7 +89,13 @@ def assert_keeps_values(
     """
     rewrite, given = _Rewriting.of(rules, program), inputs or {}
     sides = _onnx_sides(rewrite, given) if is_onnx_model(program) else _sides(rewrite, function)
-    arguments, wanted = _accepted_by(sides, given, seed)
+
+    def run(arguments: list[Any], _: object) -> tuple[list[Any], list[Array]]:
+        return arguments, sides.before(arguments)
+
+    arguments, wanted = next(
+        accepted_runs(run, sides.signature, given, sides.operations, seed, _SIZE, _INTEGERS)
+    )
     got = sides.after(arguments)
     if len(got) != len(wanted):
         raise AssertionError(f"there are {len(got)} outputs, and were {len(wanted)}")
@@ -141,20 +147,12 @@ def _onnx_sides(rewrite: "_Rewriting", given: Mapping[str, Any]) -> _Sides:
         raise AssertionError(f"nothing was rewritten\n{rewrite.why_idle()}")
     signature = onnx_models.signature_of(rewrite.before, given)
     names = [str(each.name) for each in signature.params]
-    before, after = (onnx_runtime.runner(each, names) for each in (rewrite.before, rewrite.after))
-    return _Sides(signature, before, after)
 
+    def runner(model: Any) -> Callable[[Sequence[Any]], list[Array]]:
+        session = onnx_runtime.Session(model)
+        return lambda arguments: session.run(dict(zip(names, arguments, strict=True)))
 
-def _accepted_by(sides: _Sides, given: Mapping[str, Any], seed: int) -> tuple[Any, list[Array]]:
-    """The first arguments that the program accepts before its rewrite, and its results."""
-    faults = []
-    for each in generators(sides.signature, given, sides.operations, _SYMBOLIC_SIZE, _INTEGERS):
-        for arguments in each.candidates(seed):
-            try:
-                return arguments, sides.before(arguments)
-            except CALL_ERRORS as fault:
-                faults.append(fault)
-    raise faults[0]
+    return _Sides(signature, runner(rewrite.before), runner(rewrite.after))
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regraft.indexing.reference import Array
+from regraft.testing.reference.table import Array, is_float
 
 _TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2}
 _COARSEST = 5e-2
@@ -45,7 +45,11 @@ def difference(
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         types = (f"{each.dtype} {each.shape}" for each in (expected, actual))
         return Difference(tensor, None, next(types), next(types), 1)
-    differs = ~_is_close(actual, expected, rtol, atol)
+    if is_float(expected) and (rtol or atol):
+        one, other = actual.astype(np.float64), expected.astype(np.float64)
+        differs = ~np.isclose(one, other, rtol, atol, equal_nan=True)
+    else:
+        differs = unequal(actual, expected, exact=True)
     if not differs.any():
         return None
     index = tuple(map(int, np.unravel_index(np.argmax(differs), differs.shape)))
@@ -53,14 +57,13 @@ def difference(
     return Difference(tensor, list(index), *values, int(differs.sum()))
 
 
-def _is_close(actual: Array, expected: Array, rtol: float, atol: float) -> Array:
-    if not is_float(expected):
-        return np.asarray(actual == expected)
-    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
-    is_close = np.isclose(actual, expected, rtol, atol, equal_nan=True)
-    if not (rtol or atol):
-        is_close &= np.isnan(actual) | (np.signbit(actual) == np.signbit(expected))
-    return np.asarray(is_close)
+def unequal(one: Array, other: Array, exact: bool = False) -> Array:
+    """Marks the elements that differ. NaN equals NaN, and -0.0 equals 0.0 unless `exact`."""
+    if not is_float(one):
+        return np.asarray(one != other)
+    one, other = one.astype(np.float64), other.astype(np.float64)
+    differs = (one != other) | (exact & (np.signbit(one) != np.signbit(other)))
+    return np.asarray(differs & ~(np.isnan(one) & np.isnan(other)))
 
 
 def _allowed(expected: Array, tolerance: float | None) -> tuple[float, float]:
@@ -81,7 +84,3 @@ def _allowed(expected: Array, tolerance: float | None) -> tuple[float, float]:
 def is_all_nan(array: Array) -> bool:
     """Whether `array` is all NaN, and so would equal the result of a wrong computation too."""
     return is_float(array) and array.size > 0 and bool(np.isnan(array).all())
-
-
-def is_float(array: Array) -> bool:
-    return "float" in str(array.dtype)

@@ -1,8 +1,8 @@
 """Arguments for a function: those that are given, and random ones whose indices are in range."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16 and its kin)
 import numpy as np
@@ -18,17 +18,51 @@ from regraft.indexing.access import Coordinate, Load
 from regraft.indexing.integers.algebra import Index, Symbol, atoms, loops_in
 from regraft.indexing.operations import Operation, Scatter
 from regraft.indexing.reference import Array, Nest
+from regraft.testing.running import CALL_ERRORS
+
+T = TypeVar("T")
 
 _NO_LIMIT = np.iinfo(np.int64).max
 _MOST_SIZES = 8
 
 
-class InputGenerator:
+def accepted_runs(
+    run: Callable[[list[Any], set[str]], T],
+    function: relax.Function,
+    given: Mapping[str, Any],
+    operations: Sequence[Operation],
+    seed: int,
+    size: int = 8,
+    integers: Sequence[int] = range(1, 9),
+) -> Iterator[T]:
+    """Yields what `run` returns for each set of generated arguments that it accepts.
+
+    `run` also gets the names of the generated inputs from which an index is computed. If it
+    accepts nothing, its last error is raised.
+    """
+    faults = []
+    count = len(_symbols(SizeContext(each.ty for each in function.params)))
+    for sizes in _size_choices(count, size):
+        generator, has_any = _Generator(function, given, operations, sizes, integers), False
+        for arguments in generator.candidates(seed):
+            try:
+                result = run(arguments, set(generator.limits))
+            except CALL_ERRORS as fault:
+                faults.append(fault)
+            else:
+                has_any = True
+                yield result
+        if has_any:
+            return
+    raise faults[-1]
+
+
+class _Generator:
     """Draws the inputs that are not given. An index stays below the length of its axis.
 
     `given` holds parameters and symbolic sizes by name. The others are taken from `sizes` in turn.
-    Integers that the `operations` do not use as indices are drawn from
-    `integers`, which should leave out zero, since they may be divisors.
+    Integers that the `operations` do not use as indices are drawn from `integers`, which should
+    leave out zero, since they may be divisors.
     """
 
     def __init__(
@@ -36,8 +70,8 @@ class InputGenerator:
         function: relax.Function,
         given: Mapping[str, Any],
         operations: Iterable[Operation],
-        sizes: Sequence[int] = (8,),
-        integers: Sequence[int] = range(1, 9),
+        sizes: Sequence[int],
+        integers: Sequence[int],
     ) -> None:
         self._types = {str(each.name): each.ty for each in function.params}
         self._given, self._integers = given, integers
@@ -51,22 +85,18 @@ class InputGenerator:
             if isinstance(ty := self._types[name], relax.TensorType):
                 axes = zip(self._context.shape(ty) or (), np.shape(given[name]), strict=False)
                 self._sizes |= {s: length for s, length in axes if isinstance(s, Symbol)}
-        self._limits: dict[str, Array] = {}
+        self.limits: dict[str, Array] = {}
+        """For each input that holds indices, the length of the axis that each element indexes."""
         self._assigning: set[str] = set()
         for operation in operations:
             is_assignment = isinstance(operation, Scatter) and operation.reduction == "update"
             for guard in operation.guards:
                 self._limit_by(guard, is_assignment)
 
-    @property
-    def indices(self) -> set[str]:
-        """The names of the generated inputs from which an index is computed."""
-        return set(self._limits)
-
     def candidates(self, seed: int) -> Iterator[list[Any]]:
         """Inputs with ever smaller integers, for a model that adds something to its indices."""
         random = np.random.default_rng(seed)
-        limits = (each[each < _NO_LIMIT].max(initial=1) for each in self._limits.values())
+        limits = (each[each < _NO_LIMIT].max(initial=1) for each in self.limits.values())
         for halvings in range(int(max([len(self._integers), *limits])).bit_length() + 1):
             yield [
                 self._make(name, ty, self._given.get(name), random, halvings)
@@ -88,7 +118,7 @@ class InputGenerator:
             for source in _integer_inputs_behind(tensor):
                 if (name := source.name) in self._types and name not in self._given:
                     unlimited = np.full(self._shape(self._types[name]) or (), _NO_LIMIT)
-                    limits = self._limits.setdefault(name, unlimited).reshape(-1)
+                    limits = self.limits.setdefault(name, unlimited).reshape(-1)
                     read = self._offsets(load) if source is tensor else slice(None)
                     limits[read] = np.minimum(limits[read], size)
                     self._assigning |= {name} if is_assignment else set()
@@ -131,32 +161,23 @@ class InputGenerator:
             return random.standard_normal(shape, "float64" if dtype == "float64" else "float32")
         allowed = [each for each in self._integers if each >= np.iinfo(dtype).min]
         others = random.choice(allowed[: max(len(allowed) >> halvings, 1)], shape)
-        stated = np.broadcast_to(self._limits.get(name, _NO_LIMIT), shape)
+        stated = np.broadcast_to(self.limits.get(name, _NO_LIMIT), shape)
         limits = np.maximum(np.minimum(stated, min(np.iinfo(dtype).max, _NO_LIMIT)) >> halvings, 1)
         indices = _spread(limits, random) if name in self._assigning else random.integers(0, limits)
         return np.where(stated == _NO_LIMIT, others, indices)
 
 
-def generators(
-    function: relax.Function,
-    given: Mapping[str, Any],
-    operations: Sequence[Operation],
-    size: int = 8,
-    integers: Sequence[int] = range(1, 9),
-) -> Iterator[InputGenerator]:
-    """A generator for each choice of the symbolic sizes, to try until the model accepts one.
+def _size_choices(count: int, size: int) -> Iterator[Sequence[int]]:
+    """Lengths for `count` symbolic sizes, in the order in which to try them.
 
     Sizes that differ show a mix-up of two axes, but a model may need some to be equal. So first
     all differ, then one differs from the rest, and in the end all are `size`.
     """
-    count = len(_symbols(SizeContext(each.ty for each in function.params)))
-    lonely = range(min(count, _MOST_SIZES)) if count > 1 else ()
-    choices = [
-        *([range(size, size + _MOST_SIZES)] if count > 1 else []),
-        *([size * (1 + (at == alone)) for at in range(count)] for alone in reversed(lonely)),
-        [size],
-    ]
-    return (InputGenerator(function, given, operations, sizes, integers) for sizes in choices)
+    if count > 1:
+        yield range(size, size + _MOST_SIZES)
+        for doubled in reversed(range(min(count, _MOST_SIZES))):
+            yield [2 * size if at == doubled else size for at in range(count)]
+    yield [size]
 
 
 def _symbols(context: SizeContext) -> list[Symbol]:

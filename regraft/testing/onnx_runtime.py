@@ -2,7 +2,7 @@
 
 import importlib.util
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,8 @@ import onnx
 from regraft.graph.onnx.inference import graphs_in
 from regraft.indexing.reference import Array
 
-_RANDOM = ("Bernoulli", "Multinomial", "Random")
+RANDOM = ("Bernoulli", "Multinomial", "Random")
+"""How the names of ONNX's random operators start."""
 
 
 def require_onnx_runtime() -> None:
@@ -20,43 +21,50 @@ def require_onnx_runtime() -> None:
         raise ImportError("running an ONNX model needs ONNX Runtime; run: pip install onnxruntime")
 
 
-def run(model: onnx.ModelProto, inputs: Mapping[str, Array]) -> list[Array]:
-    """The outputs of `model`, with its nodes run as they are."""
-    return runner(model, list(inputs))(list(inputs.values()))
+class Session:
+    """A loaded model, whose external weights are in `folder`. Any failure is a RuntimeError.
 
+    Unless it `is_optimised`, it runs the nodes as they are, with fixed seeds, and on one thread so
+    that no scatter races.
+    """
 
-def runner(model: onnx.ModelProto, names: Sequence[str]) -> Callable[[Sequence[Any]], list[Array]]:
-    """A function of the inputs with these names. It raises a RuntimeError if the model does."""
-    require_onnx_runtime()
-    session = session_for(model, Path(), is_exact=True)
+    def __init__(
+        self, model: onnx.ModelProto, folder: Path = Path(), is_optimised: bool = False
+    ) -> None:
+        require_onnx_runtime()
+        import onnxruntime
 
-    def call(arrays: Sequence[Any]) -> list[Array]:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        weights = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(weights, str(folder.absolute()))
+        # Threads that spin after a call would slow whatever is timed next.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        if not is_optimised:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            options.intra_op_num_threads = 1
+        content = (model if is_optimised else _seeded(model)).SerializeToString()
         try:
-            return arrays_in(session.run(None, dict(zip(names, arrays, strict=True))))
+            self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
         except Exception as error:  # ONNX Runtime has classes of its own.
             raise RuntimeError(str(error)) from error
+        self.required = [each.name for each in self._session.get_inputs()]
+        self.optional = [each.name for each in self._session.get_overridable_initializers()]
 
-    return call
+    def call(self, inputs: Mapping[str, Array]) -> Any:
+        """The outputs as ONNX Runtime returns them: arrays, sequences and maps."""
+        try:
+            return self._session.run(None, inputs)
+        except Exception as error:
+            raise RuntimeError(str(error)) from error
+
+    def run(self, inputs: Mapping[str, Array]) -> list[Array]:
+        return arrays_in(self.call(inputs))
 
 
-def session_for(model: onnx.ModelProto, folder: Path, is_exact: bool = False) -> Any:
-    """A session for `model`, whose external weights are in `folder`.
-
-    An exact one runs the nodes as they are, and on one thread, so that no scatter races.
-    """
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    weights = "session.model_external_initializers_file_folder_path"
-    options.add_session_config_entry(weights, str(folder.absolute()))
-    # Threads that spin after a call would slow whatever is timed next.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    if is_exact:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads = 1
-    content = (_seeded(model) if is_exact else model).SerializeToString()
-    return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+def run(model: onnx.ModelProto, inputs: Mapping[str, Array]) -> list[Array]:
+    """The outputs of `model`, with its nodes run as they are."""
+    return Session(model).run(dict(inputs))
 
 
 def _seeded(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -65,7 +73,7 @@ def _seeded(model: onnx.ModelProto) -> onnx.ModelProto:
     copy.CopyFrom(model)
     graphs = (x for body in (copy.graph, *copy.functions) for x in graphs_in(body))
     for node in (node for graph in graphs for node in graph.node):
-        is_random = not node.domain and node.op_type.startswith(_RANDOM)
+        is_random = not node.domain and node.op_type.startswith(RANDOM)
         if is_random and all(each.name != "seed" for each in node.attribute):
             seed = float(zlib.crc32(node.output[0].encode()) % 2**20)
             node.attribute.append(onnx.helper.make_attribute("seed", seed))

@@ -148,7 +148,7 @@ def test_duplicates_excuse_only_the_elements_that_they_reach(cli, monkeypatch):
     np.savez("in.npz", x=np.ones(3), i=ints([0], [0]), v=np.array([5.0, 6]))
     for z, status, code in [(-1, "skipped", 0), (7, "different", 1)]:
         outputs = [np.array([5, 1, 1], "float32"), np.full(3, z, "float32")]
-        monkeypatch.setattr(f"{VERIFY}.onnx_runtime._run", lambda *_, outputs=outputs: outputs)
+        monkeypatch.setattr(f"{VERIFY}.onnx_runtime.run", lambda *_, outputs=outputs: outputs)
         facts = cli.json("check both.onnx --inputs in.npz", code=code)
         assert statuses(facts)["ONNX Runtime"] == status
 

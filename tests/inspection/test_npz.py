@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 import torch
 
-from regraft.inspection.verify.npz import Parameter, read_inputs
+from regraft.inspection.verify.npz import read_inputs
+from regraft.testing.parameters import Parameter
 from tests.support import assert_same, floats
 
 PARAMETERS = [Parameter(name, (3,), "float32") for name in ("query", "memory", "counts")]

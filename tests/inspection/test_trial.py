@@ -4,6 +4,7 @@ import tvm
 from tvm.relax import op
 
 from regraft.inspection.rewriting import rewrite
+from regraft.inspection.verify.baseline import Baseline
 from regraft.inspection.verify.trial import trials
 from regraft.rewrites.options import Options
 from tests.support import const, floats, ints, module
@@ -12,7 +13,8 @@ TAKE = module(lambda x, i: op.take(x, i, 0), x=(5, 2), i=((3,), "int32"))
 
 
 def trial_of(mod, npz=None, **options):
-    return next(trials(rewrite(mod, tvm.target.Target("llvm"), Options(**options)), npz, seed=0))
+    rewriting = rewrite(mod, tvm.target.Target("llvm"), Options(**options))
+    return next(trials(rewriting, Baseline(mod), npz, seed=0))
 
 
 def test_each_column_of_indices_covers_its_own_axis():

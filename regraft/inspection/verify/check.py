@@ -11,12 +11,13 @@ from regraft.indexing.reference import Array
 from regraft.inspection.report.facts import NearMiss
 from regraft.inspection.rewriting import Rewriting
 from regraft.inspection.text import first_line
+from regraft.inspection.verify.baseline import Baseline
 from regraft.inspection.verify.calling import FlatModel
 from regraft.inspection.verify.loop import Loop
 from regraft.inspection.verify.sources import Source
 from regraft.inspection.verify.trial import Trial
 from regraft.rewrites.journal import Refusal
-from regraft.testing.comparison import Difference, difference, first_difference, is_all_nan
+from regraft.testing.comparison import Difference, first_difference, is_all_nan, unequal
 from regraft.testing.running import CALL_ERRORS, flattened
 from regraft.tvm_helpers import donation
 from regraft.tvm_helpers.donation import entry_name
@@ -42,7 +43,12 @@ class Comparison:
 
 
 def comparisons(
-    rewriting: Rewriting, trial: Trial, other: Trial, source: Source | None, tolerance: float | None
+    rewriting: Rewriting,
+    baseline: Baseline,
+    trial: Trial,
+    other: Trial,
+    source: Source | None,
+    tolerance: float | None,
 ) -> Iterator[Comparison]:
     """Every comparison of `check`, on `trial`. The `other` inputs are for the calls in between."""
     entry = entry_name(rewriting.before)
@@ -56,21 +62,17 @@ def comparisons(
         return
     yield against_original("the graph before", outputs, trial.outputs, tolerance)
     if source is not None:
-        yield _against_source(source, trial, outputs, tolerance)
+        yield _against_source(source, baseline, trial, outputs, tolerance)
     donated = _donated(rewriting, entry)
     caches = appending.caches if (appending := compiled.manifest.appending) else ()
     grown = {compiled.manifest.inputs[each.input].name: each.output for each in caches}
-    loop = Loop(runner, donated, {**donation.updates(rewriting.before[entry]), **grown}, tolerance)
+    updates = {**donation.updates(rewriting.before[entry]), **grown}
+    loop = Loop(runner, baseline, trial, donated, updates, tolerance)
     try:
-        yield _outcome("a second call", loop.first_difference(trial, other, outputs))
+        yield _outcome("a second call", loop.differences(other, outputs))
     except CALL_ERRORS as error:
         yield failure("a second call", error)
-    changes = (
-        difference(f"input `{name}`", flattened(tensor)[0], array)
-        for name, tensor, array in zip(trial.names, arguments, trial.inputs, strict=True)
-        if name not in donated
-    )
-    yield _outcome("the inputs not donated", next(filter(None, changes), None))
+    yield _outcome("the inputs not donated", loop.changed_inputs(arguments, trial.inputs))
 
 
 def against_original(
@@ -80,7 +82,7 @@ def against_original(
     found = first_difference(outputs, original, tolerance)
     blind = [at for at, output in enumerate(original) if is_all_nan(output)]
     if found or not blind:
-        return _outcome(subject, found)
+        return _outcome(subject, [found])
     reason = f"output {blind[0]} is NaN throughout"
     warnings.warn(f"{reason}; give other inputs with --inputs", BlindCheckWarning, 2)
     return Comparison(subject, "inconclusive", reason=reason)
@@ -100,12 +102,13 @@ def failure(subject: str, error: Exception) -> Comparison:
     return Comparison(subject, "different", reason=f"it now fails: {first_line(error)}")
 
 
-def _outcome(subject: str, found: Difference | None) -> Comparison:
+def _outcome(subject: str, differences: Iterable[Difference | None]) -> Comparison:
+    found = next(filter(None, differences), None)
     return Comparison(subject, "different" if found else "same", found)
 
 
 def _against_source(
-    source: Source, trial: Trial, outputs: list[Array], tolerance: float | None
+    source: Source, baseline: Baseline, trial: Trial, outputs: list[Array], tolerance: float | None
 ) -> Comparison:
     if not source.is_installed:
         return Comparison(source.name, "skipped", reason=f"run: pip install {source.package}")
@@ -117,8 +120,7 @@ def _against_source(
         return Comparison(source.name, "skipped", reason=f"it fails on these inputs: {cause}")
     if not (found := first_difference(outputs, expected, tolerance)):
         return Comparison(source.name, "same")
-    if trial.assigns_twice:
-        expected = _without_duplicate_writes(expected, outputs, trial)
+    expected = _without_duplicate_writes(expected, outputs, baseline, trial)
     if certain := first_difference(outputs, expected, tolerance):
         return Comparison(source.name, "different", certain, source.diagnose(inputs, tolerance))
     reason = f"an assignment names an element twice, which it leaves undefined, and {found}"
@@ -126,13 +128,15 @@ def _against_source(
 
 
 def _without_duplicate_writes(
-    expected: list[Array], outputs: list[Array], trial: Trial
+    expected: list[Array], outputs: list[Array], baseline: Baseline, trial: Trial
 ) -> list[Array]:
     """`expected`, but with our own elements where they depend on which duplicate is written."""
     try:
-        others, _ = trial.baseline.run(trial.inputs, last_wins=False)
+        others, assigns_twice = baseline.run(trial.inputs, last_wins=False)
     except IndexError:  # Then even the indices depend on it.
         return outputs
+    if not assigns_twice:
+        return expected
     adjusted = list(expected)
     for at, (theirs, ours, one, other) in enumerate(
         zip(expected, outputs, trial.outputs, others, strict=False)
@@ -140,9 +144,7 @@ def _without_duplicate_writes(
         if one.shape != other.shape:
             adjusted[at] = ours
         elif theirs.shape == ours.shape == one.shape and theirs.dtype == ours.dtype:
-            adjusted[at] = np.where(
-                (one == other) | ((one != one) & (other != other)), theirs, ours
-            )
+            adjusted[at] = np.where(unequal(one, other), ours, theirs)
     return adjusted
 
 

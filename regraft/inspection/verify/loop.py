@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from regraft.indexing.reference import Array
+from regraft.inspection.verify.baseline import Baseline
 from regraft.inspection.verify.calling import FlatModel
 from regraft.inspection.verify.trial import Trial
 from regraft.testing.comparison import Difference, difference, first_difference
@@ -16,35 +17,38 @@ from regraft.testing.running import CALL_ERRORS, flattened, leaves
 @dataclass(frozen=True)
 class Loop:
     runner: FlatModel
+    baseline: Baseline
+    trial: Trial
     donated: Collection[str]
     updates: Mapping[str, int]
     """The result that replaces an input, where the model says so."""
     tolerance: float | None
 
-    def first_difference(
-        self, trial: Trial, other: Trial, outputs: Sequence[Array]
-    ) -> Difference | None:
-        """The first fault in a series of calls, the last of which has to give `outputs` again."""
-        return next(filter(None, self._differences(trial, other, outputs)), None)
+    def differences(self, other: Trial, outputs: Sequence[Array]) -> Iterator[Difference | None]:
+        """Makes a series of calls, the last of which has to give `outputs` again."""
+        yield from self._feed_back(other)
+        for inputs in (self.trial.inputs, other.inputs):
+            yield from self._overwrite_results(inputs)
+        yield from self._overwrite_results(_with_flags_flipped(self.trial), may_fail=True)
+        yield first_difference(self.runner.run(self.trial.inputs), outputs, self.tolerance)
 
-    def _differences(
-        self, trial: Trial, other: Trial, outputs: Sequence[Array]
+    def changed_inputs(
+        self, arguments: Sequence[Any], inputs: Sequence[Array], label: str = "input"
     ) -> Iterator[Difference | None]:
-        yield from self._feed_back(trial, other)
-        for inputs in (trial.inputs, other.inputs):
-            yield from self._overwrite_results(trial.names, inputs)
-        yield from self._overwrite_results(trial.names, _with_flags_flipped(trial), may_fail=True)
-        yield first_difference(self.runner.run(trial.inputs), outputs, self.tolerance)
+        """Compares the arguments that were not donated with the `inputs` that they were made of."""
+        for name, tensor, array in zip(self.trial.names, arguments, inputs, strict=True):
+            if name not in self.donated:
+                yield difference(f"{label} `{name}`", flattened(tensor)[0], array)
 
-    def _feed_back(self, trial: Trial, other: Trial) -> Iterator[Difference | None]:
+    def _feed_back(self, other: Trial) -> Iterator[Difference | None]:
         """Donate the results of one call to the next, which must not change the rest of them."""
-        results = leaves(self.runner.call(*self.runner.arguments(trial.inputs)))
+        results = leaves(self.runner.call(*self.runner.arguments(self.trial.inputs)))
         before, inputs = flattened(results), list(other.inputs)
-        arguments, fed = self.runner.arguments(inputs), self._replacements(trial, before)
+        arguments, fed = self.runner.arguments(inputs), self._replacements(before)
         for at, position in fed.items():
             inputs[at], arguments[at] = before[position], results[position]
         try:
-            expected, _ = trial.baseline.run(inputs)
+            expected, _ = self.baseline.run(inputs)
         except CALL_ERRORS:  # These inputs do not go with that state.
             return
         yield first_difference(flattened(self.runner.call(*arguments)), expected, self.tolerance)
@@ -52,17 +56,17 @@ class Loop:
             if at not in fed.values():
                 yield difference(f"after the next call, output {at}", *pair)
 
-    def _replacements(self, trial: Trial, outputs: Sequence[Array]) -> dict[int, int]:
+    def _replacements(self, outputs: Sequence[Array]) -> dict[int, int]:
         """For each donated input, its new value: the stated result, or else one of its type."""
-        found = {at: self.updates[x] for at, x in enumerate(trial.names) if x in self.updates}
-        for at, (name, x) in enumerate(zip(trial.names, trial.inputs, strict=True)):
+        found = {at: self.updates[x] for at, x in enumerate(self.trial.names) if x in self.updates}
+        for at, (name, x) in enumerate(zip(self.trial.names, self.trial.inputs, strict=True)):
             alike = (n for n, y in enumerate(outputs) if (y.shape, y.dtype) == (x.shape, x.dtype))
             if name in self.donated and (free := [n for n in alike if n not in found.values()]):
                 found.setdefault(at, free[0])
         return found
 
     def _overwrite_results(
-        self, names: Sequence[str], inputs: Sequence[Array], may_fail: bool = False
+        self, inputs: Sequence[Array], may_fail: bool = False
     ) -> Iterator[Difference | None]:
         """Overwrites each result, as a donation may, and checks that nothing else changes."""
         arguments = self.runner.arguments(inputs)
@@ -77,10 +81,7 @@ class Loop:
             subject = f"once others are overwritten, output {at}"
             yield difference(subject, flattened(result)[0], old)
             _overwrite(result, old)
-        for name, tensor, array in zip(names, arguments, inputs, strict=True):
-            if name not in self.donated:
-                subject = f"once the outputs are overwritten, input `{name}`"
-                yield difference(subject, flattened(tensor)[0], array)
+        yield from self.changed_inputs(arguments, inputs, "once the outputs are overwritten, input")
         yield first_difference(self.runner.run(inputs), before, self.tolerance)
 
 

@@ -3,43 +3,19 @@
 import difflib
 import zipfile
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16 and its kin)
 import numpy as np
 import tvm
 from numpy.lib.npyio import NpzFile
-from tvm import relax
 
 from regraft.frontends.errors import blaming
 from regraft.graph.operators import unknown_name
-from regraft.graph.sizes import SizeContext
-from regraft.indexing.describe import format_shape
-from regraft.indexing.integers.algebra import Shape
 from regraft.indexing.reference import Array
+from regraft.testing.parameters import Parameter
 from regraft.tvm_helpers.defaults import FIXED_INPUT, feeding, fixed_inputs, overridable_in
 from regraft.tvm_helpers.names import parameter_named
-
-
-@dataclass(frozen=True)
-class Parameter:
-    name: str
-    shape: Shape
-    dtype: str
-
-
-def parameters_of(function: relax.Function) -> list[Parameter]:
-    scope, found = SizeContext(each.ty for each in function.params), []
-    for variable in function.params:
-        is_tensor = isinstance(variable.ty, relax.TensorType) and variable.ty.dtype
-        if not is_tensor or (shape := scope.shape(variable.ty)) is None:
-            raise ValueError(
-                f"cannot make the input `{variable.name}`, which is no tensor of a known rank "
-                f"and dtype, but a {variable.ty}"
-            )
-        found.append(Parameter(str(variable.name), shape, str(variable.ty.dtype)))
-    return found
 
 
 def read_inputs(path: Path, parameters: Sequence[Parameter], unnamed: int) -> dict[str, Array]:
@@ -109,20 +85,16 @@ def _refuse_misspelt(keys: list[str], names: list[str]) -> None:
 
 def _fitted(array: Array, parameter: Parameter, source: str) -> Array:
     """`array` in the parameter's dtype, if that changes no integer and no kind of number."""
-    sizes = zip(parameter.shape, array.shape, strict=False)
-    has_shape = len(parameter.shape) == array.ndim and all(
-        wanted == found for wanted, found in sizes if isinstance(wanted, int)
-    )
     array = _typed(array, parameter.dtype)
     is_float = "float" in parameter.dtype and "float" in array.dtype.name
     if array.dtype.kind in "biuf" or "float" in array.dtype.name:
         with np.errstate(all="ignore"):
             converted = array.astype(parameter.dtype)
-        if has_shape and (is_float or np.array_equal(converted, array)):
+        if parameter.has_shape_of(array) and (is_float or np.array_equal(converted, array)):
             return converted
     raise ValueError(
         f"{source} is {array.dtype} {array.shape}, but the input `{parameter.name}` is "
-        f"{parameter.dtype} {format_shape(parameter.shape)}"
+        f"{parameter.dtype} {parameter.shape}"
     )
 
 

@@ -15,7 +15,7 @@ from regraft.inspection.onnx_route.files import read
 from regraft.inspection.text import first_line
 from regraft.runtime.model import Model
 from regraft.testing.comparison import first_difference
-from regraft.testing.onnx_runtime import arrays_in, session_for
+from regraft.testing.onnx_runtime import Session, arrays_in
 from regraft.testing.running import flattened
 from regraft.tvm_helpers.defaults import feeding, overridable_in
 from regraft.tvm_helpers.names import parameter_named
@@ -23,23 +23,18 @@ from regraft.tvm_helpers.names import parameter_named
 
 def prepare(path: Path, inputs: Mapping[str, Array]) -> Callable[[], Any]:
     """A call of the file with ONNX Runtime's default settings."""
-    return _bound(session_for(read(path), path.parent), inputs)
+    return _bound(Session(read(path), path.parent, is_optimised=True), inputs)
 
 
 def run(path: Path, inputs: Mapping[str, Array]) -> list[Array]:
-    return arrays_in(_run(read(path), path.parent, inputs))
+    return arrays_in(_bound(Session(read(path), path.parent), inputs)())
 
 
-def _run(model: onnx.ModelProto, folder: Path, inputs: Mapping[str, Array]) -> Any:
-    return _bound(session_for(model, folder, is_exact=True), inputs)()
-
-
-def _bound(session: Any, inputs: Mapping[str, Array]) -> Callable[[], Any]:
-    """The required inputs go by position, since the importer changes their names."""
-    names = [each.name for each in session.get_inputs()]
-    optional = [each.name for each in session.get_overridable_initializers()]
-    names += [name for name in optional if parameter_named(name, list(inputs)[len(names) :])]
-    return partial(session.run, None, dict(zip(names, inputs.values(), strict=True)))
+def _bound(session: Session, inputs: Mapping[str, Array]) -> Callable[[], Any]:
+    """A call of `session`. The required inputs go by position, since the importer renames them."""
+    overriding = list(inputs)[len(session.required) :]
+    names = session.required + [x for x in session.optional if parameter_named(x, overriding)]
+    return partial(session.call, dict(zip(names, inputs.values(), strict=True)))
 
 
 def diagnose(path: Path, inputs: Mapping[str, Array], tolerance: float | None) -> str:
@@ -55,7 +50,7 @@ def _locate(path: Path, inputs: Mapping[str, Array], tolerance: float | None) ->
     model = read_model(path)
     nodes = {name: node for node in model.graph.node for name in node.output[:1] if name}
     _set_outputs(model, list(nodes))
-    theirs = dict(zip(nodes, _run(model, path.parent, inputs), strict=True))
+    theirs = dict(zip(nodes, _bound(Session(model, path.parent), inputs)(), strict=True))
     tensors = [name for name, value in theirs.items() if isinstance(value, np.ndarray)]
     _set_outputs(model, tensors)
     mod = from_onnx(model)

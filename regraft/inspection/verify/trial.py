@@ -1,20 +1,23 @@
-"""Inputs that a model accepts, with its outputs as NumPy has them."""
+"""Finds inputs that the original model accepts, and keeps its outputs to compare with."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import tvm
+from tvm import relax
 
 from regraft.formats import initial_state
+from regraft.indexing.operations import Operation
 from regraft.indexing.reference import Array
 from regraft.inspection.rewriting import Rewriting
 from regraft.inspection.text import first_line
 from regraft.inspection.verify.baseline import Baseline, IndexFault
-from regraft.inspection.verify.npz import Parameter, parameters_of, read_inputs
-from regraft.testing.comparison import is_all_nan, is_float
-from regraft.testing.inputs import generators
+from regraft.inspection.verify.npz import read_inputs
+from regraft.testing.comparison import is_all_nan
+from regraft.testing.inputs import accepted_runs
+from regraft.testing.parameters import parameters_of
+from regraft.testing.reference.table import is_float
 from regraft.testing.running import CALL_ERRORS
 from regraft.tvm_helpers.donation import entry_name
 
@@ -26,8 +29,6 @@ class Trial:
     outputs: list[Array]
     generated: list[str]
     """The names of the inputs that are random."""
-    assigns_twice: bool
-    baseline: Baseline
 
     def by_name(self) -> dict[str, Array]:
         return dict(zip(self.names, self.inputs, strict=True))
@@ -36,53 +37,55 @@ class Trial:
         return {name: list(each.shape) for name, each in self.by_name().items()}
 
 
-def trials(rewriting: Rewriting, npz: Path | None, seed: int) -> Iterator[Trial]:
-    """Runs the original on generated inputs, and yields those that it accepts. Raises if none."""
+def trials(
+    rewriting: Rewriting, baseline: Baseline, npz: Path | None, seed: int
+) -> Iterator[Trial]:
+    """The trials of a Relax module. Its state starts at the stored values."""
     mod, entry = rewriting.before, entry_name(rewriting.before)
-    baseline, parameters = Baseline(mod), parameters_of(mod[entry])
-    given = _given_inputs(mod, parameters, npz)
-    names = [each.name for each in parameters]
-    generated = [name for name in names if name not in given]
-
-    def run(inputs: list[Array]) -> Trial:
-        outputs, assigns_twice = baseline.run(inputs)
-        if assigns_twice and rewriting.options.distinct:
-            raise ValueError("an assignment names an element twice, despite --distinct")
-        return Trial(names, inputs, outputs, generated, assigns_twice, baseline)
-
-    def with_some_numbers(inputs: list[Array], free: set[str]) -> Trial:
-        trial = run(inputs)
-        for remedy in _NAN_REMEDIES:
-            if any(map(is_all_nan, trial.outputs)):
-                pairs = zip(names, inputs, strict=True)
-                trial = run([np.asarray(remedy(x), x.dtype) if n in free else x for n, x in pairs])
-        return trial
-
-    faults: list[Exception] = []
-    operations = [site.operation for site in rewriting.journal.sites if site.function == entry]
-    for generator in generators(mod[entry], given, operations):
-        has_any = False
-        for inputs in generator.candidates(seed):
-            try:
-                trial = with_some_numbers(inputs, set(generated) - generator.indices)
-            except CALL_ERRORS as fault:
-                faults.append(fault)
-            else:
-                has_any = True
-                yield trial
-        if has_any:
-            return
-    raise _refusal(generated, faults[-1])
-
-
-def _given_inputs(
-    mod: tvm.IRModule, parameters: Sequence[Parameter], npz: Path | None
-) -> dict[str, Array]:
-    state = initial_state(mod) if entry_name(mod) == "main" else {}
+    parameters, state = parameters_of(mod[entry]), initial_state(mod) if entry == "main" else {}
     given = {name: tensor.numpy() for name, tensor in state.items()}
     if npz is not None:
         given |= read_inputs(npz, parameters, unnamed=len(parameters) - len(state))
-    return given
+
+    def run(inputs: list[Array]) -> list[Array]:
+        outputs, assigns_twice = baseline.run(inputs)
+        if assigns_twice and rewriting.options.distinct:
+            raise ValueError("an assignment names an element twice, despite --distinct")
+        return outputs
+
+    operations = [site.operation for site in rewriting.journal.sites if site.function == entry]
+    return find_trials(run, mod[entry], [x.name for x in parameters], given, operations, seed)
+
+
+def find_trials(
+    run: Callable[[list[Array]], list[Array]],
+    function: relax.Function,
+    names: list[str],
+    given: Mapping[str, Array],
+    operations: Sequence[Operation],
+    seed: int,
+) -> Iterator[Trial]:
+    """Yields the inputs of `function` that `run` accepts, and raises if there are none.
+
+    `names` are what the user calls its parameters, which an importer may have renamed.
+    """
+    parameters = [str(each.name) for each in function.params]
+    generated = [name for name, key in zip(names, parameters, strict=True) if key not in given]
+
+    def trial(drawn: list[Array], indices: set[str]) -> Trial:
+        inputs, outputs = drawn, run(drawn)
+        is_free = [key not in given and key not in indices for key in parameters]
+        for remedy in _NAN_REMEDIES if any(is_free) else ():
+            if any(map(is_all_nan, outputs)):
+                pairs = zip(drawn, is_free, strict=True)
+                inputs = [np.asarray(remedy(x), x.dtype) if free else x for x, free in pairs]
+                outputs = run(inputs)
+        return Trial(names, inputs, outputs, generated)
+
+    try:
+        yield from accepted_runs(trial, function, given, operations, seed)
+    except CALL_ERRORS as fault:
+        raise _refusal(generated, fault) from fault
 
 
 def _as_mask(array: Array) -> Array:

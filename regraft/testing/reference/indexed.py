@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from regraft.testing.reference.table import Array
+
 Key = tuple[Any, ...]
 
 OPERATORS = (

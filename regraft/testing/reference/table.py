@@ -1,4 +1,4 @@
-"""What the files of the reference have in common."""
+"""The table of operators, and the helpers that every file of the reference uses."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -25,4 +25,4 @@ class Table(dict[str, Callable[..., Any]]):
 
 
 def is_float(array: Array) -> bool:
-    return array.dtype.kind not in "iub"
+    return "float" in array.dtype.type.__name__

@@ -10,6 +10,8 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from regraft.graph.operators import unknown_name
 from regraft.matcher import Rule
 from regraft.testing.soundness.operator_set import OperatorSet
@@ -87,7 +89,10 @@ def assert_sound_on(
     parameters = subject.operators.runnable(graph).parameters
     if set(inputs) != (names := {each.name for each in parameters}):
         raise ValueError(f"the graph takes {sorted(names)}, and was given {sorted(inputs)}")
-    arrays = {each.name: each.holding(inputs[each.name]) for each in parameters}
+    arrays = {each.name: np.asarray(inputs[each.name], each.dtype) for each in parameters}
+    for each in parameters:
+        if not each.has_shape_of(array := arrays[each.name]):
+            raise ValueError(f"`{each.name}` has the shape {each.shape}, not {array.shape}")
     attempt = subject.apply(graph)
     if attempt.before is None:
         return

@@ -8,9 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from regraft.graph.formulas import Formula
+from regraft.testing.parameters import Parameter
 from regraft.testing.reference.table import Array
 from regraft.testing.soundness.graphs.terms import Shape
-from regraft.testing.soundness.operator_set import ERRORS, Inputs, Parameter, Runnable, Unrunnable
+from regraft.testing.soundness.operator_set import ERRORS, Inputs, Runnable, Unrunnable
 from regraft.testing.soundness.standard import Standard
 
 Random = np.random.Generator

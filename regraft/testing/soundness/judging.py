@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from regraft.matcher import Match, Value
+from regraft.testing.comparison import unequal
 from regraft.testing.reference.table import Array, is_float
 from regraft.testing.soundness.inputs import Domain
 from regraft.testing.soundness.operator_set import (
@@ -69,14 +70,12 @@ def judge(
         are_alike = len(shapes) == 2 and shapes[0] == shapes[1]
         has_same_dtypes = [x.dtype for x in old.outputs] == [x.dtype for x in new.outputs]
         return Agreement.ROUNDING if are_alike and has_same_dtypes else change
-    unequal = [
-        _unequal(*pair, standard.exact) for pair in zip(old.outputs, new.outputs, strict=True)
-    ]
-    if not any(each.any() for each in unequal):
+    masks = [unequal(*pair, standard.exact) for pair in zip(old.outputs, new.outputs, strict=True)]
+    if not any(each.any() for each in masks):
         return Agreement.SAME
     if not standard.exact:
-        unequal = _beyond_rounding(before, after, inputs, old, new)
-    return _first(unequal, old.outputs, new.outputs) or Agreement.ROUNDING
+        masks = _beyond_rounding(before, after, inputs, old, new)
+    return _first(masks, old.outputs, new.outputs) or Agreement.ROUNDING
 
 
 def _is_lost(
@@ -92,7 +91,7 @@ def _is_lost(
         return False
     if not isinstance(one, np.ndarray) or not isinstance(other, np.ndarray):
         return False
-    return one.shape != other.shape or bool(_unequal(one, other, exact=False).any())
+    return one.shape != other.shape or bool(unequal(one, other).any())
 
 
 def _wide(graph: Runnable, inputs: Inputs) -> Run | None:
@@ -111,15 +110,8 @@ def _change_of_type(old: Sequence[Array], new: Sequence[Array]) -> str | None:
     return None
 
 
-def _unequal(old: Array, new: Array, exact: bool) -> Array:
-    if not is_float(old):
-        return np.asarray(old != new)
-    differs = (old != new) | (exact & (np.signbit(old) != np.signbit(new)))
-    return np.asarray(differs & ~(np.isnan(old) & np.isnan(new)))
-
-
-def _first(unequal: Sequence[Array], old: Sequence[Array], new: Sequence[Array]) -> str | None:
-    for at, differs in enumerate(unequal):
+def _first(masks: Sequence[Array], old: Sequence[Array], new: Sequence[Array]) -> str | None:
+    for at, differs in enumerate(masks):
         if differs.any():
             index = tuple(map(int, np.argwhere(differs)[0]))
             place = f"output {at} at {list(index)}" if index else f"output {at}"
@@ -136,9 +128,9 @@ def _beyond_rounding(
     """
     floats = filter(is_float, [*inputs.values(), *before.constants, *old.outputs])
     unit = max([_FINEST, *(float(ml_dtypes.finfo(each.dtype).eps) for each in floats)])
-    unequal = _far_apart(old, new, unit, [0] * len(old.outputs))
-    if not any(each.any() for each in unequal):
-        return unequal
+    masks = _far_apart(old, new, unit, [0] * len(old.outputs))
+    if not any(each.any() for each in masks):
+        return masks
     wide_old, wide_new = _wide(before, inputs), _wide(after, inputs)
     if not wide_old or not wide_new or wide_old.leaves_range:
         return []
@@ -148,7 +140,7 @@ def _beyond_rounding(
     still = _far_apart(
         wide_old, wide_new, unit, [4 * (x + y) for x, y in zip(*spreads, strict=True)]
     )
-    return [one & other for one, other in zip(unequal, still, strict=True)]
+    return [one & other for one, other in zip(masks, still, strict=True)]
 
 
 def _far_apart(old: Run, new: Run, unit: float, slack: Sequence[Array | float]) -> list[Array]:
@@ -161,7 +153,7 @@ def _far_apart(old: Run, new: Run, unit: float, slack: Sequence[Array | float]) 
             size = np.nan_to_num(np.abs(one.astype(np.float64)), posinf=0)
             more = more + size * max(_OF_THE_RESULT * unit, _DIGITS_WRITTEN)
             more = more + _OF_THE_LARGEST * unit * largest
-        found.append(_unequal(one, other, exact=False) & (_distance(one, other) > more))
+        found.append(unequal(one, other) & (_distance(one, other) > more))
     return found
 
 
@@ -170,7 +162,7 @@ def _distance(one: Array, other: Array) -> Array:
     with np.errstate(all="ignore"):
         apart = np.nan_to_num(np.abs(one.astype(np.float64) - other), nan=np.inf, posinf=np.inf)
     least = 0 if is_float(one) else 1
-    return np.where(_unequal(one, other, exact=False), np.maximum(apart, least), 0)
+    return np.where(unequal(one, other), np.maximum(apart, least), 0)
 
 
 def _spread(graph: Runnable, plain: Run, inputs: Inputs, unit: float) -> list[Array]:

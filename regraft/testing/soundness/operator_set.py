@@ -10,6 +10,7 @@ import numpy as np
 
 from regraft.graph.value import Value
 from regraft.matcher import Rule
+from regraft.testing.parameters import Parameter
 from regraft.testing.reference.table import Array, is_float
 from regraft.testing.soundness.graphs.generator import Vocabulary
 from regraft.testing.soundness.graphs.terms import Program
@@ -18,21 +19,6 @@ Inputs = Mapping[str, Array]
 
 ERRORS = (IndexError, ValueError, ArithmeticError)
 """What a run raises for a bad index, for shapes that do not fit, and for an undefined result."""
-
-
-@dataclass(frozen=True)
-class Parameter:
-    name: str
-    shape: tuple[int | str, ...]
-    """A string is a symbol, or a formula of symbols."""
-    dtype: str
-
-    def holding(self, elements: Any) -> Array:
-        array = np.asarray(elements, self.dtype)
-        pairs = zip(self.shape, array.shape, strict=False)
-        if array.ndim != len(self.shape) or any(isinstance(n, int) and n != m for n, m in pairs):
-            raise ValueError(f"`{self.name}` has the shape {self.shape}, not {array.shape}")
-        return array
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,12 @@ from onnx.reference import ReferenceEvaluator
 
 from regraft.graph.formulas import Formula
 from regraft.graph.onnx.inference import graphs_in, subgraphs
-from regraft.testing.onnx_runtime import runner
+from regraft.graph.onnx.types import element_type
+from regraft.testing.onnx_runtime import RANDOM, Session
+from regraft.testing.parameters import Parameter
 from regraft.testing.reference import elementwise
 from regraft.testing.reference.table import Array, Undefined, is_float
-from regraft.testing.soundness.operator_set import Arithmetic, Inputs, Parameter, Run, Unrunnable
+from regraft.testing.soundness.operator_set import Arithmetic, Inputs, Run, Unrunnable
 
 _INDEXED = frozenset(["Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"])
 _CHECKED = _INDEXED | {"NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss", "ReverseSequence"}
@@ -79,7 +81,7 @@ class OnnxModel:
 
         def keep(name: str, array: Array, is_exact: bool) -> None:
             run.tensors += [array] * (array.dtype != object)
-            if array.dtype != object and is_float(array):
+            if is_float(array):
                 array = array.astype(np.float64) if arithmetic.is_wide else array
                 array = array if is_exact else arithmetic.disturbed(array, len(known))
             known[name] = array
@@ -146,7 +148,7 @@ class _Node:
     def run(self, operands: Sequence[Array], is_wide: bool) -> list[Array]:
         _require_meaning(self.proto, operands)
         op, is_empty = self.proto.op_type, not all(each.size for each in operands)
-        if op.startswith(("Random", "Bernoulli", "Multinomial")):
+        if op.startswith(RANDOM):
             raise Unrunnable(f"{op} is random")
         if is_empty and op not in _TAKE_NOTHING and not op.startswith("Reduce"):
             raise Unrunnable(f"ONNX Runtime is not trusted with {op} of an empty tensor")
@@ -192,8 +194,7 @@ def _require_meaning(node: onnx.NodeProto, operands: Sequence[Array]) -> None:
 def _typed(content: bytes, types: Sequence[tuple[str, int]]) -> onnx.ModelProto:
     model: onnx.ModelProto = onnx.ModelProto.FromString(content)
     for info, (dtype, rank) in zip(model.graph.input, types, strict=True):
-        element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-        info.type.CopyFrom(helper.make_tensor_type_proto(element, [None] * rank))
+        info.type.CopyFrom(helper.make_tensor_type_proto(element_type(dtype), [None] * rank))
     return model
 
 
@@ -205,15 +206,16 @@ def _lacking(*_: object) -> list[Array]:
 def _in_runtime(content: bytes, types: Sequence[tuple[str, int]]) -> Evaluate:
     model = _typed(content, types)
     try:
-        call = runner(model, [each.name for each in model.graph.input])
-    except Exception as error:  # ONNX Runtime has classes of its own.
+        session = Session(model)
+    except RuntimeError as error:
         if _NO_KERNEL.search(str(error)):
             return _lacking
         raise ValueError(_short(error)) from None
 
     def evaluate(operands: Sequence[Array]) -> list[Array]:
+        arrays = (np.array(each, order="C") for each in operands)
         try:
-            return call([np.array(each, order="C") for each in operands])
+            return session.run(dict(zip(session.required, arrays, strict=True)))
         except RuntimeError as error:
             is_lacking = re.search("NOT_IMPLEMENTED|not (yet )?supported", str(error))
             if is_lacking or not all(each.size for each in operands):

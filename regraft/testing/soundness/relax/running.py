@@ -14,15 +14,16 @@ from regraft.describing.indexed import Indexed
 from regraft.graph.graph import Graph, in_order
 from regraft.graph.kernels import declared_kernel
 from regraft.graph.operators import callee_name
-from regraft.graph.sizes import Origin, SizeContext
+from regraft.graph.sizes import Origin
 from regraft.graph.value import INPUT, MATCH_CAST, OPERANDS_READ_AS_ATTRIBUTES, Value, plain
 from regraft.indexing import reference
 from regraft.indexing.integers.algebra import Expression, Index, Symbol
 from regraft.indexing.operations import Operation, Scatter
+from regraft.testing.parameters import parameters_of
 from regraft.testing.reference import OPERATORS, indexed
 from regraft.testing.reference.table import Array, Undefined, is_float
 from regraft.testing.running import flattened, leaves, to_tensor
-from regraft.testing.soundness.operator_set import Arithmetic, Inputs, Parameter, Run, Unrunnable
+from regraft.testing.soundness.operator_set import Arithmetic, Inputs, Run, Unrunnable
 from regraft.tvm_helpers.expressions import ALIAS, CONSTANT, LITERAL
 
 _MOVES = """
@@ -71,13 +72,8 @@ class RelaxGraph:
         self._scope, self._is_original = graph.scope, is_original
         names = (step.value.leaf for step in self._steps if step.value.op == LITERAL)
         self._kernels = {x: declared_kernel(x) for x in names if isinstance(x, relax.GlobalVar)}
-        self._shapes = {str(each.name): _shape_of(each, graph.scope) for each in function.params}
-        self.parameters = [
-            Parameter(
-                name, tuple(n if isinstance(n, int) else str(n) for n in shape), str(var.ty.dtype)
-            )
-            for (name, shape), var in zip(self._shapes.items(), function.params, strict=True)
-        ]
+        self.parameters = parameters_of(function)
+        self._shapes = {str(x.name): graph.scope.shape(x.ty) or () for x in function.params}
         self._arrays = {x.value: x.value.array for x in self._steps if x.value.op == CONSTANT}
         self.constants: list[Any] = list(self._arrays.values())
         self.operators = [step.value.op for step in self._steps]
@@ -202,14 +198,6 @@ class RelaxGraph:
 
 def _step(value: Value) -> _Step:
     return _Step(value, value.operands, value.operation if isinstance(value, Indexed) else None)
-
-
-def _shape_of(parameter: relax.Var, scope: SizeContext) -> Sequence[Index]:
-    if not isinstance(parameter.ty, relax.TensorType) or scope.shape(parameter.ty) is None:
-        raise ValueError(
-            f"`{parameter.name}` has to be a tensor with a shape, not a {parameter.ty}"
-        )
-    return scope.shape(parameter.ty) or ()
 
 
 def _as_declared(item: Any, ty: relax.Type, is_wide: bool) -> list[Any]:

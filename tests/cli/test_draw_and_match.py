@@ -4,6 +4,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import networkx as nx
+import onnx
 import pygraphviz
 import pytest
 import tvm
@@ -224,3 +225,17 @@ def test_a_drawing_that_cannot_be_written_leaves_the_old_file(cli, monkeypatch):
     assert "No space left" in cli.error("draw step.onnx -o old.svg")
     assert [each.name for each in Path().glob("*old*")] == ["old.svg"]
     assert Path("old.svg").read_text() == "precious"
+
+
+def test_what_is_left_out_of_an_onnx_picture_is_marked(cli):
+    model = onnx.load("step.onnx")
+    for at in range(50):
+        model.graph.node.append(
+            onnx.helper.make_node("Sin", [f"s{at}" if at else "out"], [f"s{at + 1}"])
+        )
+    model.graph.output[0].name = "s50"
+    onnx.save(model, "long.onnx")
+    cli("draw long.onnx --opset 24 -o part.graphml")
+    nodes = nx.read_graphml("part.graphml").nodes.values()
+    markers = [(each["title"], each["detail"]) for each in nodes if each["role"] == "hidden"]
+    assert markers == [("49 more", "Sin")] * 2

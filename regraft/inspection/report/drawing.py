@@ -1,17 +1,10 @@
-"""What the pictures of both routes share, and their formats: DOT, SVG and GraphML."""
+"""Writes a picture as DOT, SVG or GraphML."""
 
 import html
-import textwrap
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import networkx as nx
 
-from regraft.inspection.text import printable
-
-SMALL_GRAPH = 40
-"""A graph with no more nodes is drawn whole."""
-_MOST_NODES, _MOST_USERS, _LABEL_WIDTH = 200, 4, 48
 _COLOURS = {
     "input": ("#ffffff", "#8c959f"),
     "kept": ("#f0f2f4", "#8c959f"),
@@ -24,24 +17,6 @@ _COLOURS = {
 _MEANINGS = {"matched": "replaced", "new": "new", "in_place": "in place", "copy": "copies its base"}
 # The fonts that viewers put in its place have the same widths, so text stays inside its box.
 _FONT = 'fontname="DejaVu Sans Mono,Menlo,Consolas,monospace"'
-
-
-def around(graph: nx.DiGraph, changed: Iterable[Any]) -> list[Any]:
-    """The changed nodes with their neighbours, as many as a picture can hold."""
-    shown = set[Any]()
-    for node in changed:
-        if len(shown) < _MOST_NODES:
-            shown |= {node, *graph.predecessors(node), *list(graph.successors(node))[:_MOST_USERS]}
-    return [node for node in graph if node in shown]
-
-
-def caption(side: str, shown: int, total: int) -> str:
-    return side.capitalize() + ("" if shown == total else f" ({shown} of {total} nodes)")
-
-
-def wrapped(*texts: str) -> str:
-    """`texts` on lines that fit into a node."""
-    return "\n".join(x for text in texts for x in textwrap.wrap(printable(text), _LABEL_WIDTH))
 
 
 def to_dot(picture: nx.DiGraph) -> str:

@@ -39,7 +39,7 @@ def cases(name, count, given=()):
     raise AssertionError(f"hardly any graph of {name} has a meaning")
 
 
-@pytest.mark.parametrize("name", SIGNATURES)
+@pytest.mark.parametrize("name", [*SIGNATURES, *sorted(DESCRIBED)])
 def test_the_printed_graph_is_the_one_that_was_run(name):
     for program, inputs, outputs in cases(name, 2):
         imports, lines = RELAX.source(program)
@@ -50,7 +50,7 @@ def test_the_printed_graph_is_the_one_that_was_run(name):
 
 
 # TVM compiles no call of the first three, and the runner takes a shape for several results.
-NOT_COMPILED = {"ewise_fma", "wrap_param", "nn.pixel_shuffle", "shape_of", *DESCRIBED}
+NOT_COMPILED = {"ewise_fma", "wrap_param", "nn.pixel_shuffle", "shape_of"}
 
 
 @pytest.mark.slow

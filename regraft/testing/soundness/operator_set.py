@@ -12,8 +12,8 @@ from regraft.graph.value import Value
 from regraft.matcher import Rule
 from regraft.testing.parameters import Parameter
 from regraft.testing.reference.table import Array, is_float
-from regraft.testing.soundness.graphs.generator import Vocabulary
 from regraft.testing.soundness.graphs.terms import Program
+from regraft.testing.soundness.graphs.vocabulary import Vocabulary
 
 Inputs = Mapping[str, Array]
 

@@ -1,10 +1,9 @@
-"""From a pattern to a graph that it probably matches. The matcher has the last word."""
+"""Makes a graph that a pattern probably matches. Whether it does is left to the matcher."""
 
 import functools
 import math
-from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -23,55 +22,20 @@ from regraft.matcher.engine.structure import Chain, Together
 from regraft.testing.soundness.graphs import constants
 from regraft.testing.soundness.graphs.attributes import Draw, fitted
 from regraft.testing.soundness.graphs.choices import Invalid
-from regraft.testing.soundness.graphs.draws import DTYPES, Draws, is_among
+from regraft.testing.soundness.graphs.draws import Draws
+from regraft.testing.soundness.graphs.site import Site
 from regraft.testing.soundness.graphs.terms import (
-    SYMBOLS,
     Program,
     Shape,
     Term,
     constant,
-    in_order,
-    tuple_of,
 )
+from regraft.testing.soundness.graphs.vocabulary import Vocabulary, surrounded
 from regraft.testing.soundness.graphs.wants import Want
 from regraft.tvm_helpers.expressions import CONSTANT, LITERAL, TUPLE, TUPLE_ITEM
 
 _MOST_ELEMENTS = 2000
 """In a tensor whose sizes the pattern does not state."""
-
-
-class Vocabulary(ABC):
-    """What it takes to make graphs of one operator set."""
-
-    @abstractmethod
-    def version(self, pattern: Node, draws: Draws) -> int:
-        """A version of the operator set to write a graph in."""
-
-    @abstractmethod
-    def draw(self, site: "Site") -> Term:
-        """A call that fits the pattern at `site`."""
-
-    @abstractmethod
-    def call(
-        self, op: str, operands: Sequence[Term], attrs: Mapping[str, Any], version: int
-    ) -> Term:
-        """A call with its type. Raises `Invalid` if it has none."""
-
-    @abstractmethod
-    def any_call(self, draws: Draws, is_root: bool) -> Call:
-        """A pattern for some operator, to stand where any computed value may."""
-
-    @abstractmethod
-    def user(self, term: Term, version: int) -> Term:
-        """A call that reads `term` and does not magnify its rounding errors."""
-
-    @abstractmethod
-    def computed(self, term: Term, draws: Draws, version: int) -> Term:
-        """A constant, as a computation that can be folded."""
-
-    def meant(self, call: Call) -> Call:
-        """`call` in this operator set, since `a + b` stands for an operator of each."""
-        return call
 
 
 class Generator:
@@ -271,7 +235,7 @@ class Generator:
             array = constants.elements(draws, shape, dtype, want)
         term = self._leaf(constant(array), want)
         if node.may_be_computed and draws.sometimes("computed", 2):
-            return self.vocabulary.computed(term, draws, self.version)
+            return self.vocabulary.computed(term, self.version)
         return term
 
     def _leaf(self, term: Term, want: Want) -> Term:
@@ -283,156 +247,6 @@ class Generator:
         name = want.name if is_usable else next(each for each in spare if each not in taken)
         self._leaves.append(replace(term, name=name))
         return self._leaves[-1]
-
-
-def surrounded(
-    roots: Sequence[Term], vocabulary: Vocabulary, draws: Draws, version: int
-) -> Program:
-    """A program of `roots`, where what leads to them may have other users, and sizes symbols."""
-    inner = [term for term in in_order(roots) if term.dtype and term.op != LITERAL]
-    inner = [term for term in inner if term not in roots]
-    outputs = []
-    for root in roots:
-        items = [root.item(at) for at in range(len(root.fields))]
-        outputs += items if items and not draws.sometimes("whole tuple", 4) else [root]
-    if outputs[0].dtype and draws.sometimes("result has a user", 6):
-        outputs[0] = vocabulary.user(outputs[0], version)
-    for at in range(draws.vary("others", (0, 0, 0, 1, 1, 2)) if inner else 0):
-        term = inner[draws.pick(f"other {at}", range(len(inner)))]
-        is_used = draws.sometimes(f"other {at} is used", 2) or not term.operands
-        outputs.append(vocabulary.user(term, version) if is_used else term)
-    symbolic = draws.vary("symbolic", [()] * 7 + [(3,), (2,), (3, 5), tuple(SYMBOLS)])
-    return Program(tuple(outputs), symbolic, version)
-
-
-class Site(Draws):
-    """One call in a pattern, whose operands and attributes are being drawn."""
-
-    def __init__(self, generator: Generator, call: Call, want: Want, draws: Draws) -> None:
-        super().__init__(draws.choices, draws.hints, draws.place)
-        self.op, self.pattern, self.want = call.operator.name, call, want
-        self.version = generator.version
-        self.attrs: dict[str, Any] = {}
-        self._generator = generator
-        self._nodes: list[tuple[Node | None, bool]] | None = None
-
-    def count(self, options: Sequence[int]) -> int:
-        """How many operands there are. `options` counts where the pattern does not say."""
-        if self._nodes is None:
-            patterns = self.pattern.operands or (Rest(),)
-            stated = sum(isinstance(each, Node) for each in patterns)
-            rests = len(patterns) - stated
-            counts = [each for each in options if each >= stated] or [stated]
-            spare = self.pick("operands", counts) - stated if rests else 0
-            self._nodes = []
-            for at, each in enumerate(patterns):
-                if isinstance(each, Node):
-                    self._nodes.append((each, False))
-                else:
-                    rests -= 1
-                    taken = self.pick(f"rest {at}", range(spare + 1)) if rests else spare
-                    spare -= taken
-                    self._nodes += [(each.each, True)] * taken
-        return len(self._nodes)
-
-    def node(self, at: int) -> Node | None:
-        count = self.count([at + 1])
-        return self._nodes[at][0] if self._nodes and at < count else None
-
-    def operand(self, at: int, want: Want) -> Term:
-        node = self.node(at)
-        is_repeated = bool(self._nodes and node and self._nodes[at][1])
-        make = self._generator.afresh if is_repeated else self._generator.term
-        return make(node, want, self.within(at))
-
-    def tensor(self, at: int, shape: Shape | None, dtype: str | None, **more: Any) -> Term:
-        term = self.operand(at, Want(shape, dtype, **more))
-        if not term.dtype:
-            raise Invalid(f"operand {at} of {self.op} is no tensor")
-        return term
-
-    def data(
-        self,
-        among: Sequence[str] = DTYPES,
-        least: int = 0,
-        most: int = 5,
-        shape: Shape | None = None,
-        at: int = 0,
-    ) -> Term:
-        """The operand that the result takes its dtype from, with a rank from `least` to `most`."""
-        shape = shape if shape is not None and least <= len(shape) <= most else None
-        ranks = max(least, min(self.want.ranks[0], most)), min(most, max(self.want.ranks[1], least))
-        more = {"limit": self.want.limit, "is_positive": self.want.is_positive, "ranks": ranks}
-        term = self.tensor(at, shape, self.dtype(among, self.want.dtype), **more)
-        if not is_among(term.dtype, among) or term.rank < least:
-            raise Invalid(f"{self.op} takes no {term.dtype} of rank {term.rank}")
-        return term
-
-    def fields(self) -> Term:
-        terms: list[Term] = []
-        for at in range(self.count(self.want.counts)):
-            terms.append(
-                self.operand(at, self.want.field(at, terms) if self.want.field else Want())
-            )
-        return tuple_of(terms)
-
-    @property
-    def target(self) -> Shape | None:
-        """The shape that is wanted of the result, if the first operand can still be chosen."""
-        return None if self.is_made(0) else self.want.shape
-
-    def is_made(self, at: int) -> bool:
-        return self._generator.is_made(self.node(at))
-
-    def in_turn(self, positions: Iterable[int]) -> list[int]:
-        """Operands in the order to make them in: first those that cannot adapt to the others."""
-        return sorted(
-            positions, key=lambda at: (self.is_made(at), firmness(self.node(at))), reverse=True
-        )
-
-    def is_computed(self, at: int) -> bool:
-        node = self.node(at)
-        return node is not None and node.depth() > 0
-
-    def is_constant(self, at: int) -> bool:
-        node = self.node(at)
-        return node is not None and node.root_operators() == frozenset([CONSTANT])
-
-    def is_free(self, name: str) -> bool:
-        """Whether an attribute can have another value than its default."""
-        return name not in self.pattern.unmentioned
-
-    def attr(self, name: str, draw: Draw | Sequence[Any]) -> Any:
-        """An attribute: as the pattern states it, or drawn, or the default if it is not named."""
-        if not self.is_free(name) or name not in self.pattern.operator.attributes:
-            return self.pattern.operator.defaults.get(name)
-        if name not in self.attrs:
-            earlier, own = self._generator.earlier[name], self.within(name)
-
-            def drawn() -> Any:
-                new = draw() if callable(draw) else self.pick(name, draw)
-                is_alike = earlier and type(earlier[-1]) is type(new)
-                return earlier[-1] if is_alike and own.sometimes("again", 5) else new
-
-            stated = dict(self.pattern.attrs).get(name)
-            self.attrs[name] = fitted(stated, drawn, own, self._generator.names)
-            earlier.append(self.attrs[name])
-        return self.attrs[name]
-
-    def flags(self, *names: str) -> None:
-        for name in names:
-            self.attr(name, (False, True))
-
-    def call(self, *operands: Term) -> Term:
-        return self.other(self.op, *operands, **self.attrs)
-
-    def other(self, op: str, /, *operands: Term, **attrs: Any) -> Term:
-        """A call of another operator."""
-        return self._generator.vocabulary.call(op, operands, attrs, self.version)
-
-    def spelled(self, call: Call) -> Term:
-        """What another pattern gives in the place of this one."""
-        return self._generator.term(call, self.want, self.within("as"))
 
 
 def _as_term(item: Any) -> Term:
@@ -452,16 +266,6 @@ def _stated_rank(shape: AttributePattern) -> tuple[int, int] | None:
     if isinstance(shape, Array) and not any(isinstance(each, Rest) for each in shape.items):
         return len(shape.items), len(shape.items)
     return None
-
-
-@functools.lru_cache(maxsize=1024)
-def firmness(node: Node | None) -> int:
-    """How much a pattern says about its value. A constant adapts best, unless it is an array."""
-    nodes = list(walk(node)) if node else []
-    if node and node.root_operators() == frozenset([CONSTANT]):
-        arrays = (each.wanted for each in nodes if isinstance(each, Constant))
-        return 1 if any(each is not None and each.ndim for each in arrays) else -1
-    return sum(isinstance(each, Call | Constrained) for each in nodes)
 
 
 @functools.lru_cache(maxsize=16)

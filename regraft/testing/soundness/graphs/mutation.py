@@ -9,8 +9,8 @@ from regraft.graph.value import INPUT
 from regraft.testing.soundness.graphs import constants
 from regraft.testing.soundness.graphs.choices import Invalid
 from regraft.testing.soundness.graphs.draws import FLOATS, NUMBERS, Draws
-from regraft.testing.soundness.graphs.generator import Vocabulary, surrounded
 from regraft.testing.soundness.graphs.terms import Program, Shape, Term, constant, tuple_of
+from regraft.testing.soundness.graphs.vocabulary import Vocabulary, surrounded
 from regraft.testing.soundness.graphs.wants import Want
 from regraft.tvm_helpers.expressions import CONSTANT, LITERAL, TUPLE, TUPLE_ITEM
 

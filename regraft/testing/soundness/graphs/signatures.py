@@ -1,9 +1,12 @@
-"""How to draw the operands of the kinds of call that every operator set has."""
+"""Signatures, and parts of them, for the kinds of call that every operator set has.
+
+A signature draws the attributes of a call into its `Site`, and returns the operands.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,23 +20,23 @@ from regraft.testing.soundness.graphs.draws import (
     removed,
     resized,
 )
-from regraft.testing.soundness.graphs.generator import Site
+from regraft.testing.soundness.graphs.site import Site
 from regraft.testing.soundness.graphs.terms import Shape, Term
 from regraft.testing.soundness.graphs.wants import Want
 
-T = TypeVar("T")
+Signature = Callable[..., list[Term]]
 Axes = tuple[int, ...]
 
 EPSILONS = (1e-5, 0.5, 0.01)
 
 
-class Signatures(dict[str, Callable[[Site], T]]):
-    """For each operator, a function that draws its operands and its attributes."""
+class Signatures(dict[str, Callable[[Site], list[Term]]]):
+    """The signature of each operator of a set."""
 
-    def define(self, names: str, *args: Any) -> Callable[[Callable[..., T]], Callable[..., T]]:
+    def define(self, names: str, *args: Any) -> Callable[[Signature], Signature]:
         """Registers a function of a site and `args` for each of the operators in `names`."""
 
-        def register(function: Callable[..., T]) -> Callable[..., T]:
+        def register(function: Signature) -> Signature:
             self.update(dict.fromkeys(names.split(), lambda site: function(site, *args)))
             return function
 
@@ -75,7 +78,7 @@ def either_order(site: Site, operands: list[Term]) -> list[Term]:
 
 def reduced(
     site: Site, among: Sequence[str], keeps: bool, axes_of: Callable[[int], Axes | int | None]
-) -> Term:
+) -> list[Term]:
     """The operand of a reduction. `axes_of` draws its axes, given the operand's rank."""
     shape = site.target
     if shape is not None and (axes := listed(axes_of(len(shape) + (not keeps)))):
@@ -84,10 +87,10 @@ def reduced(
         shape = None
     x = site.data(among, shape=shape)
     axes_of(x.rank)
-    return x
+    return [x]
 
 
-def permuted(site: Site, name: str) -> Term:
+def permuted(site: Site, name: str) -> list[Term]:
     """The operand of a transpose, whose permutation is the attribute `name`."""
 
     def axes(rank: int) -> Axes:
@@ -97,7 +100,7 @@ def permuted(site: Site, name: str) -> Term:
     shape = site.target
     x = site.data(shape=shape and resized(shape, axes(len(shape)), shape))
     axes(x.rank)
-    return x
+    return [x]
 
 
 def reshaped(site: Site, stated: Callable[[Callable[[], Shape]], Shape], is_stated: bool) -> Term:
@@ -142,14 +145,16 @@ def multiplied(site: Site) -> list[Term]:
     return [first, second] if at == 0 else [second, first]
 
 
-def slice_bounds(site: Site, x: Term, names: Sequence[str]) -> None:
-    """Draws the attributes that hold the axes, the steps, the starts and the ends of a slice."""
+def sliced(site: Site, *names: str) -> list[Term]:
+    """The operand of a slice. `names` are the attributes for its axes, steps, starts and ends."""
+    x = site.data(least=1, shape=site.want.shape)
     axes = listed(site.attr(names[0], lambda: site.axes(x.rank)), range(x.rank))
     steps = site.attr(names[1], lambda: tuple(site.step(f"step {at}") for at in range(len(axes))))
-    sliced = list(enumerate(zip(axes, listed(steps, [1] * len(axes)), strict=False)))
+    cuts = list(enumerate(zip(axes, listed(steps, [1] * len(axes)), strict=False)))
     for name, draw in zip(names[2:], (site.start, site.stop), strict=True):
-        bounds = [(x.shape[axis], step, f"{name} {at}") for at, (axis, step) in sliced]
+        bounds = [(x.shape[axis], step, f"{name} {at}") for at, (axis, step) in cuts]
         site.attr(name, lambda: tuple(draw(*each) for each in bounds))  # noqa: B023
+    return [x]
 
 
 def pad_widths(site: Site, x: Term) -> list[tuple[int, int]]:
@@ -174,24 +179,26 @@ def image(site: Site, spatial: int, groups: int = 1) -> Shape:
     return min(site.size("batch"), 2), groups * min(site.size("channels", 1), 4), *lengths
 
 
-def points(site: Site, x: Term, at: int, batch: int = 0, dtype: str = "int64") -> Term:
+def points(site: Site, x: Term, batch: int = 0, dtype: str = "int64") -> Term:
     """Indices whose rows are coordinates on the axes of `x` after the batch."""
     depth = site.pick("depth", range(1, x.rank - batch + 1))
     shape = (*x.shape[:batch], *site.shape(0, 2, "points "), depth)
     if site.choices.bound and len(shape) > max(site.choices.bound.rank, 2):
         raise Invalid("the indices are beyond the bound")
-    return site.tensor(at, shape, dtype, limit=x.shape[batch : batch + depth])
+    return site.tensor(1, shape, dtype, limit=x.shape[batch : batch + depth])
 
 
-def elements(site: Site, x: Term, at: int, axis: int, dtype: str) -> Term:
-    """Indices along one axis of `x`, which may be shorter than `x` on the others."""
+def elements(site: Site) -> list[Term]:
+    """A tensor, and indices along one of its axes, which may be shorter than it on the others."""
+    x = site.data(least=1, shape=site.want.shape)
+    axis, dtype = site.axis_attr(x.rank), site.vary("indices", INDICES)
     is_whole = site.style("extent", ["whole", "any"]) == "whole"
     shape = tuple(
         size if is_whole or not size else site.pick(f"extent {each}", range(1, size + 1))
         for each, size in enumerate(x.shape)
     )
     shape = resized(shape, [axis], [site.size("picks")])
-    return site.tensor(at, shape, dtype, limit=x.shape[axis])
+    return [x, site.tensor(1, shape, dtype, limit=x.shape[axis])]
 
 
 def picks(site: Site, x: Term, axis: int) -> Term:
@@ -207,17 +214,17 @@ def cast(site: Site) -> Term:
     return site.tensor(0, want.shape, dtype, ranks=want.ranks, limit=want.limit)
 
 
-def expanded(site: Site, name: str) -> Term:
+def expanded(site: Site, name: str) -> list[Term]:
     """The operand that gets new axes of length one, which the attribute `name` holds."""
     if shape := site.target:
         units = tuple(at for at, size in enumerate(shape) if size == 1) or (site.axis(len(shape)),)
         shape = removed(shape, listed(site.attr(name, lambda: units)))
     x, count = site.data(most=4, shape=shape), site.pick("count", (1, 1, 1, 2))
     site.attr(name, lambda: site.axes(x.rank + count, count=count))
-    return x
+    return [x]
 
 
-def squeezed(site: Site, name: str) -> Term:
+def squeezed(site: Site, name: str) -> list[Term]:
     """The operand that loses axes of length one, which the attribute `name` holds."""
     shape = None
     if not site.is_made(0) and not site.is_computed(0):
@@ -228,7 +235,7 @@ def squeezed(site: Site, name: str) -> Term:
         shape = inserted(shape, axes, [1] * len(axes))
     x = site.data(shape=shape)
     site.attr(name, lambda: site.or_none(lambda: _unit_axes(site, x)))
-    return x
+    return [x]
 
 
 def _unit_axes(site: Site, x: Term) -> Axes:

@@ -1,15 +1,14 @@
 """How to draw convolutions, pools, norms and the other layers."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from regraft.graph.formulas import Formula
 from regraft.testing.soundness.graphs import signatures
 from regraft.testing.soundness.graphs.draws import FLOATS
-from regraft.testing.soundness.graphs.generator import Site
 from regraft.testing.soundness.graphs.signatures import listed, per_axis
+from regraft.testing.soundness.graphs.site import Site
 from regraft.testing.soundness.graphs.terms import Shape, Term
-from regraft.testing.soundness.onnx.calls import count, dtypes, optional, signature, version_at
+from regraft.testing.soundness.onnx.nodes import count, dtypes, optional, signature, version_at
 
 _RECURRENT = {"hidden_size": "h", "direction": [None], "clip": [None], "layout": [0]}
 
@@ -45,7 +44,7 @@ def _kernel(site: Site, rank: int) -> Shape:
 
 
 @signature("Conv ConvTranspose com.microsoft.FusedConv")
-def _convolution(site: Site) -> Sequence[Term]:
+def _convolution(site: Site) -> list[Term]:
     groups = site.attr("group", (1, 1, 1, 2, 3))
     x = _image(site, groups)
     rank, channels = x.rank - 2, x.shape[1]
@@ -65,7 +64,7 @@ def _convolution(site: Site) -> Sequence[Term]:
 
 
 @signature("MaxPool AveragePool LpPool")
-def _pool(site: Site) -> Sequence[Term]:
+def _pool(site: Site) -> list[Term]:
     x = _image(site)
     kernel = site.attrs["kernel_shape"] = _kernel(site, x.rank - 2)
     _window(site, x.rank - 2, min(kernel) - 1, "dilations" in version_at(site).attributes)
@@ -73,12 +72,12 @@ def _pool(site: Site) -> Sequence[Term]:
 
 
 @signature("GlobalAveragePool GlobalMaxPool GlobalLpPool")
-def _global_pool(site: Site) -> Sequence[Term]:
+def _global_pool(site: Site) -> list[Term]:
     return [site.data(FLOATS, 3)]
 
 
 @signature("DepthToSpace SpaceToDepth")
-def _blocks(site: Site) -> Sequence[Term]:
+def _blocks(site: Site) -> list[Term]:
     by = site.attr("blocksize", (2, 2, 1))
     batch, channels, height, width = signatures.image(site, 2)
     if site.op == "SpaceToDepth":
@@ -88,7 +87,7 @@ def _blocks(site: Site) -> Sequence[Term]:
 
 
 @signature("Resize")
-def _resize(site: Site) -> Sequence[Term]:
+def _resize(site: Site) -> list[Term]:
     x = site.data(FLOATS, 4, 4, signatures.image(site, 2))
     scales = (1.0, 1.0, *per_axis(site, "scales", 2, (1, 2, 2, 3)))
     has_scales = site.is_free("scales") and (not site.is_free("sizes") or site.sometimes("by", 2))
@@ -105,7 +104,7 @@ def _resize(site: Site) -> Sequence[Term]:
 
 
 @signature("BatchNormalization InstanceNormalization GroupNormalization")
-def _channel_norm(site: Site) -> Sequence[Term]:
+def _channel_norm(site: Site) -> list[Term]:
     x = site.data(FLOATS, 2 if site.op == "BatchNormalization" else 3, shape=site.want.shape)
     channels = x.shape[1]
     if site.op == "GroupNormalization":
@@ -121,20 +120,20 @@ def _channel_norm(site: Site) -> Sequence[Term]:
 
 
 @signature("LayerNormalization RMSNormalization SimplifiedLayerNormalization")
-def _row_norm(site: Site) -> Sequence[Term]:
+def _row_norm(site: Site) -> list[Term]:
     x = site.data(FLOATS, 1, shape=site.want.shape)
     axis = site.attr("axis", [-1, -1, *range(-x.rank, x.rank)])
     return [x, *(optional(site, at, x.shape[axis:], x.dtype) for at in range(1, count(site)))]
 
 
 @signature("com.microsoft.BiasGelu com.microsoft.FastGelu")
-def _biased(site: Site) -> Sequence[Term]:
+def _biased(site: Site) -> list[Term]:
     x = site.data(FLOATS, 1, shape=site.want.shape)
     return [x, optional(site, 1, x.shape[-1:], x.dtype)]
 
 
 @signature("com.microsoft.SkipLayerNormalization com.microsoft.SkipSimplifiedLayerNormalization")
-def _skip_norm(site: Site) -> Sequence[Term]:
+def _skip_norm(site: Site) -> list[Term]:
     x = site.data(FLOATS, 3, 3, site.want.shape)
     rows = (optional(site, at, x.shape[-1:], x.dtype) for at in range(2, count(site)))
     return [x, site.tensor(1, x.shape, x.dtype), *rows]
@@ -156,7 +155,7 @@ def _skip_norm(site: Site) -> Sequence[Term]:
 @signature("RotaryEmbedding", "n h t 2*d, n t d, n t d", {"num_heads": [None]})
 @signature("Attention", "n h t d, n h s d, n h s e, t s")
 @signature("com.microsoft.MultiHeadAttention", "n t h*d, n s h*d, n s h*d", {"num_heads": "h"})
-def _by_shapes(site: Site, shapes: str, options: dict[str, Any] | None = None) -> Sequence[Term]:
+def _by_shapes(site: Site, shapes: str, options: dict[str, Any] | None = None) -> list[Term]:
     """`shapes` has formulas for the sizes of each input, and `options` those of some attributes."""
     inputs = [[Formula(size) for size in each.split()] for each in shapes.split(",")]
     names = sorted({name for shape in inputs for size in shape for name in size.names})

@@ -14,9 +14,9 @@ from regraft.matcher.engine.node import Node, walk
 from regraft.rewrites.onnx_rules import apply_rules
 from regraft.testing.onnx_runtime import require_onnx_runtime
 from regraft.testing.soundness.graphs.draws import Draws
-from regraft.testing.soundness.graphs.generator import Site
+from regraft.testing.soundness.graphs.site import Site
 from regraft.testing.soundness.graphs.terms import Program, Term, constant
-from regraft.testing.soundness.onnx import calls, layers, programs  # noqa: F401
+from regraft.testing.soundness.onnx import calls, layers, nodes, programs  # noqa: F401
 from regraft.testing.soundness.onnx.running import OnnxModel
 from regraft.testing.soundness.operator_set import OperatorSet, Runnable
 
@@ -43,7 +43,7 @@ class Onnx(OperatorSet):
         return call.as_onnx
 
     def draw(self, site: Site) -> Term:
-        return calls.drawn(site)
+        return nodes.drawn(site)
 
     def call(
         self, op: str, operands: Sequence[Term], attrs: Mapping[str, Any], version: int
@@ -57,7 +57,7 @@ class Onnx(OperatorSet):
     def user(self, term: Term, version: int) -> Term:
         return programs.typed_call("Identity", [term], {}, version)
 
-    def computed(self, term: Term, draws: Draws, version: int) -> Term:
+    def computed(self, term: Term, version: int) -> Term:
         if not term.is_uniform:
             return self.call("Transpose", [constant(term.value.T.copy())], {}, version)
         shape = constant(np.array(term.shape, "int64"))

@@ -17,15 +17,21 @@ from regraft.testing.soundness.graphs.draws import (
     removed,
     resized,
 )
-from regraft.testing.soundness.graphs.generator import Site
+from regraft.testing.soundness.graphs.site import Site
 from regraft.testing.soundness.graphs.terms import Shape, Term
 from regraft.testing.soundness.graphs.wants import Want
 from regraft.tvm_helpers.expressions import LITERAL
 
 BOOLEANS, BITS = ("bool",), (*INTEGERS, "bool")
 
-SIGNATURES: signatures.Signatures[Term] = signatures.Signatures()
+SIGNATURES = signatures.Signatures()
 signature = SIGNATURES.define
+
+signature("permute_dims", "axes")(signatures.permuted)
+signature("expand_dims", "axis")(signatures.expanded)
+signature("squeeze", "axis")(signatures.squeezed)
+signature("strided_slice", "axes", "strides", "begin", "end")(signatures.sliced)
+signature("gather_elements")(signatures.elements)
 
 
 def literal(site: Site, at: int, draw: Callable[[], Any]) -> Term:
@@ -47,8 +53,8 @@ def _dtype(site: Site, name: str = "dtype", among: Sequence[str] = DTYPES) -> An
 @signature("bitwise_not", BITS)
 @signature("logical_not", BOOLEANS)
 @signature("nonzero shape_of size", DTYPES)
-def _unary(site: Site, among: Sequence[str]) -> Term:
-    return site.call(site.data(among, shape=site.want.shape))
+def _unary(site: Site, among: Sequence[str]) -> list[Term]:
+    return [site.data(among, shape=site.want.shape)]
 
 
 @signature("add subtract multiply divide floor_divide floor_mod mod", NUMBERS, False)
@@ -58,46 +64,44 @@ def _unary(site: Site, among: Sequence[str]) -> Term:
 @signature("bitwise_and bitwise_or bitwise_xor", BITS, False)
 @signature("left_shift right_shift", INTEGERS, False)
 @signature("logical_and logical_or logical_xor", BOOLEANS, False)
-def _binary(site: Site, among: Sequence[str], is_bound: bool) -> Term:
+def _binary(site: Site, among: Sequence[str], is_bound: bool) -> list[Term]:
     if site.want.dtype == "bool" and is_bound:
         site.want = site.want.having(dtype=None)
     operands = signatures.broadcast(site, [among] * 2, is_bound=is_bound)
-    return site.call(
-        *(signatures.either_order(site, operands) if site.op in COMMUTATIVE else operands)
-    )
+    return signatures.either_order(site, operands) if site.op in COMMUTATIVE else operands
 
 
 @signature("where")
-def _where(site: Site) -> Term:
-    return site.call(*signatures.broadcast(site, [BOOLEANS, DTYPES, DTYPES], is_bound=True))
+def _where(site: Site) -> list[Term]:
+    return signatures.broadcast(site, [BOOLEANS, DTYPES, DTYPES], is_bound=True)
 
 
 @signature("ewise_fma")
-def _fma(site: Site) -> Term:
+def _fma(site: Site) -> list[Term]:
     x = site.data(NUMBERS, shape=site.want.shape)
-    return site.call(x, *(site.tensor(at, x.shape, x.dtype) for at in (1, 2)))
+    return [x, *(site.tensor(at, x.shape, x.dtype) for at in (1, 2))]
 
 
 @signature("clip")
-def _clip(site: Site) -> Term:
+def _clip(site: Site) -> list[Term]:
     x = site.data(NUMBERS, shape=site.want.shape)
     bound = partial(constants.number, site, want=Want(dtype=x.dtype, is_bound=True))
-    return site.call(x, *(literal(site, at, partial(bound, f"bound {at}")) for at in (1, 2)))
+    return [x, *(literal(site, at, partial(bound, f"bound {at}")) for at in (1, 2))]
 
 
 @signature("astype wrap_param")
-def _cast(site: Site) -> Term:
+def _cast(site: Site) -> list[Term]:
     _dtype(site)
-    return site.call(signatures.cast(site))
+    return [signatures.cast(site)]
 
 
 @signature("sum prod max min mean", NUMBERS)
 @signature("std variance", FLOATS)
-def _reduction(site: Site, among: Sequence[str]) -> Term:
+def _reduction(site: Site, among: Sequence[str]) -> list[Term]:
     def axes(rank: int) -> Any:
         return site.attr("axis", lambda: site.or_none(lambda: site.axes(rank)) if rank else None)
 
-    return site.call(signatures.reduced(site, among, site.attr("keepdims", (False, True)), axes))
+    return signatures.reduced(site, among, site.attr("keepdims", (False, True)), axes)
 
 
 def _axis_or_none(site: Site, rank: int) -> Any:
@@ -105,147 +109,127 @@ def _axis_or_none(site: Site, rank: int) -> Any:
 
 
 @signature("argmax argmin median")
-def _position(site: Site) -> Term:
+def _position(site: Site) -> list[Term]:
     keeps = site.attr("keepdims", (False, True))
-    return site.call(signatures.reduced(site, NUMBERS, keeps, partial(_axis_or_none, site)))
+    return signatures.reduced(site, NUMBERS, keeps, partial(_axis_or_none, site))
 
 
 @signature("cumsum cumprod")
-def _scan(site: Site) -> Term:
+def _scan(site: Site) -> list[Term]:
     x = site.data(NUMBERS, 1, shape=site.want.shape)
     _axis_or_none(site, x.rank)
     site.attr("dtype", (None, None, "float32" if "float" in x.dtype else "int64"))
     site.flags("exclusive")
-    return site.call(x)
+    return [x]
 
 
 @signature("nn.softmax nn.log_softmax", FLOATS)
 @signature("flip", DTYPES)
 @signature("sort", NUMBERS, "descending")
 @signature("argsort", NUMBERS, "descending")
-def _along_an_axis(site: Site, among: Sequence[str], *flags: str) -> Term:
+def _along_an_axis(site: Site, among: Sequence[str], *flags: str) -> list[Term]:
     x = site.data(among, 1, shape=site.want.shape)
-    site.attr("axis", lambda: site.axis(x.rank))
+    site.axis_attr(x.rank)
     site.flags(*flags)
     if site.op == "argsort":
         site.attr("dtype", INDICES)
-    return site.call(x)
+    return [x]
 
 
 @signature("topk")
-def _topk(site: Site) -> Term:
+def _topk(site: Site) -> list[Term]:
     x = site.data(NUMBERS, 1)
-    site.attr("k", range(1, x.shape[site.attr("axis", lambda: site.axis(x.rank))] + 1))
+    site.attr("k", range(1, x.shape[site.axis_attr(x.rank)] + 1))
     site.attr("ret_type", ("both", "values", "indices"))
     site.attr("dtype", INDICES)
     site.flags("largest")
-    return site.call(x)
+    return [x]
 
 
 @signature("matmul")
-def _matmul(site: Site) -> Term:
+def _matmul(site: Site) -> list[Term]:
     x, y = signatures.multiplied(site)
     site.attr("out_dtype", (None, None, "float32" if "float" in x.dtype else "int32"))
-    return site.call(x, y)
+    return [x, y]
 
 
 @signature("outer")
-def _outer(site: Site) -> Term:
+def _outer(site: Site) -> list[Term]:
     x = site.data(NUMBERS, 1, 1)
-    return site.call(x, site.tensor(1, None, x.dtype, ranks=(1, 1)))
+    return [x, site.tensor(1, None, x.dtype, ranks=(1, 1))]
 
 
 @signature("einsum")
-def _einsum(site: Site) -> Term:
+def _einsum(site: Site) -> list[Term]:
     formula = site.attr("subscripts", signatures.FORMULAS)
     shapes, dtype = signatures.einsum_shapes(site, formula), site.dtype(NUMBERS, site.want.dtype)
     want = Want(field=lambda at, _: Want(shapes[at], dtype), counts=[len(shapes)])
-    return site.call(site.operand(0, want))
-
-
-@signature("permute_dims")
-def _permute(site: Site) -> Term:
-    return site.call(signatures.permuted(site, "axes"))
+    return [site.operand(0, want)]
 
 
 @signature("reshape")
-def _reshape(site: Site) -> Term:
+def _reshape(site: Site) -> list[Term]:
     made: list[Term] = []
 
     def stated(draw: Callable[[], Shape]) -> Shape:
         made.append(made[0] if made else shape_operand(site, 1, draw))
         return tuple(made[0].value)
 
-    return site.call(signatures.reshaped(site, stated, site.in_turn((0, 1))[0] == 1), made[0])
+    return [signatures.reshaped(site, stated, site.in_turn((0, 1))[0] == 1), made[0]]
 
 
 @signature("flatten", 0)
 @signature("nn.batch_flatten", 2)
-def _flatten(site: Site, least: int) -> Term:
-    return site.call(site.data(least=least, shape=site.target and site.regrouped(site.target)))
-
-
-@signature("expand_dims")
-def _expand(site: Site) -> Term:
-    return site.call(signatures.expanded(site, "axis"))
-
-
-@signature("squeeze")
-def _squeeze(site: Site) -> Term:
-    return site.call(signatures.squeezed(site, "axis"))
+def _flatten(site: Site, least: int) -> list[Term]:
+    return [site.data(least=least, shape=site.target and site.regrouped(site.target))]
 
 
 @signature("broadcast_to")
-def _broadcast(site: Site) -> Term:
+def _broadcast(site: Site) -> list[Term]:
     if site.is_made(0) or (site.is_computed(0) and site.want.shape is None):
         x = site.data()
-        return site.call(x, shape_operand(site, 1, lambda: signatures.grown(site, x.shape)))
+        return [x, shape_operand(site, 1, lambda: signatures.grown(site, x.shape))]
     shape = shape_operand(site, 1, lambda: site.want.shape or site.shape(*site.want.ranks))
-    return site.call(site.data(shape=site.partner(shape.value, "x", may_grow=False)), shape)
+    return [site.data(shape=site.partner(shape.value, "x", may_grow=False)), shape]
 
 
 @signature("collapse_sum_to collapse_sum_like")
-def _collapse(site: Site) -> Term:
+def _collapse(site: Site) -> list[Term]:
     x = site.data(NUMBERS)
     shape = site.partner(x.shape, "to", may_grow=False)
     is_like = site.op.endswith("like")
-    return site.call(
-        x, site.tensor(1, shape, x.dtype) if is_like else shape_operand(site, 1, lambda: shape)
-    )
+    return [x, site.tensor(1, shape, x.dtype) if is_like else shape_operand(site, 1, lambda: shape)]
 
 
 @signature("concat")
-def _concat(site: Site) -> Term:
-    def axis(rank: int) -> Any:
-        return site.attr("axis", lambda: site.axis(rank))
-
-    parts = site.operand(0, signatures.joined(site, axis))
-    axis(len(parts.fields[0][0]))
-    return site.call(parts)
+def _concat(site: Site) -> list[Term]:
+    parts = site.operand(0, signatures.joined(site, site.axis_attr))
+    site.axis_attr(len(parts.fields[0][0]))
+    return [parts]
 
 
 @signature("stack")
-def _stack(site: Site) -> Term:
+def _stack(site: Site) -> list[Term]:
     if shape := site.want.shape:
-        axis = site.attr("axis", lambda: site.axis(len(shape)))
+        axis = site.axis_attr(len(shape))
         site.want = site.want.having(shape=removed(shape, [axis]), counts=[shape[axis] or 1])
     want = signatures.joined(site, lambda rank: None).having(counts=site.want.counts)
     parts = site.operand(0, want)
-    site.attr("axis", lambda: site.axis(len(parts.fields[0][0]) + 1))
-    return site.call(parts)
+    site.axis_attr(len(parts.fields[0][0]) + 1)
+    return [parts]
 
 
 @signature("meshgrid")
-def _meshgrid(site: Site) -> Term:
+def _meshgrid(site: Site) -> list[Term]:
     site.attr("indexing", ("ij", "xy"))
     want = Want(field=lambda at, _: Want(dtype=site.dtype(), ranks=(1, 1)), counts=(2, 3))
-    return site.call(site.operand(0, want))
+    return [site.operand(0, want)]
 
 
 @signature("split")
-def _split(site: Site) -> Term:
+def _split(site: Site) -> list[Term]:
     x = site.data(least=1)
-    size = x.shape[site.attr("axis", lambda: site.axis(x.rank))]
+    size = x.shape[site.axis_attr(x.rank)]
 
     def cuts() -> Any:
         if site.pick("in sections", (False, True)):
@@ -256,51 +240,44 @@ def _split(site: Site) -> Term:
         )
 
     site.attr("indices_or_sections", cuts)
-    return site.call(x)
-
-
-@signature("strided_slice")
-def _slice(site: Site) -> Term:
-    x = site.data(least=1, shape=site.want.shape)
-    signatures.slice_bounds(site, x, ("axes", "strides", "begin", "end"))
-    return site.call(x)
+    return [x]
 
 
 @signature("tile")
-def _tile(site: Site) -> Term:
+def _tile(site: Site) -> list[Term]:
     x = site.data(least=1, most=4)
     count = site.pick("count", [*range(1, x.rank + 2), *[x.rank] * 4])
     site.attr(
         "repeats", lambda: tuple(site.pick(f"repeats {at}", (1, 1, 2, 3)) for at in range(count))
     )
-    return site.call(x)
+    return [x]
 
 
 @signature("repeat")
-def _repeat(site: Site) -> Term:
+def _repeat(site: Site) -> list[Term]:
     x = site.data(least=1)
     site.attr("repeats", (1, 2, 2, 3))
     _axis_or_none(site, x.rank)
-    return site.call(x)
+    return [x]
 
 
 @signature("tril triu")
-def _triangle(site: Site) -> Term:
+def _triangle(site: Site) -> list[Term]:
     site.attr("k", (0, 0, 1, -1, 2, -2))
-    return site.call(site.data(least=2, shape=site.want.shape))
+    return [site.data(least=2, shape=site.want.shape)]
 
 
 @signature("nn.pad")
-def _pad(site: Site) -> Term:
+def _pad(site: Site) -> list[Term]:
     x = site.data(NUMBERS, 1, shape=site.want.shape)
     site.attr("pad_width", lambda: sum(signatures.pad_widths(site, x), ()))
     site.attr("pad_mode", ("constant", "constant", "constant", "reflect", "replicate", "circular"))
     site.attr("pad_value", (0.0, 0.0, 1.0, 2.0, *[-math.inf] * ("float" in x.dtype)))
-    return site.call(x)
+    return [x]
 
 
 @signature("zeros ones full")
-def _fill(site: Site) -> Term:
+def _fill(site: Site) -> list[Term]:
     shape = site.want.shape
     operands = [
         shape_operand(site, 0, lambda: site.shape(*site.want.ranks) if shape is None else shape)
@@ -309,35 +286,35 @@ def _fill(site: Site) -> Term:
     if site.op == "full":
         dtype = dtype or site.dtype(wanted=site.want.dtype)
         operands.append(site.tensor(1, (), dtype, limit=site.want.limit, is_bound=True))
-    return site.call(*operands)
+    return operands
 
 
 @signature("zeros_like ones_like full_like")
-def _fill_like(site: Site) -> Term:
+def _fill_like(site: Site) -> list[Term]:
     x = site.data(shape=site.want.shape)
     dtype = site.attr("dtype", (None, None, *DTYPES)) or x.dtype
-    return site.call(x, *[site.tensor(1, (), dtype)] if site.op == "full_like" else [])
+    return [x, site.tensor(1, (), dtype)] if site.op == "full_like" else [x]
 
 
 @signature("arange")
-def _arange(site: Site) -> Term:
+def _arange(site: Site) -> list[Term]:
     site.attr("dtype", lambda: site.want.dtype or site.pick("dtype", (*INDICES, "float32")))
     length = site.want.shape[0] if site.want.shape else site.size()
     start = literal(site, 0, lambda: site.pick("start", (0, 0, 0, 1, 2, -1)))
     step = literal(site, 2, lambda: site.pick("step", (1, 1, 1, 2, -1)))
-    return site.call(start, literal(site, 1, lambda: start.value + step.value * length), step)
+    return [start, literal(site, 1, lambda: start.value + step.value * length), step]
 
 
 @signature("eye")
-def _eye(site: Site) -> Term:
+def _eye(site: Site) -> list[Term]:
     site.attr("dtype", lambda: site.dtype(NUMBERS, site.want.dtype))
     shape = site.want.shape if len(site.want.shape or ()) == 2 else None
     numbers = [*(shape or site.sizes(2)), site.pick("k", (0, 0, 1, -1))]
-    return site.call(*(literal(site, at, partial(int, each)) for at, each in enumerate(numbers)))
+    return [literal(site, at, partial(int, each)) for at, each in enumerate(numbers)]
 
 
 @signature("one_hot")
-def _one_hot(site: Site) -> Term:
+def _one_hot(site: Site) -> list[Term]:
     target, dtype = site.target, site.dtype(NUMBERS, site.want.dtype)
     axis = site.attr("axis", lambda: site.pick("axis", [-1, *range(len(target or "."))]))
     depth = site.attr("depth", lambda: target[axis] if target else site.size("depth", 1))
@@ -346,24 +323,24 @@ def _one_hot(site: Site) -> Term:
         literal(site, at, partial(site.pick, f"value {at}", options)).value
         for at, options in ((1, (1, 1, 1, 2)), (2, (0, 0, 0, 3)))
     )
-    return site.call(indices, *(Term(LITERAL, value=each, dtype=dtype) for each in (on, off)))
+    return [indices, *(Term(LITERAL, value=each, dtype=dtype) for each in (on, off))]
 
 
 @signature("take")
-def _take(site: Site) -> Term:
+def _take(site: Site) -> list[Term]:
     x = site.data(least=1, shape=site.target)
     axis = site.attr(
         "axis",
         lambda: site.or_none(lambda: site.axis(x.rank)) if x.rank == 1 else site.axis(x.rank),
     )
     site.attr("mode", ["fast"] * 3 + ["clip", "wrap"] + ["nan"] * ("float" in x.dtype))
-    return site.call(x, signatures.picks(site, x, axis or 0))
+    return [x, signatures.picks(site, x, axis or 0)]
 
 
 @signature("gather_nd")
-def _gather_nd(site: Site) -> Term:
+def _gather_nd(site: Site) -> list[Term]:
     x = site.data(least=1)
-    return site.call(x, signatures.points(site, x, 1, site.attr("batch_dims", [0, *range(x.rank)])))
+    return [x, signatures.points(site, x, site.attr("batch_dims", [0, *range(x.rank)]))]
 
 
 def _reduction_of(site: Site, x: Term, *more: str) -> None:
@@ -372,28 +349,22 @@ def _reduction_of(site: Site, x: Term, *more: str) -> None:
 
 
 @signature("scatter_nd")
-def _scatter_nd(site: Site) -> Term:
+def _scatter_nd(site: Site) -> list[Term]:
     x = site.data(least=1, shape=site.want.shape)
-    indices = signatures.points(site, x, 1, dtype=site.vary("indices", INDICES))
+    indices = signatures.points(site, x, dtype=site.vary("indices", INDICES))
     _reduction_of(site, x)
-    return site.call(
-        x, indices, site.tensor(2, indices.shape[:-1] + x.shape[indices.shape[-1] :], x.dtype)
-    )
+    return [x, indices, site.tensor(2, indices.shape[:-1] + x.shape[indices.shape[-1] :], x.dtype)]
 
 
-@signature("gather_elements scatter_elements")
-def _elements(site: Site) -> Term:
-    x = site.data(least=1, shape=site.want.shape)
-    axis = site.attr("axis", lambda: site.axis(x.rank))
-    indices = signatures.elements(site, x, 1, axis, site.vary("indices", INDICES))
-    if site.op == "gather_elements":
-        return site.call(x, indices)
+@signature("scatter_elements")
+def _scatter_elements(site: Site) -> list[Term]:
+    x, indices = signatures.elements(site)
     _reduction_of(site, x, "mean")
-    return site.call(x, indices, site.tensor(2, indices.shape, x.dtype))
+    return [x, indices, site.tensor(2, indices.shape, x.dtype)]
 
 
 @signature("index_tensor index_put")
-def _by_tensors(site: Site) -> Term:
+def _by_tensors(site: Site) -> list[Term]:
     is_write = site.op == "index_put"
     x = site.data(least=1, shape=site.want.shape)
 
@@ -407,47 +378,45 @@ def _by_tensors(site: Site) -> Term:
         1, Want(field=field, counts=[x.rank] if is_write else range(1, x.rank + 1))
     )
     if not is_write:
-        return site.call(x, indices)
+        return [x, indices]
     if any(len(shape) != 1 for shape, _ in indices.fields):
         raise Invalid("TVM warns of indices that are no vectors")
     site.attr("accumulate", (False, x.dtype != "bool"))
-    return site.call(x, indices, site.tensor(2, indices.fields[0][0], x.dtype))
+    return [x, indices, site.tensor(2, indices.fields[0][0], x.dtype)]
 
 
 @signature("slice_scatter")
-def _slice_scatter(site: Site) -> Term:
+def _slice_scatter(site: Site) -> list[Term]:
     x = site.data(least=1, shape=site.want.shape)
-    axis = site.attr("axis", lambda: site.axis(x.rank))
+    axis = site.axis_attr(x.rank)
     size, step = x.shape[axis], site.attr("step", (1, 1, 1, 2))
     start = site.attr("start", range(size + 1))
     end = site.attr("end", range(size, start - 1, -1))
     shape = resized(x.shape, [axis], [len(range(size)[start:end:step])])
-    return site.call(x, site.tensor(1, shape, x.dtype))
+    return [x, site.tensor(1, shape, x.dtype)]
 
 
 @signature("reverse_sequence")
-def _reverse_sequence(site: Site) -> Term:
+def _reverse_sequence(site: Site) -> list[Term]:
     x = site.data(least=2, shape=site.want.shape)
     axes = [axis % x.rank for axis in site.axes(x.rank, count=2)]
     site.attr("seq_axis", axes[:1])
-    return site.call(x, site.tensor(1, (x.shape[site.attr("batch_axis", axes[1:])],), "int64"))
+    return [x, site.tensor(1, (x.shape[site.attr("batch_axis", axes[1:])],), "int64")]
 
 
 @signature("bucketize")
-def _bucketize(site: Site) -> Term:
+def _bucketize(site: Site) -> list[Term]:
     x = site.data(NUMBERS, shape=site.want.shape)
     site.flags("out_int32", "right")
-    return site.call(x, site.tensor(1, None, x.dtype, ranks=(1, 1)))
+    return [x, site.tensor(1, None, x.dtype, ranks=(1, 1))]
 
 
 @signature("quantize dequantize")
-def _quantize(site: Site) -> Term:
+def _quantize(site: Site) -> list[Term]:
     types = ["float32", site.vary("steps", ("int8", "uint8"))]
     source, result = types if site.op == "quantize" else types[::-1]
     x = site.tensor(0, site.want.shape or None, source, ranks=(1, 4))
-    axis = site.attr("axis", lambda: site.axis(x.rank))
+    axis = site.axis_attr(x.rank)
     site.attr("out_dtype", [site.want.dtype or result])
     shape = site.pick("per axis", [(), (x.shape[axis],)])
-    return site.call(
-        x, site.tensor(1, shape, "float32", is_positive=True), site.tensor(2, shape, "int8")
-    )
+    return [x, site.tensor(1, shape, "float32", is_positive=True), site.tensor(2, shape, "int8")]

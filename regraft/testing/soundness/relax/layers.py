@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from regraft.testing.soundness.graphs import signatures
 from regraft.testing.soundness.graphs.draws import FLOATS, resized
-from regraft.testing.soundness.graphs.generator import Site
 from regraft.testing.soundness.graphs.signatures import EPSILONS, listed, per_axis
+from regraft.testing.soundness.graphs.site import Site
 from regraft.testing.soundness.graphs.terms import Shape, Term
 from regraft.testing.soundness.relax.calls import shape_operand, signature
 
@@ -43,7 +43,7 @@ def _window(site: Site, count: int, widest: int = 2) -> None:
 
 
 @signature(_in_each_rank("nn.conv{}d", "nn.conv{}d_transpose"))
-def _convolution(site: Site) -> Term:
+def _convolution(site: Site) -> list[Term]:
     axes, is_transposed = _spatial(site), site.op.endswith("transpose")
     groups = site.attr("groups", (1, 1, 1, 2, 3))
     x, (_, channels, *_) = _image(site, "data_layout", groups)
@@ -58,66 +58,66 @@ def _convolution(site: Site) -> Term:
     if is_transposed:
         site.attr("output_padding", lambda: per_axis(site, "output", len(axes), (0, 0, 1)))
     site.attr("out_dtype", (None, None, "float32"))
-    return site.call(x, site.tensor(1, _laid_out(shape, usual, layout), x.dtype))
+    return [x, site.tensor(1, _laid_out(shape, usual, layout), x.dtype)]
 
 
 @signature(_in_each_rank("nn.avg_pool{}d", "nn.max_pool{}d"))
-def _pool(site: Site) -> Term:
+def _pool(site: Site) -> list[Term]:
     x, _ = _image(site, "layout")
     size = site.attr("pool_size", lambda: per_axis(site, "window", x.rank - 2, (1, 2, 2, 3)))
     _window(site, x.rank - 2, min(listed(size)) // 2)
     site.flags("ceil_mode", "count_include_pad")
-    return site.call(x)
+    return [x]
 
 
 @signature(_in_each_rank("nn.adaptive_avg_pool{}d"))
-def _adaptive_pool(site: Site) -> Term:
+def _adaptive_pool(site: Site) -> list[Term]:
     x, _ = _image(site, "layout")
     site.attr("output_size", lambda: per_axis(site, "output", x.rank - 2, (1, 1, 2, 3)))
-    return site.call(x)
+    return [x]
 
 
 @signature("image.resize2d image.resize3d")
-def _resize(site: Site) -> Term:
+def _resize(site: Site) -> list[Term]:
     x, (_, _, *sizes) = _image(site, "layout")
     site.attr("method", ("nearest_neighbor", "linear"))
     site.attr("coordinate_transformation_mode", ("half_pixel", "asymmetric", "align_corners"))
     site.attr("rounding_method", ("floor", "round_prefer_floor", "ceil"))
     new = tuple(site.pick(f"new {at}", (size, 2 * size, 2, 3)) for at, size in enumerate(sizes))
-    return site.call(x, shape_operand(site, 1, lambda: new))
+    return [x, shape_operand(site, 1, lambda: new)]
 
 
 @signature("nn.pixel_shuffle")
-def _pixel_shuffle(site: Site) -> Term:
+def _pixel_shuffle(site: Site) -> list[Term]:
     by = site.attr("upscale_factor", (1, 2))
-    return site.call(site.data(least=4, most=4, shape=signatures.image(site, 2, by**2)))
+    return [site.data(least=4, most=4, shape=signatures.image(site, 2, by**2))]
 
 
 @signature("nn.leakyrelu", {"alpha": (0.01, 0.5, 0.0, 1.0, 2.0, -1.0)})
 @signature("nn.softplus", {"beta": (1.0, 2.0, 0.5), "threshold": (20.0, 1.0)})
 @signature("nn.dropout", {"rate": (0.5, 0.0)})
-def _activation(site: Site, options: dict[str, Sequence[float]]) -> Term:
+def _activation(site: Site, options: dict[str, Sequence[float]]) -> list[Term]:
     for name, each in options.items():
         site.attr(name, each)
-    return site.call(site.data(FLOATS, shape=site.want.shape))
+    return [site.data(FLOATS, shape=site.want.shape)]
 
 
 @signature("nn.prelu")
-def _prelu(site: Site) -> Term:
+def _prelu(site: Site) -> list[Term]:
     x = site.data(FLOATS, 1, shape=site.want.shape)
-    return site.call(x, site.tensor(1, (x.shape[site.attr("axis", range(x.rank))],), x.dtype))
+    return [x, site.tensor(1, (x.shape[site.attr("axis", range(x.rank))],), x.dtype)]
 
 
-def _norm(site: Site, x: Term, shape: Shape, count: int) -> Term:
-    """The call, with `count` weights of this shape. A fourth is a variance."""
+def _norm(site: Site, x: Term, shape: Shape, count: int) -> list[Term]:
+    """`x` and `count` weights of this shape. A fourth is a variance."""
     site.attr("epsilon", EPSILONS)
     weights = (site.tensor(at, shape, x.dtype, is_positive=at == 4) for at in range(1, count + 1))
-    return site.call(x, *weights)
+    return [x, *weights]
 
 
 @signature("nn.layer_norm", 2)
 @signature("nn.rms_norm", 1)
-def _row_norm(site: Site, count: int) -> Term:
+def _row_norm(site: Site, count: int) -> list[Term]:
     x = site.data(FLOATS, 1, shape=site.want.shape)
     last = tuple(range(-site.pick("last", [1, 1, *range(1, x.rank + 1)]), 0))
     axes = site.attr("axes", lambda: (site.axis(x.rank),) if site.sometimes("inner", 4) else last)
@@ -125,7 +125,7 @@ def _row_norm(site: Site, count: int) -> Term:
 
 
 @signature("nn.batch_norm")
-def _batch_norm(site: Site) -> Term:
+def _batch_norm(site: Site) -> list[Term]:
     x = site.data(FLOATS, 2, shape=site.want.shape)
     axis = site.attr("axis", [1, 1, *range(x.rank)])
     site.attr("momentum", (0.1, 0.5))
@@ -134,7 +134,7 @@ def _batch_norm(site: Site) -> Term:
 
 
 @signature("nn.group_norm nn.instance_norm")
-def _channel_norm(site: Site) -> Term:
+def _channel_norm(site: Site) -> list[Term]:
     x = site.data(FLOATS, 3, shape=site.want.shape)
     channels = x.shape[site.attr("channel_axis", [1])]
     site.attr("axes", [tuple(range(2, x.rank))])
@@ -144,7 +144,7 @@ def _channel_norm(site: Site) -> Term:
 
 
 @signature("nn.attention nn.attention_bias")
-def _attention(site: Site) -> Term:
+def _attention(site: Site) -> list[Term]:
     query = site.data(FLOATS, 4, 4, site.want.shape)
     (batch, length, heads, width), keys = query.shape, site.size("keys")
     operands = [
@@ -155,20 +155,20 @@ def _attention(site: Site) -> Term:
         operands.append(site.tensor(3, (batch, heads, length, keys), query.dtype))
     site.attr("scale", (None, 1.0, 0.5))
     site.attr("causal_mask", (None, None, "TopLeft", "BottomRight"))
-    return site.call(query, *operands)
+    return [query, *operands]
 
 
 @signature("nn.cross_entropy_with_logits")
-def _cross_entropy(site: Site) -> Term:
+def _cross_entropy(site: Site) -> list[Term]:
     x = site.data(FLOATS, 1, 2)
-    return site.call(x, site.tensor(1, x.shape, x.dtype))
+    return [x, site.tensor(1, x.shape, x.dtype)]
 
 
 @signature("nn.nll_loss")
-def _nll_loss(site: Site) -> Term:
+def _nll_loss(site: Site) -> list[Term]:
     x = site.data(FLOATS, 2, 3)
     site.attr("reduction", ("mean", "sum", "none"))
     site.attr("ignore_index", (-100, 0))
     targets = site.tensor(1, x.shape[:1] + x.shape[2:], "int64", limit=x.shape[1])
     weights = [site.tensor(2, x.shape[1:2], x.dtype)] if site.count((2, 3)) > 2 else []
-    return site.call(x, targets, *weights)
+    return [x, targets, *weights]

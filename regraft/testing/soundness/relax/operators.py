@@ -10,6 +10,7 @@ from tvm import relax
 
 from regraft.graph.graph import Graph
 from regraft.graph.kernels import adding_kernels
+from regraft.graph.operators import DESCRIBED
 from regraft.graph.sizes import SizeContext
 from regraft.matcher import Rule
 from regraft.matcher.engine.calls import Call
@@ -22,7 +23,7 @@ from regraft.rewrites.options import Options
 from regraft.rewrites.rules import LIFTS, RULES, SPELLINGS
 from regraft.testing.soundness.graphs.choices import Invalid
 from regraft.testing.soundness.graphs.draws import Draws
-from regraft.testing.soundness.graphs.generator import Site
+from regraft.testing.soundness.graphs.site import Site
 from regraft.testing.soundness.graphs.terms import Program, Term, constant
 from regraft.testing.soundness.operator_set import OperatorSet, Runnable
 from regraft.testing.soundness.relax import layers, programs, spellings  # noqa: F401
@@ -48,9 +49,11 @@ class Relax(OperatorSet):
         return 0
 
     def draw(self, site: Site) -> Term:
+        if site.op in DESCRIBED:
+            return spellings.described(site)
         if site.op not in SIGNATURES:
             raise Invalid(f"no call of {site.op} can be generated")
-        return SIGNATURES[site.op](site)
+        return site.call(*SIGNATURES[site.op](site))
 
     def call(
         self, op: str, operands: Sequence[Term], attrs: Mapping[str, Any], version: int
@@ -58,7 +61,7 @@ class Relax(OperatorSet):
         return programs.typed_call(op, operands, attrs)
 
     def any_call(self, draws: Draws, is_root: bool) -> Call:
-        names = [*_PRODUCERS * 4, *SIGNATURES] if is_root else _PRODUCERS
+        names = [*_PRODUCERS * 4, *SIGNATURES, *sorted(DESCRIBED)] if is_root else _PRODUCERS
         return spellings.any_call_of(draws.pick("operator", names))
 
     def user(self, term: Term, version: int) -> Term:
@@ -66,7 +69,7 @@ class Relax(OperatorSet):
             "logical_not" if term.dtype == "bool" else "negative", [term], {}
         )
 
-    def computed(self, term: Term, draws: Draws, version: int) -> Term:
+    def computed(self, term: Term, version: int) -> Term:
         array, shape = term.value, Term(LITERAL, value=term.shape)
         if term.is_uniform:
             first = constant(np.asarray(array.flat[0]))

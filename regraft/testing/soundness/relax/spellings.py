@@ -9,9 +9,8 @@ from regraft.graph.operators import find_operator
 from regraft.matcher.engine.calls import Call
 from regraft.matcher.engine.captures import Wildcard
 from regraft.testing.soundness.graphs.draws import resized
-from regraft.testing.soundness.graphs.generator import Site
+from regraft.testing.soundness.graphs.site import Site
 from regraft.testing.soundness.graphs.terms import Term, constant, tuple_of
-from regraft.testing.soundness.relax.calls import signature
 from regraft.tvm_helpers.expressions import LITERAL
 
 READS = ("take", "take", "gather_nd", "gather_elements", "index_tensor")
@@ -24,16 +23,16 @@ def any_call_of(name: str) -> Call:
     return Call(operator, ignored=frozenset(operator.attributes))
 
 
-@signature("gather", READS, 2)
-@signature("scatter", WRITES, 3)
-def _described(site: Site, names: tuple[str, ...], count: int) -> Term:
+def described(site: Site) -> Term:
+    """One of the operators or idioms that become the `gather` or the `scatter` at `site`."""
+    names, count = (READS, 2) if site.op == "gather" else (WRITES, 3)
     spellings: list[str | Callable[[Site, Term], Term]] = [*names, *_IDIOMS[site.op]]
     spelling = site.pick("spelling", spellings)
     site.count([2 if spelling == "slice_scatter" else count])
     if callable(spelling):
         return spelling(site, site.data(least=1, shape=site.want.shape))
     operands = tuple(site.node(at) or Wildcard() for at in range(site.count(())))
-    return site.spelled(replace(any_call_of(spelling), operands=operands))
+    return site.instead(replace(any_call_of(spelling), operands=operands))
 
 
 def _part(site: Site, size: int, label: str) -> range:

@@ -32,7 +32,7 @@ _OPERATOR = (
     r"|torch\._?sym_[a-z]+|math\.[a-z0-9]+"
     rf"|_operator\.(getitem|lshift|rshift|{'|'.join(_PYTHON_OPERATORS.split())})"
 )
-# What the strings under each key may be. Names of weights, which are paths, are the rest.
+# What the strings under each key may be. Any other string has to look like the name of a weight.
 _PATTERNS = {
     **dict.fromkeys(["name", "as_name", "user_input_name"], _IDENTIFIER),
     **dict.fromkeys(["target", "as_operator"], _OPERATOR),

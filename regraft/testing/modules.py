@@ -1,4 +1,4 @@
-"""A small module in one line."""
+"""Builds a small Relax module or ONNX model from a Python function."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any

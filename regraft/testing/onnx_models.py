@@ -1,7 +1,8 @@
-"""What the assertions need of an ONNX model: its text by meaning, and its signature."""
+"""What the assertions need of an ONNX model: a canonical text, and its signature."""
 
 import zlib
 from collections.abc import Container, Iterator, Mapping
+from operator import itemgetter
 
 import numpy as np
 import onnx
@@ -41,13 +42,11 @@ def _lines(title: str, graph: OnnxGraph, outer: Mapping[str, str], indent: str) 
         labels = [
             x.name for x in value.proto.attribute for _ in ([x.g] * x.HasField("g") or x.graphs)
         ]
-        for label, body in sorted(zip(labels, graph.inner.get(value, ()), strict=True), key=_first):
+        for label, body in sorted(
+            zip(labels, graph.inner.get(value, ()), strict=True), key=itemgetter(0)
+        ):
             yield from _lines(label, body, captured, indent + "    ")
     yield f"{indent}  return {', '.join(names[each] for each in graph.result.inputs)}"
-
-
-def _first(pair: tuple[str, OnnxGraph]) -> str:
-    return pair[0]
 
 
 def _leaf(value: Value, names: Mapping[Value, str], given: Mapping[str, str]) -> str:
@@ -78,7 +77,7 @@ def _arguments(node: NodeValue, names: Mapping[Value, str]) -> Iterator[str]:
 
 
 def signature_of(model: onnx.ModelProto, fed: Container[str] = ()) -> relax.Function:
-    """A Relax function with the inputs that `model` requires, and those of its others in `fed`."""
+    """A Relax function with the inputs that `model` requires, and its optional ones in `fed`."""
     scope, defaults = Scope(model.opset_import), defaults_of(model)
     stored = {each.name for each in model.graph.initializer}
     parameters = []

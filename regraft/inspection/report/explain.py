@@ -141,7 +141,7 @@ def _unused_variables(mod: tvm.IRModule) -> set[relax.Var]:
 
 
 def _with_variables_of(sites: Sequence[Site], calls: Sequence[Site]) -> list[Site]:
-    """The journal's `sites` with the variables of their `calls`, and then any other calls.
+    """Gives each of the journal's `sites` the variable of its call, and adds the other `calls`.
 
     A value that comes to be read outside its dataflow block gets a new variable of the same name.
     """

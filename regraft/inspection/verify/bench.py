@@ -52,7 +52,7 @@ class Timing:
     seconds_after: float
     source: SourceTime | None = None
     kernels: Sequence[KernelTime] = ()
-    """The slowest first."""
+    """The kernels of the rewritten model, the slowest first."""
 
     @property
     def speedup(self) -> float:

@@ -17,8 +17,9 @@ from regraft.tvm_helpers.manifest import Tree
 
 
 class FlatModel:
-    """`names` are the function's parameters: the model's inputs and its state.
+    """A `Model` that takes and returns flat lists, as its Relax function does.
 
+    `names` are the function's parameters: the model's inputs and its state.
     The results include the new values of what the model mutates, which `Model` only stores.
     """
 
@@ -27,7 +28,7 @@ class FlatModel:
         self._takes_arrays = compiled.device == tvm.cpu() and not npu_chip(compiled.target)
 
     def arguments(self, items: Sequence[Any]) -> list[Any]:
-        """Copies, which a call may overwrite. A device's are on it, or sharing would not show."""
+        """Copies that a call may overwrite. They are on the device, or sharing would not show."""
 
         def copied(name: str, item: Any) -> Any:
             is_array = self._takes_arrays and isinstance(item, np.ndarray)

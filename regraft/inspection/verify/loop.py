@@ -16,6 +16,8 @@ from regraft.testing.running import CALL_ERRORS, flattened, leaves
 
 @dataclass(frozen=True)
 class Loop:
+    """Repeated calls of the rewritten model, which start from the inputs of `trial`."""
+
     runner: FlatModel
     baseline: Baseline
     trial: Trial

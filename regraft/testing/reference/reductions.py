@@ -27,7 +27,7 @@ def _count(x: Array, axis: Axes) -> int:
 
 
 def _extreme(is_greatest: bool, x: Array, axis: Axes, keepdims: bool) -> Array:
-    """Of no elements, it is the far end of the type."""
+    """The maximum or the minimum. Of no elements, it is the type's lowest or highest value."""
     if x.dtype == bool:
         return np.asarray((np.any if is_greatest else np.all)(x, axis, keepdims=keepdims))
     limits = (-np.inf, np.inf) if is_float(x) else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
@@ -113,7 +113,7 @@ def topk(x: Array, k: int, axis: int, ret_type: str, largest: bool, dtype: str) 
 
 @OPERATORS.define("median")
 def median(x: Array, axis: Axes, keepdims: bool) -> Any:
-    """The lower one. Along one axis, its position too."""
+    """The lower median. Along one axis, its position is a second result."""
     flat, (at,) = (x.ravel(), (0,)) if axis is None else (x, axis)
     middle = argsort(flat, at, False).take([(flat.shape[at] - 1) // 2], at)
     values = np.take_along_axis(flat, middle, at)

@@ -1,4 +1,4 @@
-"""Finding the graph that breaks a rule.
+"""Searches for a graph and inputs on which a rule changes a result.
 
 `graphs/` makes graphs from the rule's pattern, in the vocabulary of an operator set. `subject`
 applies the rule to each, and `judging` compares the two under a reference. `search` drives that,
@@ -120,7 +120,11 @@ def _operators_of(rule: Rule) -> OperatorSet:
 
 
 def _variable_of(rule: Rule) -> str:
-    """A global name of the caller's for `rule`. One by example is named after its replacement."""
+    """The name under which a counterexample refers to `rule`.
+
+    That is the rule's own, or else the caller's global variable that holds it. A rule by example
+    needs the latter, since it is named after its replacement.
+    """
     frame = inspect.currentframe()
     while frame and frame.f_globals is globals():
         frame = frame.f_back

@@ -25,7 +25,7 @@ class _Part:
 
 
 class Coverage:
-    """The parts are the alternatives: of `a | b`, and of `one_of`."""
+    """Tracks which alternatives of a pattern, in `a | b` and in `one_of`, have not yet matched."""
 
     def __init__(self, pattern: Node) -> None:
         self._repeated = {each for node in walk(pattern) for each in _repeated_in(node)}
@@ -40,7 +40,7 @@ class Coverage:
         self._idle = [part for part in self._idle if not part.is_in(match)]
 
     def _values(self, node: Node, match: Match) -> list[Value]:
-        """What `node` matched. A match forgets that for what is repeated, so it is asked again."""
+        """What `node` matched. A match keeps no repeated nodes, so those are matched again."""
         if Pattern(node) in match:
             return [match[Pattern(node)]]
         near = (each for call in match.calls for each in (call, *call.operands))

@@ -128,7 +128,7 @@ class Domain:
         return mended
 
     def options(self, reach: int) -> dict[str, list[range]]:
-        """For each element that is no float, all values. An unchecked one stays within `reach`."""
+        """The values to try for each integer or boolean element: its axis, or up to `reach`."""
         options, filled = {}, self._filled(0)
         if not all(x.size for x in filled.values()) and self._outcome(filled) is IndexError:
             reach = 1  # No index is in range of an empty axis.

@@ -49,7 +49,7 @@ def judge(
     try:
         old = before.run(inputs)
     except IndexError as error:
-        if standard.takes_indices_on_trust or not _is_lost(
+        if standard.assumes_valid_indices or not _loses_index_error(
             before, after, match.root, inputs, domain
         ):
             return Agreement.VOID
@@ -75,10 +75,10 @@ def judge(
         return Agreement.SAME
     if not standard.exact:
         masks = _beyond_rounding(before, after, inputs, old, new)
-    return _first(masks, old.outputs, new.outputs) or Agreement.ROUNDING
+    return _first_change(masks, old.outputs, new.outputs) or Agreement.ROUNDING
 
 
-def _is_lost(
+def _loses_index_error(
     before: Runnable, after: Runnable, root: Value, inputs: Inputs, domain: Domain
 ) -> bool:
     """Whether `after` accepts a bad index on which `root` depends. Others may go unreported."""
@@ -95,6 +95,7 @@ def _is_lost(
 
 
 def _wide(graph: Runnable, inputs: Inputs) -> Run | None:
+    """The run in float64, or None if it fails."""
     try:
         return graph.run(inputs, Arithmetic(is_wide=True))
     except (*ERRORS, Unrunnable):
@@ -110,7 +111,7 @@ def _change_of_type(old: Sequence[Array], new: Sequence[Array]) -> str | None:
     return None
 
 
-def _first(masks: Sequence[Array], old: Sequence[Array], new: Sequence[Array]) -> str | None:
+def _first_change(masks: Sequence[Array], old: Sequence[Array], new: Sequence[Array]) -> str | None:
     for at, differs in enumerate(masks):
         if differs.any():
             index = tuple(map(int, np.argwhere(differs)[0]))

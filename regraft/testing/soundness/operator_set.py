@@ -44,7 +44,7 @@ class Arithmetic:
 
 @dataclass
 class Run:
-    """What a graph gave."""
+    """The results of one run of a graph, and what happened on the way."""
 
     outputs: list[Array]
     array_of: Callable[[Value], Array | None]
@@ -61,7 +61,7 @@ class Run:
 
     @contextlib.contextmanager
     def watching_range(self, is_cast: bool) -> Iterator[list[Any]]:
-        """Around one operator, whose results are to be put in the list."""
+        """Sets `leaves_range` if one operator does. The caller puts its results in the list."""
         flags: list[str] = []
         results: list[Any] = []
         with np.errstate(
@@ -78,7 +78,7 @@ class Unrunnable(Exception):
 
 
 class Runnable(Protocol):
-    """A graph under the reference."""
+    """A graph that the reference can evaluate."""
 
     parameters: list[Parameter]
     constants: list[Array]
@@ -96,7 +96,7 @@ class Runnable(Protocol):
 
 
 class OperatorSet(Vocabulary):
-    """A graph is what users of the operator set hold: a module, or a model."""
+    """Builds, rewrites and runs graphs: Relax modules, or ONNX models."""
 
     cost_of_a_term: int
     """Roughly how many microseconds it takes to build and to match one term."""
@@ -107,7 +107,7 @@ class OperatorSet(Vocabulary):
 
     @abstractmethod
     def source(self, program: Program) -> tuple[list[str], list[str]]:
-        """The imports and the lines of Python that set `graph` to the same."""
+        """A counterexample's imports, and its lines that build `program` as `graph`."""
 
     @abstractmethod
     def read(self, graph: Any) -> Program:

@@ -15,7 +15,6 @@ from regraft.testing.soundness.subject import Attempt, Subject
 from regraft.testing.soundness.verdict import Proof
 
 _BOUNDS = [Bound(*each) for each in ((1, 1), (1, 2), (2, 2), (2, 3), (3, 3), (4, 3), (4, 4))]
-_PER_CHOICE = 25
 
 
 class Prover:
@@ -44,7 +43,7 @@ class Prover:
                     return False
             except Invalid:
                 pass
-            self._budget -= _PER_CHOICE * (len(choices.taken) + 4)
+            self._budget -= choices.cost
             choices = choices.successor()
         return choices is None
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from regraft.rewrites.own_rules import why_not
 from regraft.testing.soundness.coverage import Coverage
 from regraft.testing.soundness.graphs.choices import Choices, Invalid
 from regraft.testing.soundness.graphs.draws import Draws
@@ -22,13 +23,12 @@ from regraft.testing.soundness.verdict import Counterexample, Proof, Verdict
 
 # Work is counted in rough microseconds, and not timed, so that a seed fixes the whole search.
 _SEARCH, _PROOF = 6_500_000, 5_000_000
-_PER_CHOICE = 25
 
 _INPUTS, _INPUTS_OF_AN_EXAMPLE = 6, 36
 _MOST_REPEATS = 300
 _KEPT = 8
 _DECLINED, _FIRED = 10**6, 10**7
-"""Further than the matcher counts its progress."""
+"""The progress of a graph that matched. Both exceed any that the matcher reports for a miss."""
 
 
 class Search:
@@ -41,7 +41,7 @@ class Search:
         self._mutable: list[Program] = []
         self._seen: set[Hashable] = set()
         self._parents: dict[tuple[int, Hashable], list[Choices]] = {}
-        """By how far the rule got, and by what set the graph apart."""
+        """The graphs to vary, by how far the rule got on them and by their class."""
         self._spent = self._graphs = self._fired = 0
         self._only_moves = False
         self._judgements: Counter[Agreement] = Counter()
@@ -68,12 +68,13 @@ class Search:
         return Generator(self._subject.rule.pattern.node, operators, draws).program()
 
     def _try_examples(self) -> Counterexample | None:
-        """Tries each as it is. What that finds stands only if no smaller variation fails too."""
+        """Tries each example unchanged. A failure is reported unless the search finds its own."""
         found = None
         for at, example in enumerate(self._examples):
             attempt = self._attempt(example, {}, _INPUTS_OF_AN_EXAMPLE)
             if attempt.fault and not found:
-                found = counterexample(self._subject, attempt, [], [f"graph = examples[{at}]"])
+                imports = ["from regraft.testing import assert_sound_on"]
+                found = counterexample(self._subject, attempt, imports, [f"graph = examples[{at}]"])
             try:
                 self._mutable.append(self._subject.operators.read(example))
             except Invalid as reason:
@@ -92,7 +93,7 @@ class Search:
                 self._failures[str(reason)] += 1
                 continue
             finally:
-                self._spent += _PER_CHOICE * (len(choices.taken) + 4)
+                self._spent += choices.cost
             if graph is None:
                 continue
             self._seen.add(program.key)
@@ -100,7 +101,7 @@ class Search:
             attempt = self._attempt(graph, program.sizes, _INPUTS)
             if attempt.fault:
                 return shrunk(self._subject, self._program, choices, attempt, self._arrays)
-            kept = self._parents.setdefault(_standing(attempt, program), [])
+            kept = self._parents.setdefault(_progress_and_class(attempt, program), [])
             kept[:] = [*kept[-_KEPT:], choices]
         return None
 
@@ -155,7 +156,7 @@ class Search:
 
     def _why_idle(self) -> list[str]:
         if self._closest:
-            reason = self._closest.refusal or self._subject.why_not(self._closest.graph)
+            reason = self._closest.refusal or why_not(self._subject.rule, self._closest.graph)
             first = f"on the closest graph: {reason}"
         else:
             first = f"no graph could be made: {max(self._failures, key=self._failures.__getitem__)}"
@@ -174,7 +175,7 @@ def _progress(attempt: Attempt) -> int:
     return attempt.recorder.progress if attempt.recorder else -1
 
 
-def _standing(attempt: Attempt, program: Program) -> tuple[int, Hashable]:
+def _progress_and_class(attempt: Attempt, program: Program) -> tuple[int, Hashable]:
     """How far the rule got, and a class of graphs, each of which is varied equally often."""
     if attempt.before and attempt.after:
         matched = frozenset(call.op for match in attempt.matches for call in match.calls)

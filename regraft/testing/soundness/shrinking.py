@@ -62,6 +62,8 @@ def _refuting(
 
 
 def _seeded(inputs: Inputs, earlier: Inputs, random: np.random.Generator) -> Inputs:
+    """`inputs`, with the elements of the `earlier` ones where name and dtype agree."""
+
     def like(array: Array, old: Array | None) -> Array:
         if old is None or not old.size or old.dtype != array.dtype:
             return array
@@ -75,7 +77,7 @@ def _seeded(inputs: Inputs, earlier: Inputs, random: np.random.Generator) -> Inp
 def counterexample(
     subject: Subject, attempt: Attempt, imports: Sequence[str], lines: Sequence[str]
 ) -> Counterexample:
-    """`lines` set `graph` to the graph of `attempt`, whose inputs are now made simple too."""
+    """Simplifies the inputs of `attempt`, and writes it out. `lines` build its graph."""
     for name in attempt.inputs:
         size = attempt.inputs[name].size
         for key in [slice(None), *range(size if size <= _MOST_ELEMENTS else 0)]:
@@ -88,18 +90,13 @@ def counterexample(
     )
     code = [
         "import numpy as np",
-        *(each for each in imports if "regraft.testing" not in each),
-        f"from regraft.testing import {', '.join(_helpers(imports))}",
+        *imports,
         "",
         *lines,
         f"inputs = {{{', '.join(given)}}}",
         f"assert_sound_on({subject.name}, graph, inputs{options})",
     ]
     return Counterexample(attempt.fault, attempt.graph, attempt.inputs, "\n".join(code))
-
-
-def _helpers(imports: Sequence[str]) -> list[str]:
-    return ["assert_sound_on", *(each.split()[-1] for each in imports if "regraft.testing" in each)]
 
 
 def _with_simpler(subject: Subject, attempt: Attempt, name: str, key: slice | int) -> Attempt:

@@ -1,17 +1,18 @@
-"""Values as Python source, for a counterexample that can be pasted."""
+"""Writes values and programs as Python source, for a counterexample that can be pasted."""
 
 import json
 import math
 import string
 from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from regraft.graph.value import INPUT
+from regraft.graph.value import ABSENT
 from regraft.testing.reference.table import Array, is_float
 from regraft.testing.soundness.graphs.terms import Program, Term
-from regraft.tvm_helpers.expressions import LITERAL, TUPLE
+from regraft.tvm_helpers.expressions import CONSTANT, LITERAL, TUPLE, TUPLE_ITEM
 
 _LONGEST_INLINE = 40
 
@@ -40,21 +41,43 @@ def array_source(array: Array) -> str:
     return f"np.array({literal_source(items.tolist())}, {dtype})"
 
 
-class Namer:
-    """Gives a variable to each term that is used twice, or is too long to nest."""
+def function_source(
+    program: Program,
+    parameters: Mapping[Term, str],
+    source_of: Callable[[Term, list[str]], str],
+    first: Sequence[str] = (),
+) -> list[str]:
+    """The lines of a function `before` that computes `program`, and starts with the lines `first`.
 
-    def __init__(self, program: Program) -> None:
-        used = [each for term in program.terms for each in term.operands]
-        self._counts, self._outputs = Counter([*used, *program.outputs]), program.outputs
-        taken = {*(term.name for term in program.terms), *program.sizes}
-        names = [*string.ascii_lowercase, *(f"t{at}" for at in range(len(program.terms)))]
-        self._spare = (name for name in names if name not in taken)
+    `source_of` writes a term, given the text of its operands. A term gets a variable if it is used
+    twice, or is too long to nest.
+    """
+    uses = Counter([*(each for term in program.terms for each in term.operands), *program.outputs])
+    taken = {*(term.name for term in program.terms), *program.sizes}
+    names = [*string.ascii_lowercase, *(f"t{at}" for at in range(len(program.terms)))]
+    spare = (name for name in names if name not in taken)
+    texts, lines = dict(parameters), list(first)
+    for term in (each for each in program.terms if each not in parameters):
+        operands = [texts[each] for each in term.operands]
+        is_item = term.op == TUPLE_ITEM
+        text = f"{operands[0]}[{term.attrs['index']}]" if is_item else source_of(term, operands)
+        is_short = len(text) <= _LONGEST_INLINE or term in program.outputs
+        if term.op in (ABSENT, LITERAL, TUPLE) or (uses[term] == 1 and is_short):
+            texts[term] = text
+        else:
+            texts[term] = term.name or next(spare)
+            lines.append(f"{texts[term]} = {text}")
+    lines.append(f"return {', '.join(texts[each] for each in program.outputs)}")
+    return [f"def before({', '.join(parameters.values())}):", *(f"    {x}" for x in lines), ""]
 
-    def bound(self, term: Term, text: str, lines: list[str]) -> str:
-        """What stands for `term`. If that is a variable, its assignment is added to `lines`."""
-        is_short = len(text) <= _LONGEST_INLINE or term in self._outputs
-        if term.op in (INPUT, LITERAL, TUPLE) or (self._counts[term] == 1 and is_short):
-            return text
-        name = term.name or next(self._spare)
-        lines.append(f"{name} = {text}")
-        return name
+
+def parameters_source(program: Program, parameters: Mapping[Term, str]) -> str:
+    """The keywords that describe `parameters` to `module` or `onnx_model`, each after a comma."""
+
+    def described(leaf: Term) -> Any:
+        if leaf.op == CONSTANT:
+            return leaf.value
+        shape = program.written(leaf.shape)
+        return shape if leaf.dtype == "float32" else (shape, leaf.dtype)
+
+    return "".join(f", {name}={literal_source(described(x))}" for x, name in parameters.items())

@@ -85,8 +85,11 @@ class Standard:
         return {name for each in self.conditions for name in inspect.signature(each).parameters}
 
     @property
-    def takes_indices_on_trust(self) -> bool:
-        """Conditions cannot be tested on a run that fails, so they may have excluded it."""
+    def assumes_valid_indices(self) -> bool:
+        """Whether a rewrite may drop an IndexError.
+
+        Conditions cannot be tested on a run that fails, so they may have excluded it.
+        """
         return "in_range" in self.assumed or bool(self.conditions) or self.is_for_descriptions
 
     def admits(self, run: Run, match: Match) -> bool:

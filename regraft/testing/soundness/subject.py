@@ -1,4 +1,4 @@
-"""The rule under test: applying it to one graph, and holding the result to the standard."""
+"""The rule under test: applies it to one graph, and compares the results before and after."""
 
 import re
 from collections import Counter
@@ -15,7 +15,6 @@ from regraft.matcher.engine.captures import Tested
 from regraft.matcher.engine.node import Constrained, walk
 from regraft.matcher.engine.state import Recorder
 from regraft.matcher.rules import NothingToDo
-from regraft.rewrites.own_rules import why_not
 from regraft.testing.soundness import inputs as drawing
 from regraft.testing.soundness.graphs.draws import Hints
 from regraft.testing.soundness.inputs import Domain
@@ -24,18 +23,18 @@ from regraft.testing.soundness.operator_set import Inputs, OperatorSet, Runnable
 from regraft.testing.soundness.standard import Standard, skips_positions
 
 MOST_REWRITES = 25
-"""Of one graph. It is odd, so that a rule that undoes itself is seen at work."""
+"""The limit for one graph. It is odd, so that a rule that undoes itself still changes that."""
 
 _MASKED = "; this write came from a mask, so a position outside its axis has to write nothing"
 
 
 @dataclass
 class Attempt:
-    """What became of one graph."""
+    """The record of applying the rule to one graph, and of comparing the results."""
 
     graph: Any
     matches: list[Match] = field(default_factory=list)
-    """Those that the rule did not decline."""
+    """The matches that the rule did not decline."""
     recorder: Recorder | None = None
     refusal: str = ""
     before: Runnable | None = None
@@ -43,7 +42,7 @@ class Attempt:
     fault: str = ""
     """Why this graph refutes the rule."""
     inputs: Inputs = field(default_factory=dict)
-    """Those on which it does."""
+    """The inputs on which it refutes the rule."""
     judgements: Counter[Agreement] = field(default_factory=Counter)
     obstacle: str = ""
     """Why the reference cannot run it."""
@@ -53,7 +52,7 @@ class Attempt:
 
 @dataclass(frozen=True, eq=False)
 class _Watched(Rule):
-    """The rule itself, which leaves a record in the last of `attempts`."""
+    """A copy of the rule that records its matches and refusals in the last of `attempts`."""
 
     attempts: list[Attempt] = field(default_factory=list)
 
@@ -76,6 +75,8 @@ class _Watched(Rule):
 
 
 class Subject:
+    """A rule, with the operator set that it is written for and the standard it has to meet."""
+
     def __init__(self, rule: Rule, name: str, operators: OperatorSet, standard: Standard) -> None:
         self.rule, self.name, self.operators, self.hints = rule, name, operators, _hints(rule)
         self.standard = standard
@@ -95,10 +96,8 @@ class Subject:
             attempt.before, attempt.after = rewritten or (None, None)
         return attempt
 
-    def why_not(self, graph: Any) -> str | None:
-        return why_not(self.rule, graph)
-
     def case(self, attempt: Attempt, inputs: Inputs) -> tuple[Inputs, Domain]:
+        """Given `inputs` as a case for `compare`."""
         assert attempt.before
         shapes = ((each.shape, inputs[each.name].shape) for each in attempt.before.parameters)
         pairs = (pair for both in shapes for pair in zip(*both, strict=False))

@@ -38,7 +38,7 @@ class Verdict:
     rounded: int
     """How many of those differed, but by no more than rounding or overflow explains."""
     dtypes: tuple[str, ...]
-    """Those of the inputs that were compared."""
+    """The dtypes of the inputs that were compared."""
     ranks: tuple[int, ...]
     unexercised: tuple[str, ...]
     """The alternatives in the pattern that took part in no rewrite."""

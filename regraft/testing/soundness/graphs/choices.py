@@ -34,6 +34,11 @@ class Choices:
         self._given, self._random = given, random
         self._options: dict[str, Sequence[Any]] = {}
 
+    @property
+    def cost(self) -> int:
+        """Roughly how many microseconds it took to make a graph from these choices."""
+        return 25 * (len(self.taken) + 4)
+
     def pick(self, label: str, options: Sequence[T]) -> T:
         """One of `options`, which start with the simplest. One that is repeated is likelier."""
         if not options:

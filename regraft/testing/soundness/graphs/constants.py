@@ -16,7 +16,7 @@ _WHOLE = (1, 2, 0, -1, 1, 2, 0, -1, 3, -2, 4, 6, -3, 8)
 _FRACTIONS = (0.5, -0.5, 0.25, 1.5, 0.1, -0.0)
 _FAR_FROM_ONE = (1e-5, 1e-9, 1000.0)
 
-# A smaller tolerance only says how many digits of a constant its author wrote.
+# A relative tolerance below this only allows for the digits that an author left out of a constant.
 _DIGITS = 1e-3
 
 

@@ -138,7 +138,7 @@ class Draws:
         return (*shape[:front], *sizes, *[count] * (rank > 0), *shape[back:])
 
     def axis(self, rank: int, label: str = "axis") -> int:
-        return self._spelled(self.pick(label, range(rank)), rank, label)
+        return self._maybe_negative(self.pick(label, range(rank)), rank, label)
 
     def axes(self, rank: int, label: str = "axes", count: int | None = None) -> tuple[int, ...]:
         """Different axes, in any order."""
@@ -148,9 +148,9 @@ class Draws:
         for at in range(count):
             axes.append(self.pick(f"{label} {at}", tuple(left)))
             left.remove(axes[-1])
-        return tuple(self._spelled(axis, rank, label) for axis in axes)
+        return tuple(self._maybe_negative(axis, rank, label) for axis in axes)
 
-    def _spelled(self, axis: int, rank: int, label: str) -> int:
+    def _maybe_negative(self, axis: int, rank: int, label: str) -> int:
         return axis - rank if self.sometimes(f"{label} from the end", 3) else axis
 
     def permutation(self, rank: int) -> tuple[int, ...]:

@@ -185,7 +185,7 @@ class Generator:
         return term
 
     def _free(self, want: Want, draws: Draws) -> Term:
-        """Mostly an input. Else a constant, a value that is used elsewhere too, or a call."""
+        """A term for a wildcard: mostly an input, else a constant, a shared value or a call."""
         if want.fixed:
             return want.fixed(want.having(fixed=None))
         if want.field:

@@ -35,7 +35,7 @@ class Site(Draws):
         self._nodes: list[tuple[Node | None, bool]] | None = None
 
     def count(self, options: Sequence[int]) -> int:
-        """How many operands there are. `options` counts where the pattern does not say."""
+        """The number of operands. If the pattern leaves it open, it is one of `options`."""
         if self._nodes is None:
             patterns = self.pattern.operands or (Rest(),)
             stated = sum(isinstance(each, Node) for each in patterns)
@@ -103,7 +103,7 @@ class Site(Draws):
         return self._generator.is_made(self.node(at))
 
     def in_turn(self, positions: Iterable[int]) -> list[int]:
-        """Operands in the order to make them in: first those that cannot adapt to the others."""
+        """Sorts operands so that those that cannot adapt to the others are made first."""
         return sorted(
             positions, key=lambda at: (self.is_made(at), _specificity(self.node(at))), reverse=True
         )
@@ -153,7 +153,7 @@ class Site(Draws):
         return self._generator.vocabulary.call(op, operands, attrs, self.version)
 
     def instead(self, call: Call) -> Term:
-        """What another pattern gives in the place of this one."""
+        """A term for another pattern, to stand in the place of this one."""
         return self._generator.term(call, self.want, self.within("as"))
 
 

@@ -9,12 +9,12 @@ from regraft.testing.soundness.graphs.terms import Shape, Term
 
 @dataclass(frozen=True)
 class Want:
-    """A free operand is made to fit. A call takes it as a hint, and may give something else."""
+    """Wishes for an operand. An input or a constant meets them, and a call takes them as hints."""
 
     shape: Shape | None = None
     dtype: str | None = None
     ranks: tuple[int, int] = (0, 5)
-    """The least and the greatest, if no shape is wanted."""
+    """The least and the greatest rank, if no shape is wanted."""
     limit: Any = None
     """For an index, the length of its axis, or of one axis for each column."""
     is_positive: bool = False

@@ -1,4 +1,4 @@
-"""Between programs and ONNX: as a model, as the Python that makes it, and back."""
+"""Converts a program to an ONNX model or to the Python that builds one, and a model back."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ from regraft.testing.soundness.graphs.choices import Invalid
 from regraft.testing.soundness.graphs.terms import SYMBOLS, Program, Shape, Term, constant
 from regraft.testing.soundness.onnx.running import OnnxModel
 from regraft.testing.soundness.operator_set import ERRORS, Unrunnable
-from regraft.testing.soundness.source import Namer, array_source, literal_source
+from regraft.testing.soundness.source import function_source, literal_source, parameters_source
 from regraft.tvm_helpers.expressions import CONSTANT, TUPLE_ITEM
 
 
@@ -31,7 +31,7 @@ def _node(term: Term, operands: Sequence[Any]) -> Any:
         raise Invalid(str(error)) from None
 
 
-def _stated(op: str, attrs: Mapping[str, Any]) -> dict[str, Any]:
+def _without_defaults(op: str, attrs: Mapping[str, Any]) -> dict[str, Any]:
     domain, _, op_type = op.rpartition(".")
     defaults = operator_of(op_type, domain).defaults
     is_usual = {name: np.array_equal(x, defaults.get(name)) for name, x in attrs.items()}  # type: ignore[arg-type]
@@ -41,7 +41,7 @@ def _stated(op: str, attrs: Mapping[str, Any]) -> dict[str, Any]:
 def typed_call(op: str, operands: Sequence[Term], attrs: Mapping[str, Any], opset: int) -> Term:
     """A node with the type that onnx infers, or else that of its result in a trial run."""
     term, scope = (
-        Term(op, tuple(operands), _stated(op, attrs)),
+        Term(op, tuple(operands), _without_defaults(op, attrs)),
         Scope([helper.make_opsetid("", opset)]),
     )
     token = matched_root.set(OnnxValue(INPUT, [], scope, name="root"))
@@ -54,7 +54,7 @@ def typed_call(op: str, operands: Sequence[Term], attrs: Mapping[str, Any], opse
     if any(each.type.proto.WhichOneof("value") not in (None, "tensor_type") for each in results):
         raise Invalid(f"{op} gives no tensor")
     if not all(shape is not None and all(isinstance(n, int) for n in shape) for shape, _ in types):
-        types = _tried(term, len(results) if isinstance(made, tuple) else 0, opset)
+        types = _types_by_running(term, len(results) if isinstance(made, tuple) else 0, opset)
     if isinstance(made, tuple):
         return replace(term, fields=tuple(types))
     return replace(term, shape=types[0][0], dtype=types[0][1])
@@ -71,7 +71,7 @@ def _stand_in(term: Term, scope: Scope) -> Value | None:
     return OnnxValue(INPUT, [], scope, scope.type(ty), "x")
 
 
-def _tried(term: Term, count: int, opset: int) -> list[tuple[Shape, str]]:
+def _types_by_running(term: Term, count: int, opset: int) -> list[tuple[Shape, str]]:
     term = replace(term, fields=(((), ""),) * count)
     program = Program(tuple(map(term.item, range(count))) or (term,), version=opset)
     inputs = {x.name: np.full(x.shape, "float" in x.dtype, x.dtype) for x in program.inputs}
@@ -113,30 +113,18 @@ def _outputs(program: Program) -> Sequence[Term]:
 
 
 def as_source(program: Program) -> tuple[list[str], list[str]]:
-    leaves, namer, lines = _leaves(program), Namer(program), list[str]()
-    texts = dict(leaves)
-    for term in (each for each in program.terms if each not in leaves):
-        text = _source_of(term, [texts[each] for each in term.operands])
-        texts[term] = text if term.op == ABSENT else namer.bound(term, text, lines)
-    lines.append(f"return {', '.join(texts[each] for each in program.outputs)}")
-    specs = [f"{name}={_spec(term, program)}" for term, name in leaves.items()]
-    call = f"graph = onnx_model({', '.join(['before', f'opset={program.version}', *specs])})"
-    body = [f"def before({', '.join(leaves.values())}):", *(f"    {x}" for x in lines), "", call]
-    return ["from regraft.matcher import build", "from regraft.testing import onnx_model"], body
-
-
-def _spec(leaf: Term, program: Program) -> str:
-    if leaf.op == CONSTANT:
-        return array_source(leaf.value)
-    shape = program.written(leaf.shape)
-    return literal_source(shape if leaf.dtype == "float32" else (shape, leaf.dtype))
+    leaves = _leaves(program)
+    imports = [
+        "from regraft.matcher import build",
+        "from regraft.testing import assert_sound_on, onnx_model",
+    ]
+    call = f"onnx_model(before, opset={program.version}{parameters_source(program, leaves)})"
+    return imports, [*function_source(program, leaves, _source_of), f"graph = {call}"]
 
 
 def _source_of(term: Term, operands: list[str]) -> str:
     if term.op == ABSENT:
         return "None"
-    if term.op == TUPLE_ITEM:
-        return f"{operands[0]}[{term.attrs['index']}]"
     while operands[-1:] == ["None"]:
         operands.pop()
     domain, _, op_type = term.op.rpartition(".")

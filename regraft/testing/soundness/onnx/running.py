@@ -34,7 +34,7 @@ _MOVES = _INDEXED.union(
 )
 _NEED_AN_ELEMENT = ("ArgMax", "ArgMin", "ReduceMean", "GlobalAveragePool", "GlobalMaxPool")
 # On an empty tensor, several other operators end the process.
-_TAKE_NOTHING = _MOVES.union(
+_ACCEPT_EMPTY = _MOVES.union(
     ("Add", "Sub", "Mul", "Div", "Mod", "Pow", "Max", "Min", "Sum", "Where", "Cast", "Clip"),
     ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "And", "Or", "Xor", "Not"),
     ("Abs", "Neg", "Relu", "Sigmoid", "Tanh", "Exp", "Log", "Sqrt", "Erf", "Reciprocal"),
@@ -150,7 +150,7 @@ class _Node:
         op, is_empty = self.proto.op_type, not all(each.size for each in operands)
         if op.startswith(RANDOM):
             raise Unrunnable(f"{op} is random")
-        if is_empty and op not in _TAKE_NOTHING and not op.startswith("Reduce"):
+        if is_empty and op not in _ACCEPT_EMPTY and not op.startswith("Reduce"):
             raise Unrunnable(f"ONNX Runtime is not trusted with {op} of an empty tensor")
         types = tuple((str(each.dtype), each.ndim) for each in operands)
         for way in (_in_numpy, _in_runtime) if is_wide else (_in_runtime,):
@@ -198,7 +198,7 @@ def _typed(content: bytes, types: Sequence[tuple[str, int]]) -> onnx.ModelProto:
     return model
 
 
-def _lacking(*_: object) -> list[Array]:
+def _unsupported(*_: object) -> list[Array]:
     raise NotImplementedError
 
 
@@ -209,7 +209,7 @@ def _in_runtime(content: bytes, types: Sequence[tuple[str, int]]) -> Evaluate:
         session = Session(model)
     except RuntimeError as error:
         if _NO_KERNEL.search(str(error)):
-            return _lacking
+            return _unsupported
         raise ValueError(_short(error)) from None
 
     def evaluate(operands: Sequence[Array]) -> list[Array]:
@@ -239,7 +239,7 @@ def _in_numpy(content: bytes, types: Sequence[tuple[str, int]]) -> Evaluate:
     try:
         evaluator: Any = ReferenceEvaluator(model)
     except (NotImplementedError, RuntimeError, TypeError, ValueError):
-        return _lacking
+        return _unsupported
 
     def evaluate(operands: Sequence[Array]) -> list[Array]:
         try:

@@ -1,4 +1,4 @@
-"""Between programs and Relax: as a module, as the Python that makes it, and back."""
+"""Converts a program to a Relax module or to the Python that builds one, and a function back."""
 
 import contextlib
 import functools
@@ -18,7 +18,12 @@ from regraft.graph.value import INPUT, OPERANDS_READ_AS_ATTRIBUTES, Value, plain
 from regraft.indexing.integers.algebra import Expression, Symbol, atoms, substitute
 from regraft.testing.soundness.graphs.choices import Invalid
 from regraft.testing.soundness.graphs.terms import SYMBOLS, Program, Shape, Term, constant, tuple_of
-from regraft.testing.soundness.source import Namer, array_source, literal_source
+from regraft.testing.soundness.source import (
+    array_source,
+    function_source,
+    literal_source,
+    parameters_source,
+)
 from regraft.tvm_helpers.expressions import CONSTANT, LITERAL, TUPLE, TUPLE_ITEM
 
 TVM_ERRORS = (ValueError, TypeError, RuntimeError, IndexError)
@@ -86,10 +91,6 @@ def _static(ty: relax.Type) -> tuple[Shape, str]:
     return ((), "") if shape is None else (shape, str(ty.dtype))
 
 
-def _parameters(program: Program) -> dict[str, Any]:
-    return {each.name: (program.written(each.shape), each.dtype) for each in program.inputs}
-
-
 def _places_of_symbols(program: Program) -> Iterator[tuple[str, str, int]]:
     """For each symbol, an input and its axis of that length."""
     for name, size in program.sizes.items():
@@ -109,7 +110,7 @@ def as_module(program: Program) -> tvm.IRModule:
             errors.append(error)
             return relax.Tuple([])
 
-    mod = trace(body, _parameters(program))
+    mod = trace(body, {x.name: (program.written(x.shape), x.dtype) for x in program.inputs})
     if errors:
         raise Invalid(str(errors[0]))
     return mod
@@ -142,7 +143,6 @@ def _emitted(program: Program, made: dict[Term, Any]) -> Any:
 
 
 def as_source(program: Program) -> tuple[list[str], list[str]]:
-    namer, texts = Namer(program), dict[Term, str]()
     shapes = [x.value for x in program.terms if x.op == LITERAL and isinstance(x.value, tuple)]
     used = {name for shape in shapes for n in program.written(shape) for name in str(n).split("*")}
     lines = [
@@ -150,24 +150,15 @@ def as_source(program: Program) -> tuple[list[str], list[str]]:
         for name, holder, axis in _places_of_symbols(program)
         if name in used
     ]
-    for term in program.terms:
-        text = _source_of(term, [texts[each] for each in term.operands], program)
-        texts[term] = namer.bound(term, text, lines)
-    lines.append(f"return {', '.join(texts[each] for each in program.outputs)}")
-    specs = "".join(
-        f", {name}={literal_source(shape if dtype == 'float32' else (shape, dtype))}"
-        for name, (shape, dtype) in _parameters(program).items()
-    )
-    header = f"def before({', '.join(each.name for each in program.inputs)}):"
-    body = [header, *(f"    {line}" for line in lines), "", f"graph = module(before{specs})"]
+    inputs = {each: each.name for each in program.inputs}
+    body = function_source(program, inputs, functools.partial(_source_of, program), lines)
+    body.append(f"graph = module(before{parameters_source(program, inputs)})")
     homes = ", ".join(each for each in ("relax", "tirx") if f"{each}.const(" in "".join(body))
     imports = [f"from tvm import {homes}"] * bool(homes) + ["from tvm.relax import op as R"]
-    return [*imports, "from regraft.testing import module"], body
+    return [*imports, "from regraft.testing import assert_sound_on, module"], body
 
 
-def _source_of(term: Term, operands: Sequence[str], program: Program) -> str:
-    if term.op == INPUT:
-        return term.name
+def _source_of(program: Program, term: Term, operands: Sequence[str]) -> str:
     if term.op == CONSTANT:
         return f"relax.const({array_source(term.value)}, {literal_source(term.dtype)})"
     if term.op == LITERAL and isinstance(term.value, tuple):
@@ -177,8 +168,6 @@ def _source_of(term: Term, operands: Sequence[str], program: Program) -> str:
         return f"tirx.const({number}, {literal_source(term.dtype)})" if term.dtype else number
     if term.op == TUPLE:
         return f"[{', '.join(operands)}]"
-    if term.op == TUPLE_ITEM:
-        return f"{operands[0]}[{term.attrs['index']}]"
     attrs = [f"{name}={literal_source(each)}" for name, each in _as_passed(term).items()]
     return f"R.{term.op}({', '.join([*operands, *attrs])})"
 

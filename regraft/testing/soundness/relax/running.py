@@ -61,10 +61,13 @@ class _Step:
 
 
 class RelaxGraph:
-    """A graph as it is now. An original has no meaning where TVM inferred another shape for it."""
+    """A snapshot of a graph, which the reference can evaluate.
+
+    If it `is_original`, a run fails where a result has another shape than TVM inferred.
+    """
 
     lifted: "RelaxGraph | None" = None
-    """The same with gathers and scatters, which know that an index wraps round only once."""
+    """The graph with gathers and scatters. It runs first, to refuse an index that wraps twice."""
 
     def __init__(self, function: relax.Function, graph: Graph, is_original: bool) -> None:
         self._steps = [_step(each) for each in in_order(graph.result.operands, lambda _: False)]
@@ -99,7 +102,7 @@ class RelaxGraph:
             value, operands = step.value, [known[each] for each in step.operands]
             with run.watching_range(is_cast=value.op == "astype") as results:
                 results.append(self._evaluate(step, operands, inputs, sizes))
-            known[value] = self._settled(results[0], value, run, arithmetic, place)
+            known[value] = self._in_type_of(results[0], value, run, arithmetic, place)
             if value.op in ("scatter_nd", "scatter_elements", "index_put"):
                 run.writes.append((value.op, operands, dict(value.attrs)))
             inferred = value.known_shape if self._is_original else None
@@ -146,10 +149,10 @@ class RelaxGraph:
                 raise Unrunnable(f"the reference has no {value.op} of an empty tensor") from None
             raise
 
-    def _settled(self, result: Any, value: Value, run: Run, how: Arithmetic, place: int) -> Any:
+    def _in_type_of(self, result: Any, value: Value, run: Run, how: Arithmetic, place: int) -> Any:
         """`result` in the type of `value`, with floats rounded to it and then held in float64."""
 
-        def settle(item: Any, dtype: str) -> Array:
+        def convert(item: Any, dtype: str) -> Array:
             if "float" not in dtype:
                 run.tensors.append(np.asarray(item, dtype))
                 return run.tensors[-1]
@@ -158,11 +161,11 @@ class RelaxGraph:
             return array if value.op == INPUT else how.disturbed(array, place)
 
         if isinstance(value.ty, relax.TensorType):
-            return settle(result, value.dtype)
+            return convert(result, value.dtype)
         if isinstance(value.ty, relax.TupleType) and value.operands and value.op != "tuple":
             types = value.ty.fields
             if all(isinstance(each, relax.TensorType) for each in types):
-                return [settle(x, str(ty.dtype)) for x, ty in zip(result, types, strict=True)]
+                return [convert(x, str(ty.dtype)) for x, ty in zip(result, types, strict=True)]
         return result
 
     def _called(self, step: _Step, operands: list[Any], sizes: "_Sizes") -> Any:

@@ -1,4 +1,4 @@
-"""The Relax from which the built-in rules make a `gather` or a `scatter`."""
+"""Draws the Relax from which the built-in rules make a `gather` or a `scatter`."""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -12,6 +12,8 @@ from regraft.cli.terminal import Exit, Outcome, Progress
 from regraft.cli.user_code import named_rules_in
 from regraft.formats.loading import load
 from regraft.formats.onnx_file import read_model
+from regraft.formats.sniffing import sniff
+from regraft.frontends.errors import blaming
 from regraft.graph.operators import unknown_name
 from regraft.inspection.text import printable
 from regraft.matcher import Rule
@@ -48,7 +50,8 @@ def _example(path: Path, rule: Rule, allow_code: bool) -> Any:
     """The file in the operator set of `rule`, or None if it has no form in that."""
     if not rule.is_onnx:
         return load(path, allow_code=allow_code)
-    return read_model(path) if path.suffix.lower() == ".onnx" else None
+    with blaming(path):
+        return read_model(path) if sniff(path) == "onnx" else None
 
 
 def _facts(verdict: testing.Verdict) -> dict[str, Any]:

@@ -30,10 +30,10 @@ class Difference:
 def first_difference(
     actual: Sequence[Array], expected: Sequence[Array], tolerance: float | None
 ) -> Difference | None:
-    """Compares outputs. `actual` may have more, since a source does not return what it mutates."""
-    if len(actual) < len(expected):
+    """Compares two lists of outputs. Without a `tolerance`, each dtype has its own."""
+    if len(actual) != len(expected):
         return Difference("the number of outputs", None, str(len(expected)), str(len(actual)), 1)
-    pairs = enumerate(zip(actual, expected, strict=False))
+    pairs = enumerate(zip(actual, expected, strict=True))
     found = (difference(f"output {at}", x, y, *_allowed(y, tolerance)) for at, (x, y) in pairs)
     return next(filter(None, found), None)
 

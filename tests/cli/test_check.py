@@ -127,6 +127,24 @@ def test_inputs_are_found_on_which_the_output_is_not_nan(cli):
     assert set(statuses(cli.json("check log.json")).values()) == {"same"}
 
 
+def test_such_inputs_are_found_for_a_model_that_stays_in_onnx(cli):
+    graph = "(float[50] x) => (float[1] y) { angles = Acos (x) y = ReduceSum (angles) }"
+    onnx.save(onnx_model(graph, 17), "acos.onnx")
+    assert set(statuses(cli.json("check acos.onnx -t onnx")).values()) == {"same"}
+
+
+def test_a_sequence_that_has_grown_is_a_difference(cli):
+    graph = "(float[4] x) => (seq(float[4]) y) { y = SequenceConstruct (x) }"
+    onnx.save(onnx_model(graph, 17), "one.onnx")
+    Path("twice.py").write_text(
+        "from regraft.matcher import *\n"
+        "@rule(op.onnx.SequenceConstruct(capture('x')))\n"
+        "def twice(x): return build.onnx.SequenceConstruct(x, x)\n"
+    )
+    printed = cli("check one.onnx -t onnx --rules twice.py", code=1).stdout
+    assert "the number of outputs is 2, expected 1" in printed
+
+
 def test_results_that_share_memory_are_caught(cli, monkeypatch):
     def twice(x):
         return relax.Tuple([y := relax.BlockBuilder.current().emit(-x), y])

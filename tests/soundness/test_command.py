@@ -53,9 +53,10 @@ def test_an_assumption_lets_a_rule_pass(run):
     assert "Passed    cancel fired on" in run("rules.py cancel --assume finite", 0)
 
 
-def test_an_example_lets_a_rule_fire(run):
-    onnx.save(onnx_model(build.onnx.Identity, logits=(2, 3)), "model.onnx")
-    assert "Passed    drop_identity" in run("rules.py drop_identity --example model.onnx", 0)
+@pytest.mark.parametrize("name", ["model.onnx", "model.bin"])
+def test_an_example_lets_a_rule_fire(run, name):
+    onnx.save(onnx_model(build.onnx.Identity, logits=(2, 3)), name)
+    assert "Passed    drop_identity" in run(f"rules.py drop_identity --example {name}", 0)
 
 
 def test_json_holds_the_counterexample(run):

@@ -118,6 +118,7 @@ def _against_source(
     except Exception as error:  # Each framework has classes of its own.
         cause = first_line(error)
         return Comparison(source.name, "skipped", reason=f"it fails on these inputs: {cause}")
+    outputs = outputs[: len(expected)]  # A source does not return what it mutates.
     if not (found := first_difference(outputs, expected, tolerance)):
         return Comparison(source.name, "same")
     expected = _without_duplicate_writes(expected, outputs, baseline, trial)

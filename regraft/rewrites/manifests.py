@@ -17,7 +17,7 @@ from regraft.rewrites.tvm_repairs.alignment import alignment_of
 from regraft.tvm_helpers import donation, manifest
 from regraft.tvm_helpers.caches import APPEND, ROOM, caches_of
 from regraft.tvm_helpers.defaults import OVERRIDING, defaults_of, fixed_inputs
-from regraft.tvm_helpers.expressions import bindings_of, parts_of
+from regraft.tvm_helpers.expressions import all_bindings, bindings_of, parts_of
 from regraft.tvm_helpers.manifest import (
     Appending,
     Buffer,
@@ -52,15 +52,14 @@ def NoteKnownSizes() -> tvm.transform.Pass:
 def _sizes_follow(function: relax.Function) -> bool:
     symbols_in = relax.analysis.tir_vars_in_type
     given = {symbol for parameter in function.params for symbol in symbols_in(parameter.ty)}
-    bindings = (x for body in parts_of(function, relax.SeqExpr) for x in bindings_of(body))
-    tensors = (x.var.ty for x in bindings if isinstance(x.var.ty, relax.TensorType))
+    tensors = (x.var.ty for x in all_bindings(function) if isinstance(x.var.ty, relax.TensorType))
     return all(
         isinstance(ty.shape, relax.ShapeExpr) and given.issuperset(symbols_in(ty)) for ty in tensors
     )
 
 
 def AttachManifest(target: Target) -> tvm.transform.Pass:
-    """Adds functions that return constants, so the virtual machine runs no kernel for them."""
+    """Stores the manifest, the initial state and the defaults, as functions returning constants."""
 
     def attach(mod: tvm.IRModule) -> tvm.IRModule:
         try:
@@ -99,7 +98,7 @@ def manifest_of(mod: tvm.IRModule) -> Manifest:
 
 
 def _with_appending(found: Manifest, mod: tvm.IRModule) -> Manifest:
-    """`main` only calls the function that appends, and so that one says what is overwritten."""
+    """`found`, with the aliasing of the function that appends, which `main` only calls."""
     caches, inner = caches_of(mod[APPEND]), _outputs(mod[APPEND], {})
     grown = {each.output: found.inputs[each.input].name for each in caches}
     outputs = tuple(
@@ -183,7 +182,7 @@ def _result_types(function: relax.Function) -> list[relax.Type]:
 
 
 def _nesting(function: relax.Function, inputs: list[Input], state: list[Buffer]) -> Nesting:
-    """What the importer recorded. Otherwise the new state is taken for no output of the model."""
+    """The nesting that the importer recorded, or else a flat one that leaves out the new state."""
     updates, positions = donation.updates(function), range(len(_result_types(function)))
     if text := (function.attrs or {}).get(manifest.NESTING, None):
         recorded = Nesting(**json.loads(str(text)))
@@ -257,6 +256,7 @@ class _Origins:
 
 
 def _reads_sizes(mod: tvm.IRModule, entry: str) -> bool:
+    """Whether a call of `entry` may take the size of a tensor from the elements of another."""
     others = donation.entry_points(mod).keys() - {entry}
     reached = (each for name, each in mod.functions_items() if name.name_hint not in others)
     functions = (each for each in reached if isinstance(each, relax.Function))

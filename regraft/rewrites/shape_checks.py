@@ -4,7 +4,6 @@ A cast that only checks becomes a view, and a size that the checks settle is sim
 Only checks on the parameters' sizes can move.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 
@@ -13,7 +12,15 @@ import tvm_ffi
 from tvm import relax, tirx
 
 from regraft.graph.sizes import dimensions
-from regraft.tvm_helpers.expressions import bindings_of, casts_in, parts_of, with_bindings_replaced
+from regraft.tvm_helpers.expressions import (
+    bindings_of,
+    casts_in,
+    mention_counts,
+    parts_of,
+    sizes_given_to,
+    typed,
+    with_bindings_replaced,
+)
 
 Replacements = dict[relax.Var, list[relax.Binding]]
 
@@ -21,8 +28,7 @@ Replacements = dict[relax.Var, list[relax.Binding]]
 def with_checks_first(function: relax.Function) -> relax.Function:
     if not casts_in(function):
         return function
-    given = relax.TupleType([each.ty for each in function.params])
-    known = set(relax.analysis.definable_tir_vars_in_type(given))
+    known = sizes_given_to(function)
     views, conditions = _casts_as_views(function, known)
     required = list(_required(function, known))
     viewed = with_bindings_replaced(function, views)
@@ -33,8 +39,7 @@ def with_checks_first(function: relax.Function) -> relax.Function:
     checks = relax.BindingBlock(
         [binding for each in conditions for binding in check_bindings(each)]
     )
-    body = relax.SeqExpr([checks, *settled.body.blocks], settled.body.body)
-    relax.expr._update_type(body, settled.body.ty)
+    body = typed(relax.SeqExpr([checks, *settled.body.blocks], settled.body.body), settled.body.ty)
     return relax.Function(settled.params, body, settled.ret_ty, settled.is_pure, settled.attrs)
 
 
@@ -45,10 +50,9 @@ def _top_level_casts(function: relax.Function) -> Mapping[relax.Var, relax.Match
 def _casts_as_views(
     function: relax.Function, known: set[tirx.Var]
 ) -> tuple[Replacements, list[tirx.Expr]]:
-    """Reshapes to put in their place, and the conditions that they checked."""
-    casts, mentions = _top_level_casts(function), list[relax.Var]()
-    tvm_ffi.structural_walk(function.body, (relax.Var, mentions.append))
-    counts, views, conditions = Counter(mentions), Replacements(), []
+    """A reshape for each cast that only checks, and the conditions that those casts checked."""
+    casts, counts = _top_level_casts(function), mention_counts(function.body)
+    views, conditions = Replacements(), []
     for cast in casts.values():
         # Importers first forget the sizes, or TVM would take the cast for a definition.
         vague = casts.get(cast.value) if dimensions(cast.value.ty) is None else None
@@ -77,7 +81,7 @@ def _only_checks(old: relax.Type, new: relax.Type, known: set[tirx.Var]) -> bool
 
 
 def check_bindings(condition: tirx.Expr) -> list[relax.Binding]:
-    """As the importers write one: `1 if condition else 0` has to match 1."""
+    """A check of `condition`, as the importers write one: `1 if condition else 0` must match 1."""
     one, zero = (tirx.IntImm("int64", number) for number in (1, 0))
     shape, wanted = relax.ShapeExpr([tirx.Select(condition, one, zero)]), relax.ShapeType([one])
     verdict = relax.Var("verdict", shape.ty)
@@ -101,7 +105,7 @@ def _required(function: relax.Function, known: set[tirx.Var]) -> Iterator[tirx.E
 
 
 def _with_sizes_settled(function: relax.Function, facts: list[tirx.Expr]) -> relax.Function:
-    """`function` itself, if `facts` settle nothing in its body."""
+    """`function` with the sizes that `facts` decide simplified; the same object if none are."""
     prover, settled = tvm.sym.Analyzer(), []
 
     def settle(extreme: tirx.Expr) -> tirx.Expr:
@@ -119,7 +123,7 @@ def _with_sizes_settled(function: relax.Function, facts: list[tirx.Expr]) -> rel
         return tirx.IntImm(quotient.ty, bounds.min_value)
 
     def decide(choice: tirx.Expr) -> tirx.Expr:
-        """TVM's machine does not compute a size that has no symbol left."""
+        # TVM's virtual machine does not compute a size that has no symbol left.
         return choice if parts_of(choice, tirx.Var) else prover.simplify(choice)
 
     with ExitStack() as scopes:

@@ -82,6 +82,7 @@ def _meant_by(wanted: str | int, function: relax.Function) -> list[relax.Var]:
 
 
 def declared(function: relax.Function) -> set[relax.Var]:
+    """The parameters that `function` lists under `DONATED`."""
     names = {str(name) for name in (function.attrs or {}).get(DONATED, None) or ()}
     return {parameter for parameter in function.params if str(parameter.name) in names}
 

@@ -1,5 +1,6 @@
-"""Taking one Relax expression apart into an operator and operands, and putting it together."""
+"""Relax expressions: their operators and operands, their side effects, and their bindings."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -7,7 +8,7 @@ from typing import Any
 
 import tvm
 import tvm_ffi
-from tvm import relax
+from tvm import relax, tirx
 
 # The kinds of expression that are not calls of a named operator.
 CONSTANT = "constant"
@@ -98,9 +99,32 @@ def bindings_of(body: relax.SeqExpr) -> list[relax.Binding]:
     return [binding for block in body.blocks for binding in listed(block.bindings)]
 
 
+def all_bindings(expr: relax.Expr) -> list[relax.Binding]:
+    """The bindings in `expr`, with those of its branches and local functions."""
+    return [binding for body in parts_of(expr, relax.SeqExpr) for binding in bindings_of(body)]
+
+
 def casts_in(expr: relax.Expr) -> list[relax.MatchCast]:
-    bindings = (each for body in parts_of(expr, relax.SeqExpr) for each in bindings_of(body))
-    return [binding for binding in bindings if isinstance(binding, relax.MatchCast)]
+    return [binding for binding in all_bindings(expr) if isinstance(binding, relax.MatchCast)]
+
+
+def mention_counts(body: relax.SeqExpr) -> Counter[relax.Var]:
+    """How often each variable appears in `body`, counting the binding that defines it."""
+    mentions: list[relax.Var] = []
+    tvm_ffi.structural_walk(body, (relax.Var, mentions.append))
+    return Counter(mentions)
+
+
+def sizes_given_to(function: relax.Function) -> set[tirx.Var]:
+    """The symbolic sizes that the shapes of the arguments define."""
+    types = relax.TupleType([each.ty for each in function.params])
+    return set(relax.analysis.definable_tir_vars_in_type(types))
+
+
+def typed(expr: relax.Expr, ty: relax.Type) -> relax.Expr:
+    """Gives a new expression a type that is known to be right, in place of TVM's inference."""
+    relax.expr._update_type(expr, ty)
+    return expr
 
 
 def with_bindings_replaced(
@@ -137,7 +161,7 @@ _callees: ContextVar[_Callees | None] = ContextVar("callees", default=None)
 
 @contextmanager
 def within(mod: tvm.IRModule) -> Iterator[None]:
-    """Look up called functions in `mod`. Elsewhere, any call of a function has effects."""
+    """Lets `has_effects` look up callees in `mod`. Otherwise it assumes that every one has some."""
     token = _callees.set(_Callees(mod))
     try:
         yield

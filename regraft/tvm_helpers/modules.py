@@ -1,4 +1,4 @@
-"""Going through the functions of a module, as a TVM pass."""
+"""Making TVM passes out of functions that change a module, or each function in it."""
 
 import gc
 import threading
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import tvm
-from tvm import relax
+from tvm import relax, tirx
 
 from regraft.tvm_helpers.expressions import within
 
@@ -23,6 +23,19 @@ def module_pass(name: str, change: Callable[[tvm.IRModule], tvm.IRModule]) -> tv
             return change(mod)
 
     return tvm.transform.module_pass(run, opt_level=0, name=name)
+
+
+def kernel_pass(name: str, change: Callable[[tirx.PrimFunc], tirx.PrimFunc]) -> tvm.transform.Pass:
+    """A pass that applies `change` to each TIR function."""
+
+    def change_all(mod: tvm.IRModule) -> tvm.IRModule:
+        changed = mod.clone()
+        for variable, function in mod.functions_items():
+            if isinstance(function, tirx.PrimFunc):
+                changed[variable] = change(function)
+        return changed
+
+    return module_pass(name, change_all)
 
 
 def map_functions(

@@ -18,7 +18,10 @@ _open: ContextVar[list[str] | None] = ContextVar("stages that have begun", defau
 
 @contextmanager
 def stage(name: str) -> Iterator[None]:
-    """Stages nest. Nothing is shown if the logger has been told to drop even warnings."""
+    """Times one stage, which may lie inside another.
+
+    The terminal shows nothing if the logger has been told to drop even warnings.
+    """
     names, start = _open.get() or [], time.perf_counter()
     is_shown = not names and log.isEnabledFor(logging.WARNING) and _is_terminal()
     token = _open.set(names)

@@ -1,4 +1,4 @@
-"""The memory of constants."""
+"""Allocates the tensors that hold constants."""
 
 import ctypes
 import mmap
@@ -16,7 +16,10 @@ _madvise = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctyp
 
 
 def empty_tensor(shape: Sequence[int], dtype: str) -> Tensor:
-    """In huge pages where Linux grants them, or each row picked from a table would miss the TLB."""
+    """An uninitialised tensor, in huge pages where Linux grants them.
+
+    With small pages, each row that is picked from a large table would miss the TLB.
+    """
     tensor = tvm.runtime.empty(shape, dtype)
     start, size = tensor.data_ptr(), tensor.numel() * tvm.DataType(dtype).bits // 8
     if size >= 2 * _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):

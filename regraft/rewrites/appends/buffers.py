@@ -7,7 +7,8 @@ import tvm
 from tvm import relax, tirx
 
 from regraft.graph.sizes import dimensions
-from regraft.rewrites.appends.callers import Plan, with_plan
+from regraft.kernels.code import int64
+from regraft.rewrites.appends.callers import Plan, with_length, with_plan
 from regraft.rewrites.appends.growth import (
     Chain,
     Growth,
@@ -20,14 +21,17 @@ from regraft.rewrites.appends.growth import (
 from regraft.rewrites.shape_checks import check_bindings
 from regraft.tvm_helpers import donation
 from regraft.tvm_helpers.caches import APPEND, Cache, with_caches
-from regraft.tvm_helpers.expressions import take_apart, with_bindings_replaced
+from regraft.tvm_helpers.expressions import take_apart, typed, with_bindings_replaced
 from regraft.tvm_helpers.modules import module_pass
 
 Bindings = list[relax.Binding]
 
 
 def UseBuffers(donate: Sequence[str | int]) -> tvm.transform.Pass:
-    """Runs before `Lower`, to which an append is then a write like any other."""
+    """Makes `main` take a buffer for each donated input that grows.
+
+    It runs before `Lower`, to which an append is then a write like any other.
+    """
 
     def use_buffers(mod: tvm.IRModule) -> tvm.IRModule:
         entries = donation.entry_points(mod)
@@ -57,13 +61,17 @@ class _Part:
         return self.start + self.length
 
     @property
+    def extent(self) -> relax.Expr:
+        return relax.ShapeExpr([self.start, self.length])
+
+    @property
     def capacity(self) -> tirx.Expr:
         return dimensions(self.buffer.ty)[self.axis]
 
     def read_into(self, variable: relax.Var) -> relax.Binding:
         bounds = [self.axis], [self.start], [self.end]
         part = relax.op.strided_slice(self.buffer, *bounds, assume_inbound=True)
-        return relax.VarBinding(variable, _typed(part, variable.ty))
+        return relax.VarBinding(variable, typed(part, variable.ty))
 
 
 @dataclass
@@ -115,7 +123,7 @@ class _Rewriter:
         params = [self._pasts[x].buffer if x in self._pasts else x for x in old.params]
         shapes = [size for each in old.params for size in dimensions(each.ty)]
         sizes = relax.ShapeType([*shapes, *(part.start for part in self._pasts.values())])
-        body = _typed(relax.SeqExpr(blocks, returned), returned.ty)
+        body = typed(relax.SeqExpr(blocks, returned), returned.ty)
         params.append(relax.Var("sizes", sizes))
         new = relax.Function(params, body, None, old.is_pure, old.attrs)
         caches = [Cache(list(old.params).index(x.past), x.position, x.axis) for x in self._growths]
@@ -137,9 +145,8 @@ class _Rewriter:
         for condition in fits:
             bindings += check_bindings(condition)
         for past, part in parts.items():
-            shape = _with_length(dimensions(part.buffer.ty), part.axis, part.length)
-            old = relax.Var(past.name, relax.TensorType(shape, past.ty.dtype))
-            reshaped = _typed(relax.op.reshape(old, past.ty.shape), past.ty)
+            old = relax.Var(past.name, with_length(part.buffer.ty, part.axis, part.length))
+            reshaped = typed(relax.op.reshape(old, past.ty.shape), past.ty)
             bindings += [part.read_into(old), relax.VarBinding(past, reshaped)]
         return bindings
 
@@ -147,7 +154,7 @@ class _Rewriter:
         """Replaces the steps that write, and returns where the chain's result then lies."""
         part = self._pasts[growth.past]
         if not chain.steps:
-            return self._appended(replace(part, length=_int(0)), chain.source, tail)
+            return self._appended(replace(part, length=int64(0)), chain.source, tail)
         for step in chain.steps:
             operator, new = take_apart(step.value)[0], Bindings()
             if operator == "concat":
@@ -164,7 +171,7 @@ class _Rewriter:
         return part
 
     def _read_slices(self, whole: relax.Var, part: _Part) -> None:
-        """Slices read the buffer too: the rules could not prove that they lie within `part`."""
+        """Makes slices of `whole` read the buffer. No rule could prove them to lie in `part`."""
         for variable, call in self._slices.get(whole, ()):
             if (start := start_of_slice(call, part.axis)) is not None:
                 length = dimensions(variable.ty)[part.axis]
@@ -174,7 +181,7 @@ class _Rewriter:
     def _appended(self, part: _Part, values: relax.Expr, bindings: Bindings) -> _Part:
         longer = replace(part, length=part.length + dimensions(values.ty)[part.axis])
         write = relax.op.slice_scatter(part.buffer, values, part.end, longer.end, 1, part.axis)
-        return replace(longer, buffer=self._emit(_typed(write, part.buffer.ty), bindings))
+        return replace(longer, buffer=self._emit(typed(write, part.buffer.ty), bindings))
 
     def _scattered(self, part: _Part, write: relax.Call, bindings: Bindings) -> _Part:
         """The same write in the buffer. An index outside `part` is moved outside the buffer."""
@@ -183,8 +190,8 @@ class _Rewriter:
             return self._emit(expr, bindings)
 
         def number(size: tirx.Expr) -> relax.Expr:
-            vector = relax.op.arange(size, size + 1, _int(1), "int64")
-            return emit(_typed(vector, relax.TensorType([1], "int64")))
+            vector = relax.op.arange(size, size + 1, int64(1), "int64")
+            return emit(typed(vector, relax.TensorType([1], "int64")))
 
         points = emit(relax.op.astype(write.args[1], "int64"))
         columns = [
@@ -205,12 +212,12 @@ class _Rewriter:
         """The buffer after the call, and the start and length of the result in it."""
         if isinstance(growth.path, Chain):
             part = self._written(growth.path, growth, tail)
-            return part.buffer, self._emit(_extent(part), tail)
+            return part.buffer, self._emit(part.extent, tail)
         branch = self._branches.setdefault(growth.path.variable, _NewBranch())
         for chain, arm in zip(growth.path.arms, branch.arms, strict=True):
             part = self._written(chain, growth, arm.tail)
             arm.buffers[growth.path.index] = part.buffer
-            arm.extents.append(self._emit(_extent(part), arm.tail))
+            arm.extents.append(self._emit(part.extent, arm.tail))
         ends = relax.Var("buffer", part.buffer.ty), relax.Var("extent", relax.ShapeType(ndim=2))
         branch.ends[growth.path.index] = ends
         self._replaced |= dict.fromkeys(growth.path.items, Bindings())
@@ -231,7 +238,7 @@ class _Rewriter:
                 for side, arm in zip(("true_branch", "false_branch"), branch.arms, strict=True)
             ]
             whole = relax.Var(variable.name, ty)
-            new[variable] = [relax.VarBinding(whole, _typed(relax.If(old.cond, *arms), ty))]
+            new[variable] = [relax.VarBinding(whole, typed(relax.If(old.cond, *arms), ty))]
             for number, (index, ends) in enumerate(branch.ends.items()):
                 places = zip(ends, (index, count + number), strict=True)
                 new[variable] += [_item(end, whole, at) for end, at in places]
@@ -244,9 +251,8 @@ class _Rewriter:
     def _new_arm(self, body: relax.SeqExpr, original: relax.SeqExpr, arm: _NewArm) -> relax.SeqExpr:
         results = [arm.buffers.get(at, x) for at, x in enumerate(results_of(original, self._bound))]
         returned = self._emit(relax.Tuple([*results, *arm.extents]), arm.tail)
-        return _typed(
-            relax.SeqExpr([*body.blocks, relax.BindingBlock(arm.tail)], returned), returned.ty
-        )
+        blocks = [*body.blocks, relax.BindingBlock(arm.tail)]
+        return typed(relax.SeqExpr(blocks, returned), returned.ty)
 
     def _emit(self, expr: relax.Expr, bindings: Bindings) -> relax.Var:
         expr = self._types.normalize(expr)
@@ -257,27 +263,9 @@ class _Rewriter:
 def _in_new_buffer(growth: Growth) -> _Part:
     past, axis = growth.past, growth.axis
     start, capacity = (tirx.Var(f"{past.name}_{name}", "int64") for name in ("start", "capacity"))
-    ty = relax.TensorType(_with_length(growth.shape, axis, capacity), past.ty.dtype)
+    ty = with_length(relax.TensorType(growth.shape, past.ty.dtype), axis, capacity)
     return _Part(relax.Var(past.name, ty), axis, start, dimensions(past.ty)[axis])
-
-
-def _with_length(shape: Sequence[tirx.Expr], axis: int, length: tirx.Expr) -> list[tirx.Expr]:
-    return [length if at == axis else size for at, size in enumerate(shape)]
-
-
-def _extent(part: _Part) -> relax.Expr:
-    return relax.ShapeExpr([part.start, part.length])
 
 
 def _item(variable: relax.Var, whole: relax.Var, index: int) -> relax.Binding:
     return relax.VarBinding(variable, relax.TupleGetItem(whole, index))
-
-
-def _int(number: int) -> tirx.Expr:
-    return tirx.IntImm("int64", number)
-
-
-def _typed(expr: relax.Expr, ty: relax.Type) -> relax.Expr:
-    """`expr` with a type that is known to be right, and simpler than the one TVM would infer."""
-    relax.expr._update_type(expr, ty)
-    return expr

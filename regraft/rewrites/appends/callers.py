@@ -30,7 +30,10 @@ def with_plan(function: relax.Function, plan: Plan) -> relax.Function:
 
 
 def AddCallers() -> tvm.transform.Pass:
-    """Runs after `UseInPlace`, which lets only an entry point overwrite its parameters."""
+    """Renames a `main` that takes buffers to `APPEND`, and adds `ROOM` and a plain `main`.
+
+    It runs after `UseInPlace`, which lets only an entry point overwrite its parameters.
+    """
 
     def add_callers(mod: tvm.IRModule) -> tvm.IRModule:
         if "main" not in mod or _PLAN not in (mod["main"].attrs or {}):
@@ -38,8 +41,9 @@ def AddCallers() -> tvm.transform.Pass:
         plan, function = Plan(*mod["main"].attrs[_PLAN]), mod["main"].without_attr(_PLAN)
         builder = relax.BlockBuilder(mod)
         callee = builder.add_func(function.with_attr("global_symbol", APPEND), APPEND)
-        builder.add_func(_fresh(_room(function, plan)), ROOM)
-        main = _fresh(_copying(callee, function, plan))
+        fresh = relax.utils.copy_with_new_vars  # No two functions may share a variable.
+        builder.add_func(fresh(_room(function, plan)), ROOM)
+        main = fresh(_copying(callee, function, plan))
         mod = builder.get()
         del mod["main"]
         mod["main"] = main
@@ -48,9 +52,9 @@ def AddCallers() -> tvm.transform.Pass:
     return module_pass("regraft.AddCallers", add_callers)
 
 
-def _fresh(function: relax.Function) -> relax.Function:
-    """No two functions may share a variable."""
-    return relax.utils.copy_with_new_vars(function)
+def with_length(ty: relax.TensorType, axis: int, length: tirx.Expr) -> relax.TensorType:
+    sizes = [length if at == axis else size for at, size in enumerate(dimensions(ty))]
+    return relax.TensorType(sizes, ty.dtype)
 
 
 def _room(function: relax.Function, plan: Plan) -> relax.Function:
@@ -61,6 +65,7 @@ def _room(function: relax.Function, plan: Plan) -> relax.Function:
 
 
 def _copying(callee: relax.GlobalVar, function: relax.Function, plan: Plan) -> relax.Function:
+    """A `main` that copies each cache into a buffer, calls `function`, and slices its results."""
     builder, caches = relax.BlockBuilder(), caches_of(function)
     params = [
         relax.Var(x.name, ty) for x, ty in zip(function.params, plan.parameters, strict=False)
@@ -87,17 +92,9 @@ def _with_room(
     builder: relax.BlockBuilder, past: relax.Var, buffer: relax.Type, axis: int, room: tirx.Expr
 ) -> relax.Expr:
     """A copy of `past` with `room` more elements, and the other sizes that `buffer` states."""
-
-    def shape(length: tirx.Expr) -> relax.Expr:
-        return relax.ShapeExpr(
-            [length if at == axis else n for at, n in enumerate(dimensions(buffer))]
-        )
-
     erased = builder.match_cast(past, relax.TensorType(None, past.ty.dtype, ndim=past.ty.ndim))
-    old = builder.match_cast(
-        erased, relax.TensorType(shape(dimensions(past.ty)[axis]), past.ty.dtype)
-    )
-    spare = builder.emit(relax.op.zeros(shape(room), past.ty.dtype))
+    old = builder.match_cast(erased, with_length(buffer, axis, dimensions(past.ty)[axis]))
+    spare = builder.emit(relax.op.zeros(with_length(buffer, axis, room).shape, past.ty.dtype))
     return builder.emit(relax.op.concat([old, spare], axis))
 
 

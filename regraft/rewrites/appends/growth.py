@@ -2,7 +2,6 @@
 
 import functools
 import operator
-from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
@@ -15,7 +14,14 @@ from regraft.rewrites.shape_checks import with_checks_first
 from regraft.rewrites.tvm_repairs.size_aliases import without_size_aliases
 from regraft.tvm_helpers import donation
 from regraft.tvm_helpers.caches import APPEND
-from regraft.tvm_helpers.expressions import bindings_of, casts_in, parts_of, take_apart
+from regraft.tvm_helpers.expressions import (
+    all_bindings,
+    bindings_of,
+    casts_in,
+    mention_counts,
+    sizes_given_to,
+    take_apart,
+)
 
 Bound = Mapping[relax.Var, relax.Expr]
 
@@ -50,7 +56,7 @@ class Growth:
     position: int
     axis: int
     shape: tuple[tirx.Expr, ...]
-    """That of a concatenation, which may say more than the input's own does."""
+    """The shape of the first concatenation, which may say more than the input's own does."""
     room: tirx.Expr
     path: Chain | Branch
 
@@ -81,15 +87,13 @@ def growths_in(function: relax.Function) -> tuple[relax.Function, list[Growth]]:
 
 def definitions_in(function: relax.Function) -> dict[relax.Var, relax.Expr]:
     """The value of each variable, but for those of casts that check something."""
-    bodies = parts_of(function, relax.SeqExpr)
-    bindings = (each for body in bodies for each in bindings_of(body))
-    return {each.var: each.value for each in bindings if not _checks(each)}
+    return {each.var: each.value for each in all_bindings(function) if not _checks(each)}
 
 
 def _checks(binding: relax.Binding) -> bool:
-    """TVM ends each arm of an `if` with a cast that only forgets the sizes of its tuple."""
     if not isinstance(binding, relax.MatchCast):
         return False
+    # TVM ends each arm of an `if` with a cast that only forgets the sizes of its tuple.
     return not (isinstance(binding.ty, relax.TupleType) and binding.ty.is_base_of(binding.value.ty))
 
 
@@ -122,11 +126,7 @@ class _Finder:
         self.bound, self._inputs = definitions_in(function), set(inputs)
         top = bindings_of(function.body)
         self._casts = {each.var: each.value for each in top if isinstance(each, relax.MatchCast)}
-        mentions: list[relax.Var] = []
-        tvm_ffi.structural_walk(function.body, (relax.Var, mentions.append))
-        self._mentions = Counter(mentions)
-        types = relax.TupleType([each.ty for each in function.params])
-        self._given = set(relax.analysis.definable_tir_vars_in_type(types))
+        self._mentions, self._given = mention_counts(function.body), sizes_given_to(function)
 
     def growth(self, result: relax.Expr, position: int) -> Growth | None:
         path = self._branch(result) or self._chain(result)
@@ -222,12 +222,11 @@ def start_of_slice(call: relax.Call, axis: int) -> tirx.Expr | None:
     x, *tuples = call.args
     if dimensions(x.ty) is None or not all(isinstance(each, relax.Tuple) for each in tuples):
         return None
-    axes, begins, _, *steps = ([*each.fields] for each in tuples)
-    if len(axes) != 1 or not all(
-        isinstance(n, tirx.IntImm) for n in (*axes, *(step for each in steps for step in each))
-    ):
+    axes, begins, _, *optional = ([*each.fields] for each in tuples)
+    steps = optional[0] if optional else []
+    if len(axes) != 1 or not all(isinstance(n, tirx.IntImm) for n in (*axes, *steps)):
         return None
-    if axes[0].value % x.ty.ndim != axis or any(each[0].value != 1 for each in steps):
+    if axes[0].value % x.ty.ndim != axis or any(step.value != 1 for step in steps):
         return None
     begin, length = begins[0].astype("int64"), dimensions(x.ty)[axis]
     if call.attrs.assume_inbound:
@@ -246,11 +245,7 @@ def _axis_of(concat: relax.Call) -> int | None:
 
 
 def _has_rows(x: relax.Expr, rows: list[tirx.Expr], axis: int) -> bool:
+    """Whether the sizes of `x`, but for that of `axis`, are `rows`."""
     sizes = list(dimensions(x.ty) or ())
-    return len(sizes) == len(rows) + 1 and all(
-        map(_is_same, sizes[:axis] + sizes[axis + 1 :], rows)
-    )
-
-
-def _is_same(one: tirx.Expr, other: tirx.Expr) -> bool:
-    return bool(tvm_ffi.structural_equal(one, other))
+    others = sizes[:axis] + sizes[axis + 1 :]
+    return len(sizes) == len(rows) + 1 and bool(tvm_ffi.structural_equal(others, rows))

@@ -1,7 +1,7 @@
 """Kernels for GPU targets.
 
-The `strategies` all map loops to threads through `code`.
-Only `cuda/` and `opencl` know a device's language.
+`strategies/` and `ordering/` emit launches through `code`, which maps loops to threads. `passes/`
+work on whole modules. Only `cuda/`, `opencl` and `device` know a device's language.
 """
 
 import re
@@ -17,10 +17,10 @@ from regraft.indexing.operations import Operation
 from regraft.indexing.ordering import Ordering
 from regraft.kernels.backend import Backend
 from regraft.kernels.gpu.cuda import Cuda
+from regraft.kernels.gpu.cuda.floats import without_fast_math
 from regraft.kernels.gpu.device import Device, Limits, Rocm, WebGpu
 from regraft.kernels.gpu.kernel import build_for
 from regraft.kernels.gpu.opencl import OpenCl
-from regraft.kernels.gpu.passes.fast_math import without_fast_math
 from regraft.kernels.gpu.passes.fault_record import (
     check_indices,
     with_recording_kernels,
@@ -33,7 +33,7 @@ from regraft.kernels.gpu.passes.scratch import with_planned_scratch
 from regraft.kernels.gpu.toolkit import prepare_compiler, why_no_device
 from regraft.kernels.settings import Kernel, Settings
 from regraft.tvm_helpers.donation import Donation
-from regraft.tvm_helpers.modules import module_pass
+from regraft.tvm_helpers.modules import kernel_pass, module_pass
 
 __all__ = ["KINDS", "GpuBackend", "build_for", "check_indices", "device_of"]
 
@@ -89,11 +89,11 @@ class GpuBackend(Backend):
     def finalize_passes(self) -> list[Pass]:
         record = partial(with_recording_kernels, target=self.target, device=device_of(self.target))
         for_cuda = [
-            module_pass("regraft.UndoFastMath", without_fast_math),
+            kernel_pass("regraft.UndoFastMath", without_fast_math),
             module_pass("regraft.PrepareCudaCompiler", _with_compiler_ready),
         ]
         return [
-            module_pass("regraft.LimitGrids", with_valid_grids),
+            kernel_pass("regraft.LimitGrids", with_valid_grids),
             module_pass("regraft.RecordFaults", record),
             module_pass("regraft.PlanScratch", with_planned_scratch),
             *super().finalize_passes(),

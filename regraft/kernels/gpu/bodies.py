@@ -1,4 +1,4 @@
-"""The steps of a body in one thread of a GPU."""
+"""The arithmetic with which one thread of a GPU computes a body."""
 
 from dataclasses import dataclass
 
@@ -27,6 +27,6 @@ class DeviceArithmetic(Arithmetic):
 
     def elementary(self, function: str, *operands: Expr) -> Expr:
         """The device's own `exp`, `tanh` and so on, as in TVM's kernels."""
-        if function == "expm1":  # TIR has no word for it.
+        if function == "expm1":  # TIR has no intrinsic for it.
             return tirx.call_pure_extern(operands[0].ty, function, *operands)
         return getattr(tirx, function)(*operands)

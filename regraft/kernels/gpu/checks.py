@@ -18,18 +18,19 @@ from regraft.indexing.reference import fault_message
 from regraft.kernels.addressing import Scope
 from regraft.kernels.code import Expr
 from regraft.kernels.gpu.code import GpuCode, Thread, Variable, count_of, divide_up
-from regraft.kernels.gpu.record import Message, Record
+from regraft.kernels.gpu.record import Record
 from regraft.kernels.gpu.widths import width
 from regraft.kernels.settings import Settings
 
-# So many indices cost each thread of a write less than a launch of their own would.
+# Up to this many indices, testing them all in every thread costs less than another launch.
 _FEW = 8
 
 
 @dataclass(frozen=True)
 class Check:
     guard: Coordinate
-    message: Message
+    message: str
+    """With a `%lld` for the index and another for the size."""
 
     @property
     def loops(self) -> list[Loop]:
@@ -46,8 +47,7 @@ def checks_of(operation: Operation, settings: Settings) -> list[Check]:
     for access in operation.accesses if settings.bounds == "error" else ():
         for guard in access.guards:
             if guard.outside is not Outside.SKIP and guard not in checks:
-                form = fault_message(guard, access, "%lld", "%lld")
-                checks[guard] = Check(guard, Message("IndexError", form))
+                checks[guard] = Check(guard, fault_message(guard, access, "%lld", "%lld"))
     return list(checks.values())
 
 
@@ -101,7 +101,7 @@ class _Checker:
         yield
 
     def if_all_pass(self) -> AbstractContextManager[None]:
-        """Each thread tries every index."""
+        """Has each thread test every index, and run the body only if there is no fault."""
         code, has_failed = self.code, self._flag()
         for check in self.checks:
             with code.steps("probe", code.scope.value(check.count)) as number:
@@ -110,20 +110,13 @@ class _Checker:
         return code.when(tirx.all(tirx.EQ(has_failed.get(), 0), self.record.is_clear))
 
     def _share(self, thread: Thread) -> None:
-        """Each block tries one run of indices: as a rule those that it is about to use."""
+        """Has each block test one range of the indices, as a rule those that it is about to use."""
         code, has_failed, threads = self.code, self._flag(), self.code.limits.threads
         for check in self.checks:
             is_narrow = width(2 * check.count) == str(thread.block.ty.dtype) == "int32"
             dtype = "int32" if is_narrow else "int64"
-            count, block, blocks, rank = (
-                each.astype(dtype)
-                for each in (
-                    code.scope.value(check.count),
-                    thread.block,
-                    thread.blocks,
-                    thread.rank,
-                )
-            )
+            count, rank = code.scope.value(check.count).astype(dtype), thread.rank.astype(dtype)
+            block, blocks = thread.block.astype(dtype), thread.blocks.astype(dtype)
             tiles = tirx.truncdiv(count + (threads - 1), threads)
             turns = code.keep("turns", tirx.truncdiv(tiles + blocks - 1, tirx.max(blocks, 1)))
             with code.steps("turn", turns) as turn:

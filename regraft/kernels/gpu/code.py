@@ -14,7 +14,7 @@ from regraft.indexing.integers.arithmetic import divide
 from regraft.indexing.integers.proofs import at_most
 from regraft.indexing.nests import estimate
 from regraft.kernels.addressing import Scope
-from regraft.kernels.bodies import computing_indices
+from regraft.kernels.bodies import Evaluator, computing_indices
 from regraft.kernels.code import Buffer, Code, Expr
 from regraft.kernels.gpu.bodies import DeviceArithmetic
 from regraft.kernels.gpu.device import Device
@@ -98,24 +98,22 @@ class GpuCode(Code):
     def __init__(self, device: Device, scope: Scope, dtype: str) -> None:
         super().__init__()
         self.device, self.limits = device, device.limits
-        self.element = device.element(dtype)
+        self.element, self.arithmetic = device.element(dtype), DeviceArithmetic(self, device)
         narrow = NarrowScope(scope.buffers, scope.known, device.wrapping_sum)
-        self.scope = computing_indices(narrow, DeviceArithmetic(self, device))
+        self.scope = computing_indices(narrow, self.arithmetic)
         self._wrapper: Wrapper = lambda thread: nullcontext()
+
+    def evaluator(self, scope: Scope) -> Evaluator:
+        return Evaluator(self.arithmetic, scope)
 
     def when(self, condition: Expr) -> AbstractContextManager[None]:
         # TVM spends seconds on solving inequalities, unless they are hidden behind a name.
         return super().when(self.let("holds", condition))
 
     def choose(self, condition: Expr, then: Strategy, otherwise: Strategy) -> str:
-        """Choose by the sizes: now if they are known, or else in each call."""
-        if isinstance(condition, tirx.IntImm):
-            return then() if condition.value else otherwise()
-        with self.when(condition):
-            first = then()
-        with self.otherwise():
-            second = otherwise()
-        return first if first == second else f"{first}; or {second}"
+        """Emits the strategy that a condition on sizes picks, or both if only a call can tell."""
+        emitted = [then() if holds else otherwise() for holds in self.either(condition)]
+        return "; or ".join(dict.fromkeys(emitted))
 
     def at_most(self, small: Index, large: Index) -> Expr:
         """A condition on sizes, which is a constant if it can be proved or refuted."""
@@ -206,7 +204,7 @@ class GpuCode(Code):
 
     @contextmanager
     def launch_blocks(self, blocks: Expr) -> Iterator[Thread]:
-        """A launch of at least one block."""
+        """A launch of `blocks` blocks, of which there must be at least one."""
         with (
             self._axis("blockIdx.x", blocks) as block,
             self._axis("threadIdx.x", tirx.IntImm(blocks.ty, self.limits.threads)) as rank,
@@ -222,6 +220,7 @@ class GpuCode(Code):
         self._wrapper = outer
 
     def pieces(self, grid: Grid, thread: Thread) -> list[Piece]:
+        """The `depth` pieces that `thread` takes from its block's tile."""
         count = self.scope.value(grid.pieces)
         is_whole = divide(grid.pieces, grid.span)[1] == 0
         pieces = []
@@ -273,7 +272,7 @@ def host_function(parameters: Sequence[Buffer], body: tirx.Stmt) -> tirx.PrimFun
 
 
 def _is_integer(atom: Load | Computed) -> bool:
-    """A computed index also lists its reads of floats as loads."""
+    """False for the reads of floats, which a computed index lists among its loads too."""
     return isinstance(atom, Computed) or "int" in atom.tensor.dtype
 
 

@@ -100,7 +100,7 @@ class Rocm(Device):
 
 
 def _by_halves(operation: Callable[..., tuple[Expr, Expr]], left: Expr, right: Expr) -> Expr:
-    """`operation` takes the high and the low half of each. Its own low half may hold a carry."""
+    """Applies `operation` to the halves of two words, and joins its halves, with their carry."""
     x, y = tirx.Var("x", "uint64"), tirx.Var("y", "uint64")
     high, low = operation(_high(x), _low(x), _high(y), _low(y))
     joined = (high + _high(low)) << tirx.const(32, "uint64") | _low(low)

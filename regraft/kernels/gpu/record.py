@@ -3,7 +3,6 @@
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from tvm import tirx
 
@@ -13,25 +12,15 @@ from regraft.kernels.cpu.stack import StackCode
 from regraft.kernels.cpu.support import raise_error, with_support
 from regraft.kernels.gpu.code import GpuCode, load
 
-_REASON, _FIRST, _SECOND = range(3)
+_REASON, _INDEX, _SIZE = range(3)
 _BYTES_PER_FIELD = 8
 FIELDS = 3
 
 
-class Message(NamedTuple):
-    """The name of an exception, and its text with a `%lld` for each of two numbers."""
-
-    kind: str
-    form: str
-
-    @property
-    def number(self) -> int:
-        """Never zero, and the same in every kernel."""
-        return zlib.crc32(f"{self.kind}: {self.form}".encode()) // 4 + 1
-
-
 @dataclass(frozen=True)
 class Record:
+    """Holds the number of an IndexError's message, and the index and the size to put into it."""
+
     buffer: Buffer
 
     @staticmethod
@@ -46,18 +35,23 @@ class Record:
         with code.each(loops_over([1])):
             code.store(self.buffer, _REASON, int64(0))
 
-    def store(self, code: GpuCode, message: Message, first: Expr, second: Expr) -> None:
-        code.store(self.buffer, _FIRST, first.astype("int64"))
-        code.store(self.buffer, _SECOND, second.astype("int64"))
-        code.store(self.buffer, _REASON, int64(message.number))
+    def store(self, code: GpuCode, message: str, index: Expr, size: Expr) -> None:
+        code.store(self.buffer, _INDEX, index.astype("int64"))
+        code.store(self.buffer, _SIZE, size.astype("int64"))
+        code.store(self.buffer, _REASON, _number_of(message))
 
-    def report(self, messages: Iterable[Message]) -> tirx.Stmt:
+    def report(self, messages: Iterable[str]) -> tirx.Stmt:
         """Host code that waits for the device, and raises if the record holds a fault."""
         code = StackCode()
         fields = code.local("fields", "int64", FIELDS)
         place, size = tirx.buffer_data(fields), int64(FIELDS * _BYTES_PER_FIELD)
         code.run(tirx.call_packed("runtime.TVMTensorCopyToBytes", self.buffer, place, size))
         for message in sorted(set(messages)):
-            with code.when(tirx.EQ(fields[_REASON], int64(message.number))):
-                raise_error(code, *message, fields[_FIRST], fields[_SECOND])
+            with code.when(tirx.EQ(fields[_REASON], _number_of(message))):
+                raise_error(code, "IndexError", message, fields[_INDEX], fields[_SIZE])
         return with_support(code.finish())
+
+
+def _number_of(message: str) -> Expr:
+    """A number for `message` that is never zero, and is the same in every kernel."""
+    return int64(zlib.crc32(message.encode()) // 4 + 1)

@@ -13,9 +13,7 @@ from regraft.indexing.integers.algebra import Index, Loop, linear_form, stride_o
 from regraft.indexing.integers.arithmetic import divide
 from regraft.indexing.operations import Reduction, Scatter
 from regraft.kernels.addressing import Scope, all_of
-from regraft.kernels.bodies import Evaluator
 from regraft.kernels.code import Buffer, Expr
-from regraft.kernels.gpu.bodies import DeviceArithmetic
 from regraft.kernels.gpu.code import GpuCode, load
 
 Operands: TypeAlias = dict[Access, Buffer]
@@ -94,7 +92,7 @@ class Vectors:
         return vector
 
     def read_operands(self, scope: Scope, scatter: Scatter, is_wanted: Expr) -> Operands:
-        """Those of the body's reads that fill a vector of the result's type."""
+        """Reads ahead those of the body's operands that have the result's type."""
         reads = (x for x in scatter.reads if is_stored(x.tensor) and x.dtype == scatter.dtype)
         outside = (x for x in reads if x.free_loops <= set(scatter.loops))
         return {access: self.read(scope, access, is_wanted) for access in outside}
@@ -105,8 +103,8 @@ class Vectors:
             operands = self.read_operands(scope, scatter, tirx.const(True))
         if scatter.is_move:
             return operands[scatter.source]
-        arithmetic, values = DeviceArithmetic(self.code, self.code.device), self.new()
-        first, row = Evaluator(arithmetic, scope), self.loops[-1:] if self.lanes > 1 else []
+        arithmetic, values = self.code.arithmetic, self.new()
+        first, row = self.code.evaluator(scope), self.loops[-1:] if self.lanes > 1 else []
         for lane in range(self.lanes):
             at = first.given({loop: scope.value(loop) + lane for loop in row}) if lane else first
             for access, vector in operands.items():

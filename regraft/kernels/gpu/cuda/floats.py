@@ -13,6 +13,8 @@ from tvm import ir, tirx
 
 from regraft.kernels.code import Expr
 from regraft.kernels.gpu.cuda.ptx import device_call, dtype_of, instruction
+from regraft.kernels.gpu.passes.threads import map_launches, with_blocks_lowered
+from regraft.kernels.recipe import Recipe
 
 # Without a rounding mode, the assembler may still fuse a product with a sum.
 _ARITHMETIC = {
@@ -42,6 +44,15 @@ _FUNCTIONS = {
 # TVM computes these in float32, after this module has had its turn.
 _COMPUTED_IN_FLOAT32 = ("float32", "bfloat16")
 _UP_TO_FLOAT32 = ("float16", *_COMPUTED_IN_FLOAT32)
+
+
+def without_fast_math(function: tirx.PrimFunc) -> tirx.PrimFunc:
+    """Gives a kernel that TVM has scheduled the IEEE arithmetic that regraft's own have."""
+    if Recipe.of(function) or function.attrs.get("tirx.is_host_func"):
+        return function
+    # First, since TVM recognises a reduction across threads by its plain sum.
+    lowered = with_blocks_lowered(function)
+    return lowered.with_body(map_launches(lowered.body, with_ieee_floats))
 
 
 def with_ieee_floats(launch: tirx.Stmt) -> tirx.Stmt:

@@ -5,9 +5,7 @@ from tvm import tirx
 from regraft.indexing.access import Result, loops_over
 from regraft.indexing.ordering import Group, Ordering, Sort
 from regraft.kernels.addressing import Scope
-from regraft.kernels.bodies import Evaluator
 from regraft.kernels.code import Buffer, Expr, int64
-from regraft.kernels.gpu.bodies import DeviceArithmetic
 from regraft.kernels.gpu.code import GpuCode, count_of
 from regraft.kernels.gpu.ordering.merging import merge_sort
 from regraft.kernels.sort_keys import key_type, sort_key
@@ -22,11 +20,11 @@ def emit_ordering(code: GpuCode, ordering: Ordering) -> str:
 
 
 def _sort(code: GpuCode, sort: Sort, result: Buffer) -> str:
-    arithmetic, dtype = DeviceArithmetic(code, code.device), sort.body.dtype
+    dtype = sort.body.dtype
 
     def key(scope: Scope) -> Expr:
-        value = Evaluator(arithmetic, scope).value(sort.body)
-        return sort_key(arithmetic, value, dtype, sort.descending)
+        value = code.evaluator(scope).value(sort.body)
+        return sort_key(code.arithmetic, value, dtype, sort.descending)
 
     row, place = loops = loops_over([count_of(sort.rows), sort.kept])
     with code.unless_empty(count_of(loops)):
@@ -50,10 +48,10 @@ def _group(code: GpuCode, group: Group, result: Buffer) -> str:
 
 
 def _sort_and_search(code: GpuCode, group: Group, result: Buffer) -> None:
-    arithmetic, dtype = DeviceArithmetic(code, code.device), code.scope.width(group.count + 1)
+    dtype = code.scope.width(group.count + 1)
 
     def key(scope: Scope) -> Expr:
-        return Evaluator(arithmetic, scope).value(group.bucket).astype(dtype)
+        return code.evaluator(scope).value(group.bucket).astype(dtype)
 
     order = merge_sort(code, [], group.loops, key, dtype)
     with code.each(loops_over([group.count + 1])) as piece:

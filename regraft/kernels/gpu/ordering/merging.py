@@ -11,9 +11,9 @@ from regraft.kernels.addressing import Scope
 from regraft.kernels.code import Buffer, Expr
 from regraft.kernels.gpu.code import GpuCode, count_of, load
 
-# Each launch merges so many runs. More would save launches and add searches.
-_FAN_IN = 8
+# Each launch merges this many runs. More would save launches and add searches.
 _FAN_IN_BITS = 3
+_FAN_IN = 2**_FAN_IN_BITS
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Keyed:
     def first_not(
         self, code: GpuCode, is_before: Callable[[Expr], Expr], begin: Expr, end: Expr
     ) -> Expr:
-        """Where `is_before` stops being true of the keys, within a sorted run."""
+        """A binary search of a sorted run for the first key of which `is_before` is false."""
         low, high = code.variable("low", begin), code.variable("high", end)
         with code.repeat_while(low.get() < high.get()):
             middle = code.let("middle", (low.get() + high.get()) >> 1)

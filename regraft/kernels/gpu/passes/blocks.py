@@ -1,6 +1,5 @@
-"""Respelling the blocks of TVM's kernels that its schedules would inline wrongly."""
+"""Rewrites the blocks of TVM's kernels that its schedules would inline wrongly."""
 
-import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 from tvm.ir import TensorLoad
@@ -9,15 +8,13 @@ from regraft.kernels.addressing import opaque
 from regraft.kernels.code import Expr
 
 
-def with_blocks_safe_to_inline(mod: tvm.IRModule) -> tvm.IRModule:
-    changed = mod.clone()
-    for name, function in mod.functions_items():
-        if isinstance(function, tirx.PrimFunc) and not function.attrs.get("tirx.is_scheduled"):
-            changed[name] = tvm_ffi.structural_map(function, (s_tir.SBlock, _respelled))
-    return changed
+def with_blocks_safe_to_inline(function: tirx.PrimFunc) -> tirx.PrimFunc:
+    if function.attrs.get("tirx.is_scheduled"):
+        return function
+    return tvm_ffi.structural_map(function, (s_tir.SBlock, _safe_to_inline))
 
 
-def _respelled(block: s_tir.SBlock) -> s_tir.SBlock:
+def _safe_to_inline(block: s_tir.SBlock) -> s_tir.SBlock:
     body, init, axes = _with_reversals_hidden(block), block.init, list(block.iter_vars)
     if _reduces_one_element(block):
         # TVM takes such a block for elementwise, and inlines its consumer into `init` as well.
@@ -43,7 +40,10 @@ def _starting_from(init: tirx.BufferStore, update: tirx.BufferStore) -> tirx.Buf
 
 
 def _with_reversals_hidden(block: s_tir.SBlock) -> tirx.Stmt:
-    """Inlining a `repeat` or a reshape into a `flip` would divide an index that counts down."""
+    """The block's body, with each index that counts down made opaque.
+
+    Inlining a `repeat` or a reshape into a `flip` would divide that index, which TVM gets wrong.
+    """
     axes = {axis.var for axis in block.iter_vars}
 
     def hidden(load: TensorLoad) -> Expr:

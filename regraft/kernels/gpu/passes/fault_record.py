@@ -21,7 +21,7 @@ from regraft.kernels.gpu.code import GpuCode, host_function
 from regraft.kernels.gpu.device import Device
 from regraft.kernels.gpu.kernel import build_recording
 from regraft.kernels.gpu.passes.calls import Extended, with_extended_kernels
-from regraft.kernels.gpu.record import Message, Record
+from regraft.kernels.gpu.record import Record
 from regraft.kernels.recipe import Recipe, recipes_in
 from regraft.tvm_helpers.expressions import CALL, bindings_of, has_effects, parts_of, take_apart
 from regraft.tvm_helpers.modules import map_functions
@@ -32,7 +32,7 @@ _STORED_NO_FAULT = (0, -1, int.from_bytes(b"regraft"), int.from_bytes(b"no fault
 
 @cache
 def _record() -> relax.Expr:
-    """TVM merges equal constants, so this must not look like any of a model's."""
+    """The shared record. TVM merges equal constants, so it must not look like any of a model's."""
     fields = [0, int.from_bytes(b"regraft"), int.from_bytes(b"a fault")]
     return relax.const(np.array(fields), "int64")
 
@@ -46,7 +46,7 @@ def _recording(mod: tvm.IRModule, target: Target) -> dict[relax.GlobalVar, Recip
     return {name: each for name, each in own.items() if each.settings.in_place or _messages(each)}
 
 
-def _messages(recipe: Recipe) -> list[Message]:
+def _messages(recipe: Recipe) -> list[str]:
     return [each.message for each in checks_of(recipe.operation, recipe.settings)]
 
 
@@ -74,7 +74,7 @@ class _Reporter:
     report: relax.GlobalVar
 
     def function(self, function: relax.Function) -> relax.Function:
-        """A call starts by clearing, since the last may have ended in some other error."""
+        """Adds the reports, and clears the record first: the last call may have left a fault."""
         if not any(each in self.kernels for each in relax.analysis.all_global_vars(function)):
             return function
         body = tvm_ffi.structural_map(function.body, (relax.SeqExpr, self._reporting))
@@ -102,12 +102,12 @@ class _Reporter:
         return self.kernels.get(operands[0]) if op in ("call_tir", "call_tir_inplace") else None
 
     def _needs_report(self, value: relax.Expr) -> bool:
-        """A call of another function counts too, since that would clear the record."""
+        """Whether `value` has side effects, or calls a function, which would clear the record."""
         calls = (each for each in parts_of(value, relax.Call) if not self._recipe_of(each))
         return any(has_effects(op := take_apart(x)[0], x) or op == CALL for x in calls)
 
     def _report(self) -> list[relax.Binding]:
-        """A wait must stay out of a CUDA graph, and TVM captures no use of a built-in's result."""
+        """Calls the report on a built-in's result, of which TVM captures no use in a CUDA graph."""
         same = relax.Call(relax.ExternFunc("vm.builtin.copy"), [_record()], ty_args=[_record().ty])
         record = relax.VarBinding(relax.Var("fault", _record().ty), self.builder.normalize(same))
         return [record, _calling(self.report, record.var)]

@@ -26,20 +26,17 @@ class _Window:
     extent: Expr
 
 
-def with_valid_grids(mod: tvm.IRModule) -> tvm.IRModule:
-    """`mod` without empty launches, and with each grid that is too large cut into several."""
-    mod = mod.clone()
-    for name, function in mod.functions_items():
-        if _may_exceed_limits(function):
-            # First, since with a shifted counter TVM turns a reduction across threads into a race.
-            lowered = with_blocks_lowered(function)
-            mod[name] = lowered.with_body(_with_valid_launches(lowered.body))
-    return mod
+def with_valid_grids(function: tirx.PrimFunc) -> tirx.PrimFunc:
+    """`function` without empty launches, and with each grid that is too large cut into several."""
+    if Recipe.of(function) or not _may_exceed_limits(function):  # regraft's own grids are valid.
+        return function
+    # First, since with a shifted counter TVM turns a reduction across threads into a race.
+    lowered = with_blocks_lowered(function)
+    body = map_launches(lowered.body, _within_limits)
+    return lowered.with_body(tvm_ffi.structural_map(body, (tirx.AllocBuffer, _keeping_its_size)))
 
 
-def _may_exceed_limits(function: ir.BaseFunc) -> bool:
-    if not isinstance(function, tirx.PrimFunc) or Recipe.of(function):  # regraft's grids are valid.
-        return False
+def _may_exceed_limits(function: tirx.PrimFunc) -> bool:
     return not all(
         isinstance(extent, tirx.IntImm) and 0 < extent.value <= _MOST_BLOCKS.get(tag, extent.value)
         for tag, extent in _axes_in(function.body)
@@ -58,11 +55,6 @@ def _axes_in(body: tirx.Stmt) -> list[tuple[str, Expr]]:
 
     tvm_ffi.structural_walk(body, ((tirx.For, tirx.AttrStmt), visit))
     return axes
-
-
-def _with_valid_launches(body: tirx.Stmt) -> tirx.Stmt:
-    body = map_launches(body, _within_limits)
-    return tvm_ffi.structural_map(body, (tirx.AllocBuffer, _keeping_its_size))
 
 
 def _keeping_its_size(allocation: tirx.AllocBuffer) -> tirx.Stmt:

@@ -30,7 +30,7 @@ def with_own_scans(mod: tvm.IRModule, device: Device) -> tvm.IRModule:
 
 
 def _scan(device: Device, given: str, dtype: str) -> tirx.PrimFunc:
-    """A row is cut into chunks. One launch sums each, and another scans each from its start."""
+    """Cuts each row into chunks. One launch sums the chunks, and another scans each of them."""
     rows, length = tirx.Var("rows", "int64"), tirx.Var("length", "int64")
     source = tirx.decl_buffer([rows, length], given, "source", layout=None)
     result = tirx.decl_buffer([rows, length], dtype, "result", layout=None)
@@ -39,11 +39,19 @@ def _scan(device: Device, given: str, dtype: str) -> tirx.PrimFunc:
     chunks = code.let("chunks", tirx.max(tirx.min(tiles, threads), 1))
     turns = code.let("turns", _divided_up(tiles, chunks))
     sums = code.array_sized("sums", working_type(dtype), tirx.max(rows, 1) * chunks)
-    scan = _Scan(code, source, sums, chunks, turns)
-    with code.steps("once", tirx.min(chunks - 1, 1)), scan.launch() as block:
-        block.sum()
-    with code.steps("once", tirx.min(length, 1)), scan.launch() as block:
-        block.scan_into(result)
+
+    @contextmanager
+    def launch() -> Iterator[_Block]:
+        with code.launch_blocks(rows * chunks) as thread:
+            row = code.let("row", tirx.truncdiv(thread.block, chunks))
+            shared = code.array("partial", working_type(dtype), threads, "shared")
+            yield _Block(code, source, turns, thread, row, thread.block - row * chunks, shared)
+
+    # Loops of at most one step, since under an `if` TVM refuses to insert a kernel's barriers.
+    with code.steps("once", tirx.min(chunks - 1, 1)), launch() as block:
+        block.sum_into(sums)
+    with code.steps("once", tirx.min(length, 1)), launch() as block:
+        block.scan_into(result, sums)
     return host_function([source, result], code.finish())
 
 
@@ -52,49 +60,34 @@ def _divided_up(count: Expr, divisor: Expr | int) -> Expr:
 
 
 @dataclass(frozen=True)
-class _Scan:
-    code: GpuCode
-    source: Buffer
-    sums: Buffer
-    """Of each chunk of each row."""
-    chunks: Expr
-    turns: Expr
-    """How many tiles a chunk has."""
-
-    @contextmanager
-    def launch(self) -> Iterator["_Block"]:
-        code = self.code
-        with code.launch_blocks(self.source.shape[0] * self.chunks) as thread:
-            row = code.let("row", tirx.truncdiv(thread.block, self.chunks))
-            shared = code.array("partial", str(self.sums.dtype), code.limits.threads, "shared")
-            yield _Block(self, thread, row, thread.block - row * self.chunks, shared)
-
-
-@dataclass(frozen=True)
 class _Block:
     """The threads that work on one chunk."""
 
-    scan: _Scan
+    code: GpuCode
+    source: Buffer
+    turns: Expr
+    """How many tiles a chunk has."""
     thread: Thread
     row: Expr
     chunk: Expr
     shared: Buffer
 
-    def sum(self) -> None:
-        code = self.scan.code
+    def sum_into(self, sums: Buffer) -> None:
+        code = self.code
         own = code.variable("own", self._zero)
-        with code.steps("turn", self.scan.turns) as turn:
+        with code.steps("turn", self.turns) as turn:
             own.set(own.get() + self._running_sums(self._first(turn))[-1])
         _, total = self._across_threads(own.get())
         with code.when(self.thread.rank < 1):
-            code.store(self.scan.sums, self.thread.block, total)
+            code.store(sums, self.thread.block, total)
 
-    def scan_into(self, result: Buffer) -> None:
-        code, rank = self.scan.code, self.thread.rank
-        earlier = load(self.scan.sums, self.thread.block - self.chunk + rank)
+    def scan_into(self, result: Buffer, chunk_sums: Buffer) -> None:
+        """Writes the running sums of this chunk, starting from the sum of those before it."""
+        code, rank = self.code, self.thread.rank
+        earlier = load(chunk_sums, self.thread.block - self.chunk + rank)
         _, start = self._across_threads(tirx.if_then_else(rank < self.chunk, earlier, self._zero))
         carry = code.variable("carry", start)
-        with code.steps("turn", self.scan.turns) as turn:
+        with code.steps("turn", self.turns) as turn:
             sums = self._running_sums(first := self._first(turn))
             before, total = self._across_threads(sums[-1])
             for at, own in enumerate(sums):
@@ -108,21 +101,21 @@ class _Block:
         return tirx.const(0, str(self.shared.dtype))
 
     def _first(self, turn: Expr) -> Expr:
-        code, tile = self.scan.code, self.chunk * self.scan.turns + turn
+        code, tile = self.code, self.chunk * self.turns + turn
         return code.let("first", (tile * code.limits.threads + self.thread.rank) * _PER_THREAD)
 
     def _running_sums(self, first: Expr) -> list[Expr]:
-        """Of the thread's own elements."""
-        source, sums = self.scan.source, list[Expr]()
+        """The running sums of this thread's own elements, which begin at `first`."""
+        source, sums = self.source, list[Expr]()
         for at in range(_PER_THREAD):
             element = source[self.row, first + at].astype(self.shared.dtype)
             value = tirx.if_then_else(first + at < source.shape[1], element, self._zero)
-            sums.append(self.scan.code.keep("sum", sums[-1] + value if sums else value))
+            sums.append(self.code.keep("sum", sums[-1] + value if sums else value))
         return sums
 
     def _across_threads(self, own: Expr) -> tuple[Expr, Expr]:
         """The sum of `own` over the threads of lower rank, and over all."""
-        code, shared, rank = self.scan.code, self.shared, self.thread.rank
+        code, shared, rank = self.code, self.shared, self.thread.rank
 
         def behind(distance: int) -> Expr:
             value = load(shared, tirx.max(rank - distance, 0))

@@ -12,38 +12,29 @@ from tvm.target import Target
 
 from regraft.kernels.gpu.passes.blocks import with_blocks_safe_to_inline
 from regraft.kernels.gpu.passes.threads import binds_an_axis, with_blocks_lowered
-from regraft.tvm_helpers.modules import module_pass
+from regraft.tvm_helpers.modules import kernel_pass
 
 
 @dataclass(frozen=True)
 class _Attempt:
-    """A rule that leaves an operator to the next, instead of raising on a shape it did not expect.
+    """A scheduling rule that leaves an operator to the next rule if it fails on it.
 
-    The matrix-vector rule does so on the state update of Mamba, for one.
+    The matrix-vector rule raises on the state update of Mamba, for one. For
+    `(x[a, b, :] * w[b, :]).sum(-1)`, it has one thread compute a sum in its registers and another
+    store it, which `verifies` detects.
     """
 
     rule: Any
+    verifies: bool = True
 
     def apply(self, function: tirx.PrimFunc, target: Target, tunable: bool) -> Any:
         try:
-            return self.rule.apply(function, target, tunable)
+            schedule = self.rule.apply(function, target, tunable)
+            if schedule is None or (self.verifies and _mixes_up_registers(schedule.mod["main"])):
+                return None
         except Exception:  # The rules raise many kinds of error on shapes that surprise them.
             return None
-
-
-@dataclass(frozen=True)
-class _Verified:
-    """A rule that leaves an operator to the next if its schedule is wrong in one known way.
-
-    For `(x[a, b, :] * w[b, :]).sum(-1)`, the matrix-vector rule has one thread compute a sum in its
-    registers and another store it.
-    """
-
-    rule: Any
-
-    def apply(self, function: tirx.PrimFunc, target: Target, tunable: bool) -> Any:
-        schedule = self.rule.apply(function, target, tunable)
-        return None if schedule is None or _mixes_up_registers(schedule.mod["main"]) else schedule
+        return schedule
 
 
 def _mixes_up_registers(function: tirx.PrimFunc) -> bool:
@@ -63,11 +54,11 @@ def _mixes_up_registers(function: tirx.PrimFunc) -> bool:
 
 
 def with_forgiving_schedules(passes: Iterable[Pass], target: Target) -> list[Pass]:
-    """TVM's legalising `passes`, with the same rules in the same order."""
+    """TVM's legalising `passes`, in which its scheduling rules are guarded but keep their order."""
     guarded, has_own_rules = [], "adreno" in target.keys
     for each in passes:
         if each.info.name == "ApplyDefaultSchedule":
-            guarded.append(module_pass("regraft.RespellBlocks", with_blocks_safe_to_inline))
+            guarded.append(kernel_pass("regraft.RespellBlocks", with_blocks_safe_to_inline))
             guarded.append(each if has_own_rules else _scheduling())
         else:
             guarded.append(each)
@@ -76,5 +67,6 @@ def with_forgiving_schedules(passes: Iterable[Pass], target: Target) -> list[Pas
 
 def _scheduling() -> Pass:
     gpu = dlight.gpu
-    special = (gpu.Matmul(), *map(_Verified, (gpu.GEMV(), gpu.Reduction(), gpu.GeneralReduction())))
-    return dlight.ApplyDefaultSchedule(*map(_Attempt, special), gpu.Fallback())
+    matmul = _Attempt(gpu.Matmul(), verifies=False)
+    reductions = map(_Attempt, (gpu.GEMV(), gpu.Reduction(), gpu.GeneralReduction()))
+    return dlight.ApplyDefaultSchedule(matmul, *reductions, gpu.Fallback())

@@ -1,4 +1,4 @@
-"""A scheduled function with its blocks lowered, in which each launch is plain to see."""
+"""Finds the launches in a function that TVM has scheduled, which takes lowering its blocks."""
 
 from collections.abc import Callable
 
@@ -24,6 +24,7 @@ def with_blocks_lowered(function: tirx.PrimFunc) -> tirx.PrimFunc:
 
 
 def map_launches(body: tirx.Stmt, change: Callable[[tirx.AttrStmt], tirx.Stmt]) -> tirx.Stmt:
+    """`body` with `change` applied to the outermost axis of each launch."""
     launches = {}
 
     def find(statement: tirx.AttrStmt) -> tvm_ffi.WalkResult:

@@ -10,8 +10,6 @@ from regraft.indexing.integers.algebra import product
 from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Operation, Scatter, as_scatter
 from regraft.indexing.ordering import Ordering
-from regraft.kernels.bodies import Evaluator
-from regraft.kernels.gpu.bodies import DeviceArithmetic
 from regraft.kernels.gpu.code import GpuCode, Strategy
 from regraft.kernels.gpu.ordering import emit_ordering
 from regraft.kernels.gpu.strategies.atomics import has_atomics_for, reduce_atomically
@@ -34,12 +32,13 @@ _MAX_CELLS_PER_POINT = 8
 
 
 def emit(code: GpuCode, operation: Operation, settings: Settings) -> str:
+    """Emits the launches for `operation`, and says in a few words how they work."""
     if isinstance(operation, Ordering):
         return emit_ordering(code, operation)
     scatter = as_scatter(operation)
     if scan_in(operation):
         with code.each(independent_loops(operation)) as row:
-            Evaluator(DeviceArithmetic(code, code.device), row.scope).compute(operation)
+            code.evaluator(row.scope).compute(operation)
         return "scan, with a thread for each row"
     collisions = Collisions.of(scatter)
 

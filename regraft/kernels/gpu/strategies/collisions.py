@@ -1,4 +1,4 @@
-"""A scatter's loops, sorted by their part in writing one element twice."""
+"""Classifies a scatter's loops by whether they can make it write one element twice."""
 
 from dataclasses import dataclass, replace
 

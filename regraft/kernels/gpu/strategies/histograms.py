@@ -20,12 +20,13 @@ from regraft.kernels.gpu.strategies.atomics import combine_atomically
 from regraft.kernels.gpu.strategies.direct import keep_all, write_tile
 from regraft.kernels.gpu.vectors import Vectors
 
-# A block's own sums pay for being cleared and merged once it adds so many values to each.
+# A block's own sums pay for being cleared and merged once it adds this many values to each.
 _VALUES_PER_SUM = 8
 _MIN_TURNS = 4
 
 
 def is_crowded(code: GpuCode, scatter: Scatter) -> Expr:
+    """Whether a chip's worth of values is added into a result that fits in shared memory."""
     size, limits = product(scatter.shape), code.limits
     is_small = isinstance(size, int) and 0 < size <= limits.shared_elements
     if not is_small or scatter.reduction != "add" or code.element.size < 4:

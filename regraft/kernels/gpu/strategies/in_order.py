@@ -53,11 +53,8 @@ def _sort_and_fold(code: GpuCode, collisions: Collisions) -> str:
             is_first = tirx.any(first <= 0, points.key(tirx.max(first - 1, 0)) < key)
             with code.when(tirx.all(key >= 0, is_first)):
                 end = points.first_not(code, lambda other: other <= key, first + 1, points.count)
-                row, total = (
-                    code.at(piece.scope, collisions.points, points.number(first)),
-                    vectors.new(),
-                )
-                row = code.with_indices(row, scatter.target.indices)
+                row = code.at(piece.scope, collisions.points, points.number(first))
+                total, row = vectors.new(), code.with_indices(row, scatter.target.indices)
                 vectors.load(row, scatter.target, total)
                 with code.steps("write", end - first) as write:
                     point = code.let("point", points.number(first + write))

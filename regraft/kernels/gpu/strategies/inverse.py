@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from tvm import tirx
 
 from regraft.indexing.access import Access, extents, flatten, loops_over
-from regraft.indexing.axes import axes_of
-from regraft.indexing.integers.algebra import Index, Loop, linear_form, loops_in, product
+from regraft.indexing.integers.algebra import Index, Loop, loops_in, product
+from regraft.indexing.layouts import Layout, as_run
 from regraft.kernels.addressing import Scope, all_of
 from regraft.kernels.code import Buffer, Expr
 from regraft.kernels.gpu.code import GpuCode, address, count_of, load
@@ -40,7 +40,11 @@ class _Slice:
 
 @dataclass(frozen=True)
 class Inverse:
-    """The target as axes of the result. A window is solved for; the others are looked up."""
+    """Finds the iteration that writes an element, from its position on each axis of the result.
+
+    The counters of the windows follow by arithmetic. The other axes pick a cell in a table of
+    the last point that writes there.
+    """
 
     collisions: Collisions
     axes: tuple[Loop, ...]
@@ -51,20 +55,19 @@ class Inverse:
     @staticmethod
     def of(collisions: Collisions) -> "Inverse | None":
         target = collisions.scatter.target
-        shape, positions = zip(*axes_of(target) or [(1, 0)], strict=True)
+        layout = Layout.of(target)
+        shape, positions = layout.shape, layout.positions
         is_whole = product(shape) == product(target.tensor.shape)
         if not is_whole or flatten(positions, shape) != target.offset:
             return None
         axes, windows, keyed = loops_over(shape), [], {}
         for axis, position in zip(axes, positions, strict=True):
-            strides, start = linear_form(position)
-            if not loops_in(position) & {*collisions.windows}:
+            if loops_in(position).isdisjoint(collisions.windows):
                 keyed[axis] = position
-                continue
-            (loop, step), *others = strides.items()
-            if others or not isinstance(loop, Loop) or not isinstance(step, int):
+            elif (run := as_run(position)) and run.loop:
+                windows.append(_Slice(axis, run.loop, run.start, run.step))
+            else:
                 return None
-            windows.append(_Slice(axis, loop, start, step))
         if Counter(window.loop for window in windows) != Counter(collisions.windows):
             return None  # A diagonal, say.
         return Inverse(collisions, axes, tuple(windows), keyed)

@@ -25,6 +25,7 @@ _GOLDEN_RATIO = 0x9E3779B97F4A7C15 - 2**64
 
 
 def fits_a_tag(code: GpuCode, collisions: Collisions) -> Expr:
+    """Whether the points are few enough for a tag of 32 bits."""
     # From a plain comparison TVM would learn that a size is huge, and overflow in its analysis.
     return (code.scope.value(collisions.point_count).astype("int64") >> _POINT_BITS) <= 0
 
@@ -48,21 +49,24 @@ def cleared(code: GpuCode, name: str, size: Index) -> Buffer:
 
 
 def find_by_hashing(code: GpuCode, collisions: Collisions) -> str:
-    """Three launches, whose time and memory depend on the indices and not on the tensor."""
+    """Clears a hash table, finds the last writers in it, and writes: three launches.
+
+    Their time and memory depend on the number of indices, and not on the size of the tensor.
+    """
 
     def has_won(piece: Piece) -> Expr:
-        return box.has_won(piece.scope.value(collisions.point))
+        return writers.has_won(piece.scope.value(collisions.point))
 
     with code.unless_empty(collisions.scatter.iterations):
-        memory = cleared(code, "box", (_SLOTS_PER_POINT + 1) * collisions.point_count)
-        box = _LastWriters(code, collisions, memory)
+        memory = cleared(code, "writers", (_SLOTS_PER_POINT + 1) * collisions.point_count)
+        writers = _LastWriters(code, collisions, memory)
         with last_to_first(code, collisions) as point:
             key = collisions.key_of(code, point)
             with code.when(key >= 0):
                 with code.when(code.device.is_first_in_warp(key)):
-                    box.record(key, tag_of(point))
+                    writers.record(key, tag_of(point))
                 with code.otherwise():
-                    box.mark_lost(point)
+                    writers.mark_lost(point)
         moved = write_directly(code, collisions.scatter, keep=lambda grid, thread: has_won)
     return f"last writer found in a hash table, {moved}"
 

@@ -14,7 +14,7 @@ from regraft.kernels.gpu.strategies.collisions import Collisions
 from regraft.kernels.gpu.strategies.direct import write_directly
 from regraft.kernels.gpu.vectors import row_sizes, widest_lanes
 
-# So many comparisons hide behind the memory traffic of one piece.
+# This many comparisons hide behind the memory traffic of one piece.
 _FREE_COMPARISONS = 4
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import tvm_ffi
-from tvm import relax, tirx
+from tvm import relax
 
 from regraft.indexing.access import Tensor, extents
 from regraft.indexing.dependence import colliding_loops
@@ -14,31 +14,10 @@ from regraft.indexing.operations import Operation, Scatter
 from regraft.kernels.addressing import Scope
 from regraft.kernels.ascend.indices import Locate
 from regraft.kernels.ascend.layouts import Loops, View
-from regraft.kernels.ascend.runtime import PREFIX
+from regraft.kernels.ascend.runtime import shim_call
 from regraft.kernels.ascend.table import Plan, Step
+from regraft.kernels.ascend.transfers import Transfers
 from regraft.kernels.settings import Settings
-
-
-def shim_call(function: str, *arguments: Any, result: relax.Type | None = None) -> relax.Call:
-    """A call of the shim. It is impure, so that no pass of TVM's merges, moves or drops it."""
-    result = relax.TupleType([]) if result is None else result
-    leaves = map(relax.utils.convert_to_expr, arguments)
-    return relax.Call(relax.ExternFunc(PREFIX + function), list(leaves), None, [result])
-
-
-class Body(Protocol):
-    """The function into which the calls are written, which knows where each tensor is."""
-
-    def emit(self, expr: relax.Expr, name: str) -> relax.Var: ...
-
-    def add_kernel(self, kernel: tirx.PrimFunc, name: str) -> relax.GlobalVar: ...
-
-    def on_host(self, tensor: relax.Expr) -> relax.Expr: ...
-
-    def on_device(self, tensor: relax.Expr) -> relax.Expr: ...
-
-    def copy_on_device(self, tensor: relax.Expr) -> relax.Expr:
-        """A copy that may be overwritten."""
 
 
 @dataclass(frozen=True)
@@ -56,17 +35,17 @@ class _Values:
 
 
 class CallWriter:
-    """Writes one operation. `arguments` are its tensors, then its symbols."""
+    """Writes one operation. `args` are its tensors, then its symbols."""
 
     def __init__(
-        self, body: Body, operation: Operation, settings: Settings, arguments: Sequence[relax.Expr]
+        self, body: Transfers, operation: Operation, settings: Settings, args: Sequence[relax.Expr]
     ) -> None:
         count = len(operation.tensors)
         self._body, self._operation, self._settings = body, operation, settings
         self._tensors: Mapping[Tensor, relax.Expr] = dict(
-            zip(operation.tensors, arguments[:count], strict=True)
+            zip(operation.tensors, args[:count], strict=True)
         )
-        self._symbols = list(arguments[count:])
+        self._symbols = list(args[count:])
         self._sizes = Scope({}, dict(zip(operation.symbols, self._symbols, strict=True)))
 
     def write(self, plan: Plan) -> relax.Expr:

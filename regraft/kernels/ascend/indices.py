@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from tvm import tirx
 
 from regraft.indexing.access import Outside, Tensor, extents, flatten
-from regraft.indexing.axes import axis_of
-from regraft.indexing.integers.algebra import Symbol, loops_in, product
+from regraft.indexing.integers.algebra import Symbol, product
+from regraft.indexing.layouts import used
 from regraft.indexing.operations import Gather, Operation
-from regraft.indexing.reference import OUT_OF_RANGE, Bounds
+from regraft.indexing.reference import Bounds, fault_message
 from regraft.kernels.addressing import Scope, Signature
 from regraft.kernels.ascend.table import Step
 from regraft.kernels.code import Code, int64
@@ -63,8 +63,7 @@ class Locate(Gather):
 
     def _check(self, code: Code, outer: Scope) -> None:
         for guard in (each for each in self.source.guards if each.outside is not Outside.SKIP):
-            axis = axis_of(guard, self.source)
-            form = OUT_OF_RANGE.format(index="%lld", axis=axis, size="%lld")
-            loops = [loop for loop in self.whole.loops if loop in loops_in(guard)]
+            form = fault_message(guard, self.source, "%lld", "%lld")
+            loops = used(self.whole.loops, guard)
             with nest(code, outer, loops) as scope, code.when(scope.is_fault(guard)):
                 raise_error(code, "IndexError", form, *map(scope.value, guard.parts))

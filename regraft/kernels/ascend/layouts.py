@@ -21,7 +21,7 @@ from regraft.indexing.nests import estimate
 
 Loops = tuple[Loop, ...]
 
-# A read may fetch so many times the elements that it needs, rather than send an index for each.
+# A read may fetch this many times the elements that it needs, rather than send an index for each.
 _MOST_WASTE = 4
 
 

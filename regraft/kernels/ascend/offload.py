@@ -11,14 +11,14 @@ import tvm
 import tvm_ffi
 from tvm import relax
 
-from regraft.kernels.ascend.calls import CallWriter, shim_call
-from regraft.kernels.ascend.runtime import npu
+from regraft.kernels.ascend.calls import CallWriter
+from regraft.kernels.ascend.runtime import npu, shim_call
 from regraft.kernels.ascend.table import Plan, Unsupported, can_run, choose
 from regraft.kernels.ascend.transfers import Transfers
 from regraft.kernels.recipe import Recipe, recipes_in, without_unused_kernels
 from regraft.kernels.targets import NPU_CHIPS, TargetLike, npu_chip, resolve_target
 from regraft.tvm_helpers import donation
-from regraft.tvm_helpers.expressions import bindings_of, has_effects, take_apart
+from regraft.tvm_helpers.expressions import bindings_of, has_effects, take_apart, typed
 from regraft.tvm_helpers.modules import map_functions, module_pass
 
 OFFLOADED = "regraft.npu"
@@ -37,7 +37,7 @@ def Offload(target: TargetLike = None, donate: donation.Donation = ()) -> tvm.tr
         requested = donation.requested(entries, wanted)
 
         def place(name: str, function: relax.Function) -> relax.Function:
-            if _is_offloaded(function):
+            if OFFLOADED in (function.attrs or {}):
                 return function
             if name not in entries:
                 return offloader.inner(function)
@@ -56,10 +56,6 @@ def LoadRuntime() -> tvm.transform.Pass:
         return mod
 
     return module_pass("regraft.LoadRuntime", load)
-
-
-def _is_offloaded(function: tvm.ir.BaseFunc) -> bool:
-    return OFFLOADED in (function.attrs or {})
 
 
 class Offloader:
@@ -93,7 +89,7 @@ class Offloader:
         result = body.result(function.body.body, lambda ty: _is_among(ty, state))
         if state and any(self._recipe_of(each) in self._plans for each in bindings):
             body.emit(shim_call("wait"), "_")  # So that a fault is raised by the call it is in.
-        return self._function(function, parameters, self._sequence(body, result))
+        return self._function(function, parameters, _sequence(body, result))
 
     def _runs_on(self, chip: str) -> bool:
         plans = self._plans.items()
@@ -106,7 +102,7 @@ class Offloader:
     def _on_host(self, sequence: relax.SeqExpr) -> relax.SeqExpr:
         body = Transfers(self._builder)
         self._place(bindings_of(sequence), body)
-        return self._sequence(body, body.on_host(sequence.body))
+        return _sequence(body, body.on_host(sequence.body))
 
     def _place(self, bindings: Sequence[relax.Binding], body: Transfers) -> None:
         # A call that we know nothing of may change one copy of a tensor, and not the other.
@@ -135,8 +131,7 @@ class Offloader:
         value = binding.value
         if isinstance(value, relax.If):
             branches = map(self._on_host, (value.true_branch, value.false_branch))
-            placed = relax.If(value.cond, *branches, value.span)
-            relax.expr._update_type(placed, value.ty)
+            placed = typed(relax.If(value.cond, *branches, value.span), value.ty)
         elif isinstance(value, relax.Function):
             placed = self.inner(value)
         else:
@@ -159,17 +154,16 @@ class Offloader:
         is_harmless = op in ("assert_op", "print") or self._recipe_of(binding)
         return not is_harmless and has_effects(op, binding.value)
 
-    def _sequence(self, body: Transfers, result: relax.Expr) -> relax.SeqExpr:
-        sequence = relax.SeqExpr([relax.BindingBlock(body.bindings)], result)
-        relax.expr._update_type(sequence, result.ty)
-        return sequence
-
     def _function(
         self, old: relax.Function, parameters: Sequence[relax.Var], body: relax.SeqExpr
     ) -> relax.Function:
         new = relax.Function(parameters, body, old.ret_ty, old.is_pure, old.attrs, old.span)
         purity = {"relax.force_pure": True} if old.is_pure else {}
         return new.with_attr({OFFLOADED: self._chip, **purity})
+
+
+def _sequence(body: Transfers, result: relax.Expr) -> relax.SeqExpr:
+    return typed(relax.SeqExpr([relax.BindingBlock(body.bindings)], result), result.ty)
 
 
 def _is_among(ty: relax.Type, types: Sequence[relax.Type]) -> bool:

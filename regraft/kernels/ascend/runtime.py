@@ -1,4 +1,4 @@
-"""Builds the shim on first use and loads it. Neither needs CANN, which the shim finds itself."""
+"""Builds the shim on first use, loads it and calls it. The shim finds CANN only when it runs."""
 
 import ctypes
 import functools
@@ -9,9 +9,11 @@ import shlex
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import tvm
 import tvm_ffi
+from tvm import relax
 
 PREFIX = "regraft.ascend."
 """The start of the name of every function that the shim registers."""
@@ -24,6 +26,13 @@ def npu() -> tvm.runtime.Device:
     """The NPU as a TVM device. Also loads the shim, which modules built for the NPU call."""
     _load_shim()
     return tvm.device("ext_dev", 0)
+
+
+def shim_call(function: str, *arguments: Any, result: relax.Type | None = None) -> relax.Call:
+    """A call of the shim. It is impure, so that no pass of TVM's merges, moves or drops it."""
+    result = relax.TupleType([]) if result is None else result
+    leaves = map(relax.utils.convert_to_expr, arguments)
+    return relax.Call(relax.ExternFunc(PREFIX + function), list(leaves), None, [result])
 
 
 def release_caches() -> None:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from regraft.indexing.access import Access
-from regraft.indexing.integers.algebra import loops_in, product
+from regraft.indexing.integers.algebra import product
+from regraft.indexing.layouts import used
 from regraft.indexing.operations import Operation, Scatter
 from regraft.kernels.ascend.layouts import (
     Layout,
@@ -45,6 +46,7 @@ class Operator:
     function: str
     """The shim's function that calls it."""
     form: Callable[[Access, Loops], Layout | None]
+    """Gives the layout in which the operator can do an access, if there is one."""
     dtypes: frozenset[str]
     chips: tuple[str, ...]
     suits: Callable[[Scatter, Settings], bool] = lambda scatter, settings: True
@@ -130,8 +132,8 @@ def choose(operation: Operation, settings: Settings, chip: str) -> Plan:
     if reason := _chip_limit(chip, operation, settings):
         raise Unsupported(reason)
     write = _write(operation, settings, chip) if isinstance(operation, Scatter) else None
-    used = loops_in(*operation.source.indices)  # Along the other loops, a copy broadcasts.
-    loops = tuple(loop for loop in operation.loops if loop in used)
+    # Along the other loops, a copy broadcasts.
+    loops = tuple(used(operation.loops, *operation.source.indices))
     return Plan(_first_fit(TABLE["read"], operation.source, loops, chip), write)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from tvm import relax, tirx
 
-from regraft.kernels.ascend.calls import shim_call
+from regraft.kernels.ascend.runtime import shim_call
 from regraft.tvm_helpers.expressions import ALIAS, CONSTANT, TUPLE, take_apart
 
 
@@ -40,6 +40,7 @@ class Transfers:
         return self._origins[parameter]
 
     def produce(self, variable: relax.Var, on_device: relax.Expr) -> None:
+        """Notes that `variable` was computed on the NPU. It is bound once the host needs it."""
         self._origins[variable] = self._on_device[variable] = on_device
         self._unbound.add(variable)
 
@@ -87,6 +88,7 @@ class Transfers:
         return self._on_device[tensor]
 
     def copy_on_device(self, tensor: relax.Expr) -> relax.Expr:
+        """A copy of `tensor` that may be overwritten."""
         tensor = self.resolved(tensor)
         if tensor in self._on_device or take_apart(tensor)[0] == CONSTANT:
             return self._transfer("clone", self.on_device(tensor))

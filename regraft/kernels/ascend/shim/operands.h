@@ -28,6 +28,7 @@ inline size_t Bytes(const Tensor& tensor) {
   return tvm::ffi::GetDataSize(tensor.numel(), tensor.dtype());
 }
 
+// `tvm::runtime::Tensor::Empty` does this, but its header needs others that TVM's wheel lacks.
 inline Tensor Allocate(Shape shape, DLDataType dtype, DLDevice device) {
   using tvm::runtime::DeviceAPI;
   struct Allocator {

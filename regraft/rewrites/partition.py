@@ -1,7 +1,6 @@
 """Moving matches into composite functions, for TVM's external code generators."""
 
 import functools
-import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -9,7 +8,6 @@ from typing import Any
 
 import networkx as nx
 import tvm
-import tvm_ffi
 from tvm import relax
 from tvm.ir.transform import Pass
 
@@ -91,10 +89,7 @@ class _Partitioner:
     ) -> None:
         self.functions: dict[relax.GlobalVar, relax.Function] = {}
         self._composites, self._binds_constants, self._annotates = composites, binds, annotates
-        self._taken = {str(name.name_hint) for name in mod.get_global_vars()}
-        self._count = 0
-        self._suffixes = itertools.count(1)
-        self._names: dict[tvm_ffi.StructuralKey, relax.GlobalVar] = {}
+        self._builder, self._count = relax.BlockBuilder(mod), 0
 
     def partitioned(self, name: str, function: relax.Function) -> relax.Function:
         for composite in self._composites:
@@ -131,10 +126,8 @@ class _Partitioner:
         function, arguments = outline(set(match.calls), match.roots, attrs, self._binds_constants)
         if self._annotates:
             function = _wrapped(function, name.partition(".")[0])
-        key = tvm_ffi.StructuralKey(function)
-        if key not in self._names:
-            self._names[key] = self._new_name(name, function.ty)
-        callee = self._names[key]
+        # The builder gives equal functions one name, and any other a name that is still free.
+        callee = self._builder.add_func(function, "fused_" + re.sub(r"\W", "_", name))
         call = apply(lambda *args: relax.Call(callee, args), *arguments)
         count = len(match.roots)
         results = [build.tuple_item(call, at) for at in range(count)] if count > 1 else [call]
@@ -145,34 +138,20 @@ class _Partitioner:
         self.functions.setdefault(callee, function)
         return dict(zip(match.roots, results, strict=True))
 
-    def _new_name(self, composite: str, ty: relax.Type) -> relax.GlobalVar:
-        name = stem = "fused_" + re.sub(r"\W", "_", composite)
-        while name in self._taken:
-            name = f"{stem}_{next(self._suffixes)}"
-        self._taken.add(name)
-        variable = relax.GlobalVar(name)
-        relax.expr._update_type(variable, ty)
-        return variable
-
 
 def _in_plain_relax(graph: Graph, match: Match) -> Match:
     """Writes out the gathers and scatters of a match, and gives the match of what they become."""
+    if not any(isinstance(each, Indexed) for each in match.calls):
+        return match
     roots, calls = list(match.roots), list(match.calls)
-    for old in (
-        (each for each in schedule(graph) if each in calls) if _has_descriptions(match) else ()
-    ):
-        if isinstance(old, Indexed):
-            changes: replacing.Changes = {old: (new := in_plain_relax(old))}
-            fresh = replacing.fresh_values(changes)
-            require(new in fresh and is_computed(new), "it computes nothing")
-            replacing.apply(graph, changes, fresh)
-            roots = [new if each is old else each for each in roots]
-            calls = [*(x for x in calls if x is not old), *filter(is_computed, fresh)]
+    for old in [each for each in schedule(graph) if each in calls and isinstance(each, Indexed)]:
+        changes: replacing.Changes = {old: (new := in_plain_relax(old))}
+        fresh = replacing.fresh_values(changes)
+        require(new in fresh and is_computed(new), "it computes nothing")
+        replacing.apply(graph, changes, fresh)
+        roots = [new if each is old else each for each in roots]
+        calls = [*(x for x in calls if x is not old), *filter(is_computed, fresh)]
     return Match(tuple(roots), tuple(calls))
-
-
-def _has_descriptions(match: Match) -> bool:
-    return any(isinstance(each, Indexed) for each in match.calls)
 
 
 def _require_movable(match: Match) -> None:

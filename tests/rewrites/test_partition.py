@@ -61,6 +61,13 @@ def test_equal_matches_share_a_function():
 
 
 @pytest.mark.parametrize("annotate", [False, True])
+def test_matches_that_differ_only_in_a_constant_get_a_function_each(annotate):
+    first, second = (relax.const(np.full(S, number, "float32")) for number in (1, 2))
+    mod = module(lambda a: R.matmul(R.matmul(a, first), second), a=S)
+    assert len(partitioned(DENSE, mod, annotate_codegen=annotate).functions) == 3
+
+
+@pytest.mark.parametrize("annotate", [False, True])
 def test_an_external_code_generator_gets_the_matches(annotate):
     symbols = []
 

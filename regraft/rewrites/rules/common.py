@@ -15,6 +15,7 @@ from regraft.matcher import require
 
 
 def call(operation: Operation) -> Value:
+    """A value that computes `operation`. Declines the rewrite if no kernel can."""
     operation = canonical(operation)
     _require_known_dtypes(operation)
     require(not nests_coordinates(operation), "one checked index would pick another")
@@ -36,7 +37,7 @@ def _require_known_dtypes(operation: Operation) -> None:
 
 
 def no_slower(new: Operation, old: Operation) -> Value:
-    """`new`, unless it has lost the contiguous rows of `old`."""
+    """`call(new)`. Declines the rewrite if `new` has lost the contiguous rows of `old`."""
     new = canonical(new)
     require(
         divides_a_loop(old) or not divides_a_loop(new),

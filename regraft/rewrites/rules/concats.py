@@ -7,22 +7,22 @@ from regraft.describing.indexed import as_value, described, gather, tensor_of
 from regraft.describing.views import VIEW, origin, trace, view_of, viewed
 from regraft.graph.attributes import normalised
 from regraft.graph.value import Value
+from regraft.indexing import keys
 from regraft.indexing.access import (
     Access,
     Coordinate,
     Outside,
     Result,
     checked,
-    extents,
-    flatten,
     loops_over,
     unflatten,
 )
 from regraft.indexing.composition import at_counters
 from regraft.indexing.integers.algebra import Index, Loop, is_fixed
 from regraft.indexing.integers.arithmetic import Maximum, Remainder, divisions
-from regraft.indexing.nests import canonical, estimate
-from regraft.indexing.operations import Gather, Scatter
+from regraft.indexing.integers.slices import Window
+from regraft.indexing.nests import estimate
+from regraft.indexing.operations import Gather, Scatter, as_scatter
 from regraft.matcher import build, capture, op, rest, rule, wildcard
 from regraft.patterns.writes import is_used_once
 from regraft.rewrites.rules.common import call
@@ -60,6 +60,7 @@ def _parts(root: Value, values: Sequence[Value], axis: int) -> list[Part]:
 
 
 def _written(base: Value | None, writes: Sequence[Scatter]) -> Value | None:
+    """A chain of `writes`, each into the result of the one before."""
     for write in writes:
         base = call(replace(write, base=base))
     return base
@@ -118,8 +119,7 @@ def split_rotation(read: Gather) -> Value | None:
     """x[(arange(n) + k) % n] -> two contiguous copies, which is how `roll` is decomposed"""
     if not read.is_view:
         return None
-    in_order = Access(Result(read.shape, read.dtype), flatten(read.loops, extents(read.loops)))
-    copies = _unrotated(Scatter(read.shape, read.loops, read.source, in_order, None))
+    copies = _unrotated(replace(as_scatter(read), distinct=False))
     return _written(None, copies) if len(copies) > 1 else None
 
 
@@ -170,10 +170,7 @@ def skip_padding(root: Value) -> Value | None:
 
 
 def _without_first(value: Value, axis: int) -> Gather:
-    shape = tuple(size - 1 if at == axis else size for at, size in enumerate(value.shape))
-    loops = loops_over(shape)
-    positions = [loop + 1 if loop.position == axis else loop for loop in loops]
-    return canonical(Gather(shape, loops, Access.at(value, positions)))
+    return keys.select(value, [*[slice(None)] * axis, Window(1, value.shape[axis] - 1)]).read()
 
 
 def _padded_index(slot: Index) -> Index | None:

@@ -39,6 +39,7 @@ _TRANSPOSED = is_op(*(f"{name}_transpose" for name in CONVOLUTIONS)).ignoring()
 
 
 def _is_usual(root: Value) -> bool:
+    """Whether a transposed convolution has PyTorch's layout, wide floats, and some weights."""
     (x, weights), attrs = root.operands, root.attrs
     is_usual = attrs["data_layout"][:2] == "NC" and attrs["kernel_layout"][:2] == "IO"
     is_wide = x.dtype == weights.dtype == root.dtype in ("float32", "float64")
@@ -46,9 +47,8 @@ def _is_usual(root: Value) -> bool:
         return False
     if any(each.known_shape is None for each in (x, weights, root)):
         return False
-    return isinstance(weights.shape[0], int) and at_most(
-        1, weights.shape[0] * product(weights.shape[2:])
-    )
+    depth, _, *taps = weights.shape
+    return isinstance(depth, int) and at_most(1, depth * product(taps))
 
 
 @rule(_TRANSPOSED)

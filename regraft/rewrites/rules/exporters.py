@@ -1,4 +1,4 @@
-"""Long ways round that exporters, and `regraft.ops`, take for an operator that they lack."""
+"""Recovers operators that exporters, and `regraft.ops`, have had to write as several others."""
 
 from regraft.describing.uniform import only_number
 from regraft.graph.value import Value

@@ -1,15 +1,13 @@
 """Functions that Relax has no operator for, found again in the importers' spellings."""
 
-from collections.abc import Callable
+from dataclasses import replace
 
 from regraft.describing.dense import computation_of
 from regraft.describing.indexed import Indexed
 from regraft.graph.value import Value
-from regraft.indexing.access import Access, loops_over
-from regraft.indexing.integers.algebra import product
+from regraft.indexing.composition import whole
 from regraft.indexing.nests import canonical
-from regraft.indexing.operations import Gather
-from regraft.indexing.scalars import Scalar, apply, cast
+from regraft.indexing.scalars import apply, cast
 from regraft.matcher import Pattern, capture, op, rule
 
 _NARROW = ("float16", "bfloat16", "float32")
@@ -24,17 +22,14 @@ def _near_zero(direct: Pattern, curvature: float) -> Pattern:
     return narrowed
 
 
-def _elementwise(x: Value, step: Callable[[Scalar], Scalar]) -> Value:
-    loops = loops_over([product(x.shape)])
-    return Indexed(canonical(Gather(x.shape, loops, step(Access(x, loops[0])))))
-
-
 def _in_float32(function: str, root: Value, x: Value) -> Value | None:
     if x.dtype not in _NARROW or root.dtype not in _NARROW or x.known_shape is None:
         return None
     if root.known_shape != x.shape or computation_of(root.operands[0]) is None:
         return None
-    return _elementwise(x, lambda read: cast(apply(function, cast(read, "float32")), root.dtype))
+    elements = whole(x)
+    body = cast(apply(function, cast(elements.body, "float32")), root.dtype)
+    return Indexed(canonical(replace(elements, body=body)))
 
 
 @rule(_near_zero(op.log(op.add(_wide, 1)), -0.5))

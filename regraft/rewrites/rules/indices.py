@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from regraft.describing import indices
-from regraft.describing.indexed import as_value, indexed, scatter
+from regraft.describing.indexed import arrays_of, indexed, scatter
 from regraft.describing.uniform import FILLED
 from regraft.describing.views import ANY_VIEW
 from regraft.graph.value import Value
@@ -17,7 +17,6 @@ from regraft.indexing.operations import Operation, Scatter
 from regraft.indexing.tables import is_countable, offsets_touched
 from regraft.matcher import Pattern, is_const, is_op, require, rule
 from regraft.rewrites.rules.common import call
-from regraft.tvm_helpers.expressions import CONSTANT
 
 
 def _indexed_by(producer: Pattern) -> Pattern:
@@ -144,15 +143,13 @@ def _joined(access: Access) -> Access:
 def prove_distinct(write: Scatter) -> Value | None:
     """x[constant indices] = v -> the same, marked as free of duplicates"""
     loaded = {atom.tensor for atom in atoms(*write.target.indices) if isinstance(atom, Load)}
-    arrays = {tensor: as_value(tensor) for tensor in loaded}
-    if any(value.op != CONSTANT for value in arrays.values()):
+    if (arrays := arrays_of(loaded)) is None:
         return None
     colliding = colliding_loops(write)
     loops = [loop for loop in write.loops if loop in (*colliding, *index_loops(write))]
     if not colliding or not is_countable(write.target.indices, loops):
         return None
-    known = {tensor: np.asarray(value.array) for tensor, value in arrays.items()}
-    offsets = offsets_touched(write.target, loops, known)
+    offsets = offsets_touched(write.target, loops, arrays)
     return call(replace(write, distinct=True)) if len(np.unique(offsets)) == len(offsets) else None
 
 

@@ -25,20 +25,15 @@ def sample_channels_last(sampling: Gather) -> Value | None:
         return None
     if any(guard.outside is not Outside.SKIP for guard in sampling.guards):
         return None  # An error would name another axis.
-    channel, point = sampling.loops[-2:]
-    reads = [each for each in sampling.reads if not is_regular(each, point, processor().lanes)]
-    if (
-        len({each.tensor for each in reads}) != 1
-        or likely_length(channel.extent) < processor().lanes
-    ):
+    (channel, point), lanes = sampling.loops[-2:], processor().lanes
+    reads = [each for each in sampling.reads if not is_regular(each, point, lanes)]
+    if len({each.tensor for each in reads}) != 1 or likely_length(channel.extent) < lanes:
         return None
     image, shape = reads[0].tensor, _by_channel(reads[0], channel)
+    if shape is None or len(reads) < _LEAST_READS:
+        return None
     count = len(reads) * likely_length(sampling.iterations)
-    if (
-        shape is None
-        or len(reads) < _LEAST_READS
-        or count < _LEAST_READS * likely_length(product(shape))
-    ):
+    if count < _LEAST_READS * likely_length(product(shape)):
         return None
     places = {read: unflatten(read.offset, shape) for read in reads}
     if any(at[1] != channel or channel in loops_in(at[0], at[2]) for at in places.values()):
@@ -61,8 +56,6 @@ def _by_channel(read: Access, channel: Loop) -> Shape | None:
     """The tensor's shape as images, channels and pixels, if `channel` can count its channels."""
     pixels = stride_of(read.offset, channel)
     images = exact_quotient(product(read.tensor.shape), channel.extent * pixels)
-    return (
-        None
-        if images is None or likely_length(pixels) < processor().lanes
-        else (images, channel.extent, pixels)
-    )
+    if images is None or likely_length(pixels) < processor().lanes:
+        return None
+    return images, channel.extent, pixels

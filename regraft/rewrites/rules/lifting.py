@@ -27,7 +27,7 @@ reduction = capture("reduction", one_of(*get_args(Reduction)))
 
 @contextmanager
 def _declining() -> Iterator[None]:
-    """Operands that do not fit each other are TVM's to complain of."""
+    """Declines the rewrite if the operands do not fit each other. TVM will report that."""
     try:
         yield
     except (ValueError, IndexError) as error:

@@ -4,14 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from regraft.describing.dense.products import PRODUCTS
-from regraft.describing.indexed import (
-    Indexed,
-    described,
-    gather,
-    indexed,
-    scatter,
-    tensor_of,
-)
+from regraft.describing.indexed import Indexed, described, gather, indexed, scatter, tensor_of
 from regraft.describing.uniform import FILLED, only_element
 from regraft.describing.views import ANY_VIEW, VIEW, view_of, viewed
 from regraft.graph.value import Value

@@ -14,7 +14,7 @@ from regraft.indexing.composition import at_counters, broadcasts_to
 from regraft.indexing.integers.algebra import Index
 from regraft.indexing.operations import Scatter
 from regraft.matcher import capture, op, require, rule, wildcard
-from regraft.patterns.selections import Pick, pick_of
+from regraft.patterns.selections import pick_of
 from regraft.rewrites.rules.common import call
 
 _mask, _chosen, _other = map(capture, ("mask", "chosen", "other"))
@@ -24,8 +24,7 @@ _one = wildcard().where(lambda value: only_number(value) == 1, "being one")
 @rule(op.where(_mask, _chosen, _other))
 def write_where_equal(root: Value, mask: Value, chosen: Value, other: Value) -> Value | None:
     """where(arange(n) == pos, v, x) -> x[pos] = v, which writes nothing if pos is not in [0, n)"""
-    pick = pick_of(mask, root.shape)
-    return None if pick is None else _write_at(pick, root, chosen, other)
+    return _write_where(mask, root, chosen, other)
 
 
 @rule(op.add(op.multiply(_other, op.subtract(_one, _mask)), op.multiply(_chosen, _mask)))
@@ -35,11 +34,12 @@ def blend_one_hot(root: Value, mask: Value, chosen: Value, other: Value) -> Valu
     An infinity times zero is NaN, which the blend spreads and the write does not. The write also
     keeps a -0.0 that the sum would make 0.0.
     """
-    pick = pick_of(mask, root.shape)
-    return None if pick is None else _write_at(pick, root, chosen, other)
+    return _write_where(mask, root, chosen, other)
 
 
-def _write_at(pick: Pick, root: Value, chosen: Value, other: Value) -> Value:
+def _write_where(mask: Value, root: Value, chosen: Value, other: Value) -> Value | None:
+    if (pick := pick_of(mask, root.shape)) is None:
+        return None
     values, base = (other, chosen) if pick.is_inverted else (chosen, other)
     require(base.shape == root.shape, f"`{base.name}` is broadcast, so there is nothing to save")
     require(broadcasts_to(values.shape, root.shape), f"`{values.name}` may not broadcast")

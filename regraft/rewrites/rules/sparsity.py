@@ -48,7 +48,7 @@ def skip_missing_rows(root: Value) -> Value | None:
             continue
         fused = inlined(user, source, producer)
         for each in () if nests_coordinates(fused) else products_in(fused):
-            if _choice_in(each.left) and each.selector is None and (total := _skipping(each)):
+            if each.selector is None and (total := _skipping(each)):
                 return Indexed(_with_total(fused, total))
     return None
 
@@ -85,8 +85,8 @@ def _is_finite(access: Access) -> bool:
 
 def _skipping(each: Product) -> Scalar | None:
     """The sum of `each` in two levels, the inner one under the condition."""
-    choice = _choice_in(each.left)
-    assert choice is not None
+    if (choice := _choice_in(each.left)) is None:
+        return None
     (condition, then, otherwise), zero = choice, number(0, each.total.dtype)
     outer = [loop for loop in each.total.loops if loop in condition.free_loops]
     inner = [loop for loop in each.total.loops if loop not in outer]

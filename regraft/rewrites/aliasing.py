@@ -78,10 +78,10 @@ class Aliases:
     def __init__(self, graph: Graph) -> None:
         self.buffers: dict[Value, frozenset[Buffer]] = {}
         self._holders: dict[Buffer, list[Value]] = defaultdict(list)
-        self._first_of_kind: dict[Hashable, Value] = {}
-        self._twins: dict[Value, Value] = {}
+        self._first_with_key: dict[Hashable, Value] = {}
+        self._leaders: dict[Value, Value] = {}
         for value in graph.values:
-            self._twins[value] = self._twin_of(value)
+            self._leaders[value] = self._leader_of(value)
             self.buffers[value] = self._buffers_of(value)
             for buffer in self.buffers[value]:
                 self._holders[buffer].append(value)
@@ -95,17 +95,17 @@ class Aliases:
                 found[holder] = None
         return list(found)
 
-    def _twin_of(self, value: Value) -> Value:
-        """The first value that common-subexpression elimination would make one with `value`."""
+    def _leader_of(self, value: Value) -> Value:
+        """The first of the values that common-subexpression elimination may merge with `value`."""
         if value.op in RENAMING:
-            return self._twins[value.inputs[0]]
-        if value.op == TUPLE_ITEM and (values := self._twins[value.inputs[0]]).op == TUPLE:
-            return self._twins[values.inputs[value.attrs["index"]]]
+            return self._leaders[value.inputs[0]]
+        if value.op == TUPLE_ITEM and (values := self._leaders[value.inputs[0]]).op == TUPLE:
+            return self._leaders[values.inputs[value.attrs["index"]]]
         if value.op in (INPUT, RETURN, NESTED) or _is_copy(value):
             return value
-        return self._first_of_kind.setdefault(self._kind(value), value)
+        return self._first_with_key.setdefault(self._key(value), value)
 
-    def _kind(self, value: Value) -> Hashable:
+    def _key(self, value: Value) -> Hashable:
         if value.op == CONSTANT:
             return _Constant(value)
         if value.op == LITERAL:
@@ -113,7 +113,7 @@ class Aliases:
         call = value.expr
         details = [call.attrs, call.ty_args] if isinstance(call, relax.Call) else []
         index = value.attrs["index"] if value.op == TUPLE_ITEM else None
-        operands = tuple(self._twins[each] for each in value.inputs)
+        operands = tuple(self._leaders[each] for each in value.inputs)
         return value.op, index, operands, tvm_ffi.StructuralKey(details)
 
     def _buffers_of(self, value: Value) -> frozenset[Buffer]:
@@ -125,7 +125,7 @@ class Aliases:
             return self._written_by(value)
         if value.op in _PASS_THROUGH or _may_be_a_view(value):
             return self._held_by(value.inputs)
-        own = _made_by(self._twins[value])
+        own = _made_by(self._leaders[value])
         return own if is_allocated(value) else own | self._held_by(value.inputs)
 
     def _held_by(self, values: list[Value]) -> frozenset[Buffer]:
@@ -136,7 +136,7 @@ class Aliases:
             values = values.inputs[0]
         if values.op == TUPLE:
             return self.buffers[values.inputs[index]]
-        maker = self._twins[values]
+        maker = self._leaders[values]
         return frozenset(
             each for each in self.buffers[values] if each.maker is not maker or each.field == index
         )
@@ -155,8 +155,11 @@ def _made_by(maker: Value) -> frozenset[Buffer]:
 
 
 def _may_be_a_view(value: Value) -> bool:
-    """A kernel that only copies, such as `x * 1`, becomes a view too, but only while all of its
-    readers are in its own dataflow block. A write in place never is."""
+    """Whether TVM may make `value` a view of its operand.
+
+    A kernel that only copies, such as `x * 1`, becomes one too, but only while all of its readers
+    are in its own dataflow block. A write in place never is.
+    """
     if value.op in RESHAPES and value.known_shape is None:
         return True
     return value.op in ("reshape", *_RETURN_THEIR_OPERAND) or is_reshape(value)
@@ -217,7 +220,7 @@ def may_be_overwritten(value: Value, epoch: int) -> bool:
 
 
 def _origins(value: Value, seen: set[Value]) -> list[Value]:
-    """`value`, and whatever it may be another name for, unless `seen`, to which they are added."""
+    """`value` and the earlier values that it may alias, but for those `seen`. Extends `seen`."""
     found, pending = [], [value]
     while pending:
         if (each := pending.pop()) not in seen:

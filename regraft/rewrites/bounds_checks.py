@@ -52,28 +52,31 @@ class BoundsChecks:
         for value in _removed(changes, fresh):
             is_rewritten = isinstance(new := changes.get(value), Indexed) and new in fresh
             for guard in () if is_rewritten else _guards(value):
-                is_kept = any(self._heirs(guard, value, changes, fresh)) or _always_holds(guard)
+                checkers = _other_checkers(guard, value, changes, fresh)
+                is_kept = any(self._is_in_time(value, x) for x in checkers) or _always_holds(guard)
                 require(is_kept, f"an index of `{value.name}` would not be checked in time")
 
-    def _heirs(
-        self, guard: Coordinate, owner: Value, changes: Changes, fresh: Sequence[Value]
-    ) -> Iterator[bool]:
-        """For each value that still makes the check of `guard`, whether it does so in time."""
-        wanted = _check_of(guard)
-        for value in filter(_guards, fresh):
-            old = _replaced_by(value, changes)
-            # A reshape may restate the number of indices, in sizes that are checked to be equal.
-            is_restated = old.operands[:1] == [owner] and old.op in RESHAPES
-            if is_restated or wanted in map(_check_of, _guards(value)):
-                yield self._is_in_time(owner, old)
-        for tensor in itertools.islice(wanted.tensors, 1):
-            for user in as_value(tensor).readers:
-                if user is not owner and user not in changes and guard in _guards(user):
-                    yield self._is_in_time(owner, user)
-
-    def _is_in_time(self, owner: Value, heir: Value) -> bool:
-        start, end = _place_of(owner), _place_of(heir)
+    def _is_in_time(self, owner: Value, checker: Value) -> bool:
+        """Whether no visible write lies after `owner` and before `checker`."""
+        start, end = _place_of(owner), _place_of(checker)
         return bisect.bisect_left(self._writes, end) <= bisect.bisect_right(self._writes, start)
+
+
+def _other_checkers(
+    guard: Coordinate, owner: Value, changes: Changes, fresh: Sequence[Value]
+) -> Iterator[Value]:
+    """The values in whose places the check of `guard` is still made, once `owner` is gone."""
+    wanted = _check_of(guard)
+    for value in filter(_guards, fresh):
+        old = _replaced_by(value, changes)
+        # A reshape may restate the number of indices, in sizes that are checked to be equal.
+        is_restated = old.operands[:1] == [owner] and old.op in RESHAPES
+        if is_restated or wanted in map(_check_of, _guards(value)):
+            yield old
+    for tensor in itertools.islice(wanted.tensors, 1):
+        for user in as_value(tensor).readers:
+            if user is not owner and user not in changes and guard in _guards(user):
+                yield user
 
 
 def _guards(value: Value) -> list[Coordinate]:
@@ -125,7 +128,7 @@ def _replaced_by(value: Value, changes: Changes) -> Value:
 
 
 def _place_of(value: Value) -> int:
-    """A value without a slot is computed just before its first reader."""
+    """The slot of `value`. One without a slot is computed just before its first reader."""
     if value.slot is not None:
         return value.slot
     return min(map(_place_of, value.readers), default=2**62)

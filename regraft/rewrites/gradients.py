@@ -14,7 +14,7 @@ _PASS_GRADIENTS = (INPUT, CONSTANT, LITERAL, ALIAS, TUPLE, TUPLE_ITEM, MATCH_CAS
 
 
 class Gradients:
-    """Remembers which bindings of a graph are differentiable, by the places that they hand on."""
+    """Remembers the slots of a graph's differentiable bindings, which replacements inherit."""
 
     def __init__(self, graph: Graph) -> None:
         smooth: set[Value] = set()
@@ -33,11 +33,8 @@ class Gradients:
     def kept(self, value: Indexed, plain: Value) -> Value:
         """`plain`, which is `value` in plain Relax, or a `take` if only that has a gradient."""
         operation = value.operation
-        if (
-            value.slot not in self._slots
-            or _is_discrete(value)
-            or not isinstance(operation, Gather)
-        ):
+        needs_gradient = value.slot in self._slots and not _is_discrete(value)
+        if not needs_gradient or not isinstance(operation, Gather):
             return plain
         is_smooth = all(_has_gradient(each) or _is_discrete(each) for each in unattached(plain))
         return plain if is_smooth else emit_take(operation)

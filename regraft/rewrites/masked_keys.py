@@ -23,7 +23,7 @@ from regraft.matcher.search import matches_at
 from regraft.ops.reading import index_tensor
 from regraft.rewrites.driver import replacing
 
-# No finite score that a model can work with shows beside this.
+# A mask below this hides its key, whatever finite score the model gives that key.
 _HIDDEN = -1e30
 _FEWEST_KEYS = 128
 _RESHAPING = ("reshape", "broadcast_to")
@@ -51,7 +51,7 @@ class Mask:
 @dataclass(frozen=True)
 class Attention:
     product: Value
-    """Of the weights and the values."""
+    """The product of the weights and the values."""
     softmax: Value
     masks: list[Mask]
 
@@ -95,7 +95,7 @@ def _is_score(value: Value, depth: int = 8) -> bool:
 
 
 def _masks_of(scores: Value) -> list[Mask] | None:
-    """All that is done to the product of queries and keys and may hide one; None if not known."""
+    """The masks applied between the product of queries and keys and `scores`; None if not known."""
     if scores.op == "matmul":
         return []
     below = [x for x in scores.operands if _is_score(x)]
@@ -167,7 +167,10 @@ class _Narrowing:
 
 
 def _visible_range(is_visible: Value) -> Value:
-    """The first key that any query sees, and the count up to the last. A blind query sees all."""
+    """The first key that any query sees, and the count from there up to the last.
+
+    If a query sees no key at all, its softmax depends on every one, so the range is the whole.
+    """
     length, zero = index_tensor(is_visible.shape[-1], []), build.const(0, "int64")
     keys = build.arange(0, is_visible.shape[-1], 1, "int64")
     firsts = build.min(build.where(is_visible, keys, length), -1)

@@ -3,6 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 
 import tvm
 from tvm import relax
@@ -64,7 +65,7 @@ class Rewriter:
 def edit_descriptions(
     name: str, function: relax.Function, edit: Callable[[Graph], None]
 ) -> relax.Function:
-    """`function` after `edit`, which sees gathers and scatters. Those are plain Relax again."""
+    """Lifts the gathers and scatters of `function`, applies `edit`, and emits plain Relax again."""
     absorber = Absorber.chosen(Options(), keeps_plain=True)
 
     def edit_graph(graph: Graph) -> None:
@@ -138,10 +139,8 @@ def why_not_among(
 def _accepted(rule: Rule, graphs: Graphs, at: str | None) -> list[Match]:
     found = []
     for root in roots_to_try(rule.pattern, graphs, at):
-        try:
+        with suppress(Declined):
             found.append(first_match(rule, root))
-        except Declined:
-            continue
     return list(filter(None, found))
 
 

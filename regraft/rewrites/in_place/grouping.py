@@ -50,7 +50,10 @@ def group_around(graph: Graph, writes: Mapping[Value, int | None]) -> None:
 
 
 class _Segments:
-    """Write number `n` lies at `2n + 1`, between the segments `2n` and `2n + 2`."""
+    """The range of segments, from `_first` to `_last`, in which each value of a block may lie.
+
+    Write number `n` lies at `2n + 1`, between the segments `2n` and `2n + 2`.
+    """
 
     def __init__(self, block: Sequence[Value], writes: Sequence[Value]) -> None:
         self._block = block
@@ -91,7 +94,7 @@ class _Segments:
         return sorted(self._block, key=self._first.__getitem__)
 
     def _is_worth_tying(self, producer: Value, consumer: Value) -> bool:
-        """A reshape is free only in the block of its readers."""
+        # A reshape is free only in the block of its readers.
         is_free = consumer not in self._writes and is_reshape(producer)
         return is_free or may_fuse(producer, consumer)
 

@@ -33,7 +33,7 @@ _SMALL = 4096
 
 
 class MustCopy(Exception):
-    """The message says why."""
+    """A write cannot be made in place. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Planner:
         journal().placements.append(placement)
 
     def _call_in_place(self, write: Value, recipe: Recipe) -> None:
-        """The value stays the same node, and so stays a new buffer to the writes that follow."""
+        """Changes the call but keeps its node, which later writes still take for a new buffer."""
         name, arguments = self._context.kernels.name(recipe), write.operands[1].expr
         write.inputs[0].expr = name
         write.expr = write.scope.typed(relax.call_tir_inplace(name, arguments, [0], write.ty))
@@ -142,7 +142,7 @@ class Planner:
         return tuple(sorted(each.name for each in inputs if each.var not in self._context.donated))
 
     def _claim(self, base: Value, writer: Value, also_read: Iterable[Value]) -> list[Value]:
-        """The readers that have to run before `writer` can overwrite `base`."""
+        """The readers that have to run before `writer` overwrites `base`. Raises if it may not."""
         buffers = self._aliases.buffers[base]
         for buffer in buffers:
             self._check_owned(buffer)
@@ -201,7 +201,7 @@ class Planner:
         return is_in_place or not self._context.donated.isdisjoint(makers)
 
     def _check_worth_storing(self, reader: Value, write: Value) -> None:
-        """A reader that has to run first is not fused with what needs the new value."""
+        """Raises if running `reader` first would store a large tensor that TVM would fuse away."""
         least, value = 2 * element_count(write), reader
         while at_most(least, count := element_count(value)) and estimate(count) >= _SMALL:
             if len(users := value.users) != 1 or not may_fuse(value, users[0]):
@@ -246,7 +246,7 @@ def _copies_base(recipe: Recipe) -> bool:
 
 
 def _named(reader: Value) -> Value:
-    """The call behind a tuple of arguments."""
+    """The value to name in a message: for a tuple of arguments, the call that takes it."""
     user = next(iter(reader.readers), reader) if reader.var is None else reader
     return reader if user.op == RETURN else user
 

@@ -25,7 +25,10 @@ from regraft.tvm_helpers.modules import map_functions, module_pass
 
 
 def StoreState(target: Target) -> tvm.transform.Pass:
-    """Runs between `Lower` and `UseInPlace`, which then makes these writes in place too."""
+    """Ends each function with a write of each new value into the parameter that it replaces.
+
+    It runs between `Lower` and `UseInPlace`, which then makes these writes in place too.
+    """
 
     def store(mod: tvm.IRModule) -> tvm.IRModule:
         kernels = KernelRegistry(mod)
@@ -47,7 +50,7 @@ class _Storer:
     target: Target
 
     def store(self, graph: Graph, state: Mapping[int, relax.Var]) -> None:
-        """`state` has the parameter for some positions among the results of `graph`."""
+        """Stores the results of `graph` at the positions in `state` into their parameters."""
         result = graph.result.inputs[0]
         old = fields_of(result) or [result]
         new = [self._stored(graph, x, state[at]) if at in state else x for at, x in enumerate(old)]

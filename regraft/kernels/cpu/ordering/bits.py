@@ -13,12 +13,12 @@ WORD = 64
 
 
 def unsigned(value: Expr | int) -> Expr:
-    """For a number that is not negative."""
+    """`value`, which is not negative, as a uint64."""
     return int64(value).astype("uint64")
 
 
 def mask_of(conditions: Expr) -> Expr:
-    """A bit for each of `WORD` lanes."""
+    """Packs a vector of `WORD` booleans into one bit for each lane."""
     return tirx.call_pure_extern("uint64", "regraft_mask", cast("uint8", conditions))
 
 

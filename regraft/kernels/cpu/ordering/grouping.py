@@ -15,11 +15,7 @@ from regraft.kernels.cpu.emit.vectors import Vectors
 from regraft.kernels.cpu.loops import quotient
 from regraft.kernels.cpu.ordering.keys import is_monotonic
 from regraft.kernels.cpu.schedules.choice import Scheduler
-from regraft.kernels.cpu.scratch import (
-    Array,
-    Scratch,
-    type_to_count,
-)
+from regraft.kernels.cpu.scratch import Array, Scratch, type_to_count
 
 _BYTES_PER_ITEM = 8
 

@@ -16,13 +16,13 @@ from regraft.kernels.cpu.scratch import Array, Scratch, Variable
 from regraft.kernels.elements import splat
 from regraft.kernels.sort_keys import key_type, sort_key
 
-# So many neighbours are compared without a branch.
+# This many neighbours are compared without a branch.
 _COMPARED_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
 class Row:
-    """`at` knows the counters of the row. `result` takes its sorted positions."""
+    """One row of a sort. `at` knows its counters, and `result` takes its sorted positions."""
 
     sort: Sort
     at: Vectors
@@ -45,7 +45,7 @@ class Row:
         return self.at.scope.value(self.sort.kept)
 
     def evaluator(self) -> Vectors:
-        """Computes here what all keys share, such as the total of a softmax."""
+        """An evaluator that has already computed what all keys share, such as a softmax's total."""
         at = self.at.at(self.at.scope)
         at.hoist(self.sort.body, [self.sort.axis])
         return at
@@ -63,7 +63,7 @@ class Row:
 
 
 def key_array(scratch: Scratch, sort: Sort, size: Expr) -> Array:
-    """Has room for a vector that begins at its last key."""
+    """An array of `size` keys, with room for a vector that begins at the last one."""
     return scratch.array("keys", key_type(sort.body.dtype), size + WORD)
 
 

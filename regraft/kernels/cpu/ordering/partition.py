@@ -15,7 +15,7 @@ from regraft.kernels.elements import splat
 
 @dataclass(frozen=True)
 class Partition:
-    """Each member of `team` takes a range of the row."""
+    """The memory for partitioning a row, of which each member of `team` takes a range."""
 
     team: Team
     masks: Array
@@ -44,7 +44,7 @@ class Partition:
         return worker.share(row.length, WORD).named(row.code, "share")
 
     def _store_masks(self, row: Row, share: Span) -> Expr:
-        """Gives the number of bits that are set."""
+        """Stores a bit for each key of `share`, and returns how many of them are set."""
         code, sort, total = row.code, row.sort, Variable(row.code, "total", 0)
         for vector in row.evaluator().each_vector(sort.axis, share, WORD):
             flags, first = splat(vector.value(sort.body), WORD), vector.scope.value(sort.axis)

@@ -27,7 +27,7 @@ _LONGEST_DIGIT = 11
 def order_by_radix(
     team: Team, keys: Array, count: Expr, most: Index
 ) -> Iterator[Callable[[Expr], Expr]]:
-    """Sorts `count` keys, at `most` so many. Gives a function from a place to the index there."""
+    """Sorts `count <= most` keys. Yields a function from a sorted position to its key's index."""
     code, counting = team.code, type_to_count(most)
     with Scratch(code) as scratch:
         least, greatest = _range(team, keys, count, scratch)
@@ -96,7 +96,7 @@ class _Words:
             words[place] = bits_of(index) << unsigned(self.index_bits) | unsigned(index)
 
     def sort(self, bits: Expr) -> None:
-        """By the low `bits` of the keys, in digits that have fewer values than there are words."""
+        """Sorts by the low `bits` of the keys, in digits with fewer values than there are words."""
         code, bits = self.team.code, tirx.min(bits, self.room)
         longest = tirx.max(tirx.min(self.index_bits - 1, int64(_LONGEST_DIGIT)), int64(1))
         passes = code.let("passes", blocks(bits, longest))

@@ -12,7 +12,7 @@ from regraft.kernels.elements import Element, cast, splat
 
 
 def order_by_ranks(keys: Array, count: Expr, most: int, machine: Machine) -> Callable[[Expr], Expr]:
-    """Sorts `count` keys, at `most` so many. Gives a function from a place to the index there."""
+    """Sorts `count <= most` keys. Returns a function from a sorted position to its key's index."""
     code, lanes = keys.code, machine.vector_bytes // Element(keys.dtype).size
     # Two vectors keep the processor busy while each addition waits for the one before.
     width = lanes if isinstance(count, tirx.IntImm) and count.value <= lanes else 2 * lanes

@@ -15,12 +15,7 @@ from regraft.kernels.cpu.counting import Team
 from regraft.kernels.cpu.loops import Span, blocks, quotient
 from regraft.kernels.cpu.ordering.bits import WORD, each_bit, first_bits, mask_of
 from regraft.kernels.cpu.ordering.keys import Row, extremes, key_array
-from regraft.kernels.cpu.scratch import (
-    Array,
-    Scratch,
-    Variable,
-    type_to_count,
-)
+from regraft.kernels.cpu.scratch import Array, Scratch, Variable, type_to_count
 from regraft.kernels.elements import Element, splat
 
 
@@ -31,8 +26,9 @@ class Selection:
     team: Team
     keys: Array
     positions: Array
-    """Of the candidates, in the order of the row."""
+    """Where the candidates lie in the row, in order. `keys` has their keys."""
     counts: Array
+    """How many candidates each member has found."""
     memory: Array
     """For each member, the minima of the classes and then the keys of a block."""
     classes: Expr

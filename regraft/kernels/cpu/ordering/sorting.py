@@ -19,16 +19,16 @@ from regraft.kernels.cpu.scratch import Array, Scratch
 
 # Threads work together on each row if there are fewer than this.
 _FEW_ROWS = 4
-# Comparing all pairs beats a radix sort up to so many keys for each byte of a vector.
+# Comparing all pairs beats a radix sort up to this many keys for each byte of a vector.
 _RANKED_PER_BYTE = 3
-# Selecting candidates pays in a row of so many keys, of which at most this share is kept.
+# Selecting candidates pays in a row of this many keys, of which at most this share is kept.
 _LEAST_SELECTED, _KEPT_ONE_IN = 48, 4
-# As much work as sorting a key is copying so many bytes.
+# Sorting one key takes as long as copying this many bytes.
 _BYTES_PER_KEY = 32
 
 RowSorter = Callable[[Row], None]
 Algorithm = Callable[[Row, Team, Scratch], RowSorter]
-"""Allocates the memory that it needs for one row at a time."""
+"""Allocates the memory for sorting one row, and returns the function that emits the sort."""
 
 
 def emit_sort(sort: Sort, start: Vectors, result: Array) -> str:

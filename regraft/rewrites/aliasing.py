@@ -101,7 +101,7 @@ class Aliases:
             return self._leaders[value.inputs[0]]
         if value.op == TUPLE_ITEM and (values := self._leaders[value.inputs[0]]).op == TUPLE:
             return self._leaders[values.inputs[value.attrs["index"]]]
-        if value.op in (INPUT, RETURN, NESTED) or _is_copy(value):
+        if value.op in (INPUT, RETURN, NESTED) or is_copy(value):
             return value
         return self._first_with_key.setdefault(self._key(value), value)
 
@@ -174,7 +174,7 @@ def has_kernel(name: str) -> bool:
     return has_attribute(name, "FLegalize")
 
 
-def _is_copy(value: Value) -> bool:
+def is_copy(value: Value) -> bool:
     callee = value.operands[0].leaf if value.op == "call_dps_packed" else None
     return getattr(callee, "global_symbol", None) == COPY
 
@@ -191,7 +191,7 @@ def constants(graph: Graph, fixed_inputs: frozenset[relax.Var]) -> set[Value]:
 def _is_foldable(value: Value, known: set[Value]) -> bool:
     if value.op.startswith("inspect."):
         return True
-    if _is_copy(value):
+    if is_copy(value):
         return False
     shape_only = _READ_ONLY_FOR_ITS_SHAPE.get(value.op)
     return all(each in known for at, each in enumerate(value.inputs) if at != shape_only)

@@ -16,7 +16,7 @@ from regraft.indexing.fusion.cost import bytes_of
 from regraft.indexing.integers.algebra import product
 from regraft.indexing.operations import Gather
 from regraft.kernels import Settings
-from regraft.rewrites.aliasing import _is_copy as is_copy
+from regraft.rewrites.aliasing import is_copy
 from regraft.rewrites.driver import replacing
 from regraft.rewrites.kernel_registry import KernelRegistry
 from regraft.tvm_helpers.modules import map_functions, module_pass

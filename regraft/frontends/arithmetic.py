@@ -10,12 +10,9 @@ from tvm import relax, tirx
 from regraft.frontends import arrays
 from regraft.frontends.builder import Builder, Expr, PrimExpr, constant, dims, dtype_of, is_float
 from regraft.frontends.powers import power_by_squaring
-from regraft.indexing.reference import identity
 from regraft.rewrites.embedded import embedded
 
 Operator = Callable[..., Expr]
-
-_REDUCTIONS = {relax.op.sum: "add", relax.op.prod: "mul", relax.op.max: "max", relax.op.min: "min"}
 
 
 def apply(b: Builder, operator: Operator, *operands: Expr) -> Expr:
@@ -46,12 +43,6 @@ def _as_literal(x: Expr | None) -> PrimExpr | None:
     if number is None or math.isnan(number) or dtype_of(x) in ("bool", "uint64"):
         return None
     return tirx.const(number, "float64" if is_float(dtype_of(x)) else "int64")
-
-
-def sign(x: Expr) -> Expr:
-    """Relax's `sign` does not compile for an unsigned type."""
-    dtype = dtype_of(x)
-    return relax.op.minimum(x, constant(1, dtype)) if dtype.startswith("u") else relax.op.sign(x)
 
 
 def saturated(b: Builder, x: Expr, dtype: str) -> Expr:
@@ -130,7 +121,7 @@ def matmul(b: Builder, x: Expr, y: Expr, dtype: str | None = None) -> Expr:
     x = arrays.fit(b, x, batch + left[-2:])
     y = arrays.fit(b, b.conform(y, right), batch + right[-2:])
     product = b.emit(relax.op.matmul(x, y, out_dtype=accumulator(dtype)))
-    return arrays.cast(b, arrays.unless_empty(b, product, left[-1], 0), dtype)
+    return arrays.cast(b, product, dtype)
 
 
 def accumulator(dtype: str) -> str:
@@ -141,7 +132,7 @@ def accumulator(dtype: str) -> str:
 def scan(b: Builder, operator: Operator, x: Expr, axis: int) -> Expr:
     """A running sum or product. Floats are carried in float64, or a long one would drift."""
     wide = arrays.cast(b, x, "float64") if is_float(dtype_of(x)) else x
-    scanned = arrays.cast(b, arrays.scan(b, operator, wide, axis), accumulator(dtype_of(x)))
+    scanned = arrays.cast(b, b.emit(operator(wide, axis)), accumulator(dtype_of(x)))
     return arrays.cast(b, scanned, dtype_of(x))
 
 
@@ -156,13 +147,11 @@ def reduce(
     wide = arrays.cast(b, x, "int32" if dtype == "bool" else accumulator(dtype))
     if dtype == "bool":  # Counting also gives the right answer for no elements.
         operator = relax.op.prod if operator in (relax.op.min, relax.op.prod) else relax.op.sum
-    count = b.simplify(math.prod(dims(x)[axis] for axis in axes))
     if operator is relax.op.mean and not is_float(dtype):  # Relax's is int64, whatever it declares.
+        count = b.most(math.prod(dims(x)[axis] for axis in axes), 1)
         total = reduce(b, relax.op.sum, arrays.cast(b, x, "int64"), axes, keepdims)
-        return arrays.cast(b, b.emit(total / arrays.cast(b, b.most(count, 1), "int64")), dtype)
-    result = b.emit(operator(wide, axes, keepdims))
-    of_nothing = np.nan if operator is relax.op.mean else identity(_REDUCTIONS[operator], dtype)
-    return arrays.cast(b, arrays.unless_empty(b, result, count, of_nothing), dtype)
+        return arrays.cast(b, b.emit(total / arrays.cast(b, count, "int64")), dtype)
+    return arrays.cast(b, b.emit(operator(wide, axes, keepdims)), dtype)
 
 
 def position_of(b: Builder, extreme: Operator, x: Expr, axis: int, keepdims: bool) -> Expr:

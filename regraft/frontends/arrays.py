@@ -7,7 +7,7 @@ do nothing.
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import tvm
@@ -340,40 +340,9 @@ def pad(b: Builder, x: Expr, axis: int, before: Size, after: Size, value: Any) -
     return narrow(b, padded, axis, Window(b.shortened(b.most(-before, 0)), b.shortened(length)))
 
 
-def scan(b: Builder, operator: Callable[..., Expr], x: Expr, axis: int) -> Expr:
-    """`cumsum` or `cumprod`. Relax's operators write one element even to an empty axis."""
-    length = dims(x)[axis]
-    if is_empty(dims(x)):
-        return x
-    if b.proves(length > 0):
-        return b.emit(operator(x, axis))
-    scanned = b.emit(operator(pad(b, x, axis, 0, 1, 0), axis))
-    return _without_spare(b, scanned, axis, Window(0, length))
-
-
-def _without_spare(b: Builder, x: Expr, axis: int, kept: Window) -> Expr:
-    """Drops the spare element of an axis, behind a barrier to TVM's fusion.
-
-    Fusion fails on a size `n + 1` beside a symbol that is used as a value.
-    """
-    part = narrow(b, x, axis, kept)
-    return b.recast(part, dims(part))
-
-
-def unless_empty(b: Builder, reduced: Expr, count: Size, otherwise: float) -> Expr:
-    """`reduced`, or `otherwise` if `count` is 0, where Relax leaves the result uninitialised."""
-    if b.proves(count > 0):
-        return reduced
-    if isinstance(count, int):
-        return full(b, dims(reduced), otherwise, dtype_of(reduced))
-    has_any = cast(b, count, "bool")
-    return b.emit(relax.op.where(has_any, reduced, constant(otherwise, dtype_of(reduced))))
-
-
 def read_total(b: Builder, counts: Expr, name: str) -> Size:
     """The sum of a vector of counts, as a symbol."""
-    total = unless_empty(b, b.emit(relax.op.sum(counts)), dims(counts)[0], 0)
-    return b.read_sizes(total, name)[0]
+    return b.read_sizes(b.emit(relax.op.sum(counts)), name)[0]
 
 
 def read_bound(b: Builder, indices: Expr, name: str) -> Size:

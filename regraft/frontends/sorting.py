@@ -100,14 +100,13 @@ def _ranks(b: Builder, x: Expr) -> Expr:
 
 
 def _begins_a_run(b: Builder, x: Expr) -> Expr:
-    x = arrays.cast(b, x, "uint8") if dtype_of(x) == "bool" else x
     before = arrays.narrow(b, arrays.pad(b, x, 0, 1, 0, 0), 0, Window(0, dims(x)[0]))
     is_first = relax.op.equal(arrays.ramp(b, 0, dims(x)[0]), constant(0, "int64"))
     return b.emit(relax.op.logical_or(arithmetic.apply(b, relax.op.not_equal, x, before), is_first))
 
 
 def _run_numbers(b: Builder, begins: Expr) -> Expr:
-    so_far = arrays.scan(b, relax.op.cumsum, arrays.cast(b, begins, "int64"), 0)
+    so_far = relax.op.cumsum(arrays.cast(b, begins, "int64"), 0)
     return b.emit(so_far - constant(1, "int64"))
 
 

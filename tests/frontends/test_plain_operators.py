@@ -11,11 +11,11 @@ from tvm import relax
 import regraft
 from regraft.matcher import op, wildcard
 from tests import needs
-from tests.frontends.programs import exported, tensors
-from tests.frontends.samples import in_onnxruntime, onnx_model
+from tests.frontends.programs import Function, exported, tensors
+from tests.frontends.samples import assert_close, in_onnxruntime, onnx_model
 from tests.kernels.gpu import pocl
 from tests.rewrites.checks import operators
-from tests.support import assert_same, call, compile_stock, floats, module, run
+from tests.support import assert_same, call, compile_stock, floats, machine, module, run, to_numpy
 
 LLVM = tvm.target.Target("llvm")
 ODD = np.array([np.nan, np.inf, -np.inf, 0, -1.5, 7], "float32")
@@ -23,19 +23,19 @@ X = np.stack([ODD, np.full(6, -np.inf), np.full(6, np.inf), np.arange(6)]).astyp
 Y = np.stack([np.roll(ODD, shift) for shift in range(4)])
 
 
-def after(stage):
-    def running(mod, *arrays):
-        pipeline = relax.get_default_pipeline(LLVM)
-        return call(compile_stock(stage(mod), LLVM, relax_pipeline=pipeline), *arrays)
-
-    return running
+def built_after(stage):
+    return lambda mod: compile_stock(stage(mod), relax_pipeline=relax.get_default_pipeline(LLVM))
 
 
+BUILDS = {
+    "dense": regraft.compile,
+    "not dense": lambda mod: regraft.compile(mod, dense=False),
+    "Simplify": built_after(regraft.Simplify()),
+    "Lower": built_after(regraft.Lower(LLVM)),
+}
 ROUTES = {
-    "dense": run,
-    "not dense": lambda mod, *arrays: run(mod, *arrays, dense=False),
-    "Simplify": after(regraft.Simplify()),
-    "Lower": after(regraft.Lower(LLVM)),
+    name: lambda mod, *arrays, build=build: call(build(mod), *arrays)
+    for name, build in BUILDS.items()
 }
 
 PROGRAMS = {
@@ -95,6 +95,86 @@ def test_they_come_through_on_a_gpu():
 
     expected = [each.numpy() for each in function(*tensors([X, Y]))]
     assert_same(pocl.run(regraft.from_torch(exported(function, X, Y)), X, Y), expected)
+
+
+ALONG_ROWS = {
+    "sum": lambda x, y: [x.sum(0), torch.cat([x, y[:, :40]]).sum(1)],
+    "argsort": lambda x, y: [x[x > 0].sum()],
+    "mean": lambda x, y: [x.mean(0), x.half().mean()],
+    "prod": lambda x, y: [x.prod(0), (x > 0).all(0)],
+    "max": lambda x, y: [x.logsumexp(0), x[:, :1].expand(-1, 3).logsumexp(0)],
+    "matmul": lambda x, y: [x.T @ y, x.T @ y[:, :1], x[:, :1].T @ y + 1, x.long().T @ y.long()],
+    "nn.conv1d": lambda x, y: [F.conv1d(x[None], y[:, :6].T.reshape(2, 3, -1).mT, padding=1)],
+    "cumsum": lambda x, y: [x.cumsum(0), (x > 0).cumsum(0) + x.shape[0]],
+    "cumprod": lambda x, y: [x.cumprod(0)],
+}
+
+
+def of_any_height(function):
+    rows = {0: torch.export.Dim.DYNAMIC}
+    inputs = tensors([floats(5, 40), floats(5, 70)])
+    program = torch.export.export(Function(function), inputs, dynamic_shapes=((rows, rows),))
+    return regraft.from_torch(program)
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "matmul", "cumprod"])
+def test_an_axis_that_may_be_empty_adds_no_operator(name):
+    found = operators(of_any_height(lambda x, y: ALONG_ROWS[name](x, y)[0]))
+    assert name in found and set(found) <= {name, "permute_dims", "astype"}
+
+
+@pytest.fixture(scope="module")
+def along_rows():
+    def function(x, y):
+        return [result for program in ALONG_ROWS.values() for result in program(x, y)]
+
+    def expected(x, y):
+        results = [each.numpy() for each in function(*tensors([x, y]))]
+        if not len(x):  # Without channels, eager's convolution has none in its result either.
+            results[-4] = np.zeros((1, 2, 40), "float32")
+        return results
+
+    return of_any_height(function), expected
+
+
+@pytest.mark.parametrize("build", BUILDS.values(), ids=BUILDS)
+def test_an_axis_turns_out_to_be_empty(along_rows, build):
+    mod, expected = along_rows
+    main = machine(build(mod))
+    for rows in (5, 0, 1):  # The first call leaves its results in the memory that the second gets.
+        inputs = floats(rows, 40), floats(rows, 70)
+        got = to_numpy(main(*map(tvm.runtime.tensor, inputs)))
+        assert_close(got, expected(*inputs), atol=1e-4)
+
+
+@needs.OPENCL
+def test_an_axis_turns_out_to_be_empty_on_a_gpu():
+    def function(x, y):
+        return [x.sum(0), x.T @ y, x.cumsum(0), x[:, 0].cumsum(0), x.cumprod(0)]
+
+    inputs = floats(0, 40), floats(0, 70)
+    expected = [each.numpy() for each in function(*tensors(inputs))]
+    assert_same(pocl.run(of_any_height(function), *inputs), expected)
+
+
+@pytest.mark.parametrize(
+    "stage", [regraft.Simplify(), regraft.Lower(LLVM)], ids=lambda x: x.info.name
+)
+def test_an_empty_axis_is_not_repaired_twice(stage):
+    def function(x, y):
+        return x.sum(0), x.amax(0), x.argmin(0), x.T @ y, x.cumsum(0)
+
+    once = stage(of_any_height(function))
+    assert operators(once).count("arange") == 4
+    assert tvm_ffi.structural_equal(stage(once), once)
+
+
+@pytest.mark.parametrize("route", ROUTES.values(), ids=ROUTES)
+def test_the_sign_of_an_unsigned_type(route):
+    x = np.array([0, 1, 200], "uint8")
+    mod = regraft.from_torch(exported(torch.sign, x))
+    assert operators(mod) == ["sign"]
+    assert_same(route(mod, x), np.sign(x))
 
 
 def test_a_repair_that_only_looks_like_one_is_completed():

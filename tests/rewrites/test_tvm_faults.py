@@ -33,6 +33,16 @@ def test_empty_slices():
     assert int(mod["main"].ret_ty.shape[0]) == -2
 
 
+def test_empty_axes():
+    mod = module(R.prod, x=(tirx.Var("n", "int64"),))
+    assert call(compile_stock(mod), NAN[:0]) != 1
+
+
+def test_signs():
+    with pytest.raises(tvm.error.InternalError, match="cannot make uint"):
+        compile_stock(module(R.sign, x=((3,), "uint8")))
+
+
 def test_size_checks():
     def body(x, y):
         builder = relax.BlockBuilder.current()

@@ -24,14 +24,28 @@ def with_nans_kept(call: Value) -> Value | None:
     """A replacement for an extreme, a clamp or a comparison, if it needs one."""
     if call.op == "clip":
         return _clipped(call, call.operands[0])
-    if call.op in ("argmax", "argmin"):
-        return _position(call, call.operands[0])
     return _of_floats(call, _ARITHMETIC)
 
 
 def with_nans_kept_in_layers(call: Value) -> Value | None:
     """The same for `relu` and pooling, which libraries look for, so that they are repaired last."""
     return _of_floats(call, _LAYERS)
+
+
+def with_position_searched(call: Value) -> Value | None:
+    """Replaces `argmax` or `argmin` by a search for the first extreme or NaN.
+
+    TVM skips a NaN, and answers -1 if all elements are their type's last value. Bools have neither.
+    """
+    if call.op not in ("argmax", "argmin"):
+        return None
+    x = call.operands[0]
+    if x.dtype == "bool" or (x.op == "astype" and x.operands[0].dtype == "bool"):
+        return None
+    reduce = build.max if call.op == "argmax" else build.min
+    is_found = build.equal(x, reduce(x, axis=call.attrs["axis"], keepdims=True))
+    is_found = build.logical_or(is_found, is_nan(x)) if "float" in x.dtype else is_found
+    return build.argmax(build.astype(is_found, "int32"), **call.attrs)
 
 
 def _of_floats(call: Value, repairs: dict[str, Callable[..., Value | None]]) -> Value | None:
@@ -116,17 +130,6 @@ def _reduced(call: Value, x: Value) -> Value | None:
     infinity = build.const(-math.inf if call.op == "max" else math.inf, x.dtype)
     kind = build.max(_kinds(x, infinity, "int32"), **call.attrs)
     return _by_kind(kind, _on(call, x), infinity)
-
-
-def _position(call: Value, x: Value) -> Value | None:
-    """TVM skips a NaN, and answers -1 if all are their type's last value. Flags have neither."""
-    if x.dtype == "bool" or (x.op == "astype" and x.operands[0].dtype == "bool"):
-        return None
-    reduce = build.max if call.op == "argmax" else build.min
-    extreme = reduce(x, axis=call.attrs["axis"], keepdims=True)
-    is_found = build.equal(x, _of_floats(extreme, _ARITHMETIC) or extreme)
-    is_found = build.logical_or(is_found, is_nan(x)) if "float" in x.dtype else is_found
-    return build.argmax(build.astype(is_found, "int32"), **call.attrs)
 
 
 def _pooled(pool: Value, x: Value) -> Value:

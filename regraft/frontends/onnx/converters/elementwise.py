@@ -95,7 +95,7 @@ def where(b: Builder, node: Node) -> Expr:
 @converts("Sign")
 def sign(b: Builder, node: Node) -> Expr:
     x = node.tensor(0)
-    return relax.op.where(apply(b, relax.op.equal, x, x), arithmetic.sign(x), x)
+    return relax.op.where(apply(b, relax.op.equal, x, x), relax.op.sign(x), x)
 
 
 @converts("ThresholdedRelu")

@@ -1,6 +1,5 @@
 """Converters for layers that TVM converts wrongly, in part, or into an opaque kernel."""
 
-import dataclasses
 import math
 
 from tvm import relax
@@ -66,21 +65,6 @@ def global_norm(b: Builder, node: Node) -> Expr:
     total = arithmetic.reduce(b, relax.op.sum, powers, range(2, x.ty.ndim), True)
     norm = arithmetic.power(b, total, constant(1 / p, dtype_of(x)))
     return arrays.cast(b, norm, node.value(0).dtype)
-
-
-@converts("Conv", "ConvTranspose")
-def convolution(b: Builder, node: Node) -> Expr:
-    """Calls TVM's converter, and covers the case of no channels, where that writes nothing."""
-    channels = node.value(0).shape[1]
-    if b.proves(channels > 0):
-        return stock.convert(b, node)[0]
-    (total,) = stock.convert(b, dataclasses.replace(node, inputs=node.inputs[:2]))
-    total = arrays.unless_empty(b, total, channels, 0)
-    if not node.has(2):
-        return total
-    return apply(
-        b, relax.op.add, total, arrays.unsqueeze(b, node.tensor(2), range(1, total.ty.ndim - 1))
-    )
 
 
 @converts("MaxPool")

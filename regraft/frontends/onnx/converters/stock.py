@@ -1,7 +1,6 @@
 """Calls TVM's own converters, one node at a time, where they are known to be right."""
 
 import functools
-import math
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -97,9 +96,7 @@ def convert(b: Builder, node: Node) -> list[Expr]:
 def einsum(b: Builder, node: Node) -> Expr:
     dtype = node.value(0).dtype
     operands = [arrays.cast(b, x, accumulator(dtype)) for x in node.tensors()]
-    result = arrays.cast(b, b.emit(relax.op.einsum(operands, node.attrs["equation"])), dtype)
-    sizes = (size for value in node.inputs if value for size in value.shape)
-    return arrays.unless_empty(b, result, b.simplify(math.prod(sizes)), 0)
+    return arrays.cast(b, b.emit(relax.op.einsum(operands, node.attrs["equation"])), dtype)
 
 
 def _operand(b: Builder, value: Value, dtype: str) -> Expr:

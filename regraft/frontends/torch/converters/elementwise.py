@@ -14,7 +14,7 @@ from regraft.frontends.torch.registry import Node, common_dtype, converts, resul
 
 _SAME_NAME = (
     "abs acos acosh asin asinh atan atan2 atanh cos cosh erf exp log logical_and logical_not "
-    "logical_or logical_xor rsqrt sigmoid sin sinh sqrt tan tanh"
+    "logical_or logical_xor rsqrt sigmoid sign sin sinh sqrt tan tanh"
 )
 # These compute in the type of their result.
 _PROMOTING: dict[str, Operator] = {
@@ -36,7 +36,6 @@ _PROMOTING: dict[str, Operator] = {
     "reciprocal": lambda x: relax.op.divide(constant(1, dtype_of(x)), x),
     "relu": relax.op.nn.relu,
     "remainder": arithmetic.remainder,
-    "sign": arithmetic.sign,
     "silu": relax.op.nn.silu,
 }
 _ON_BOOLS: dict[str, Operator] = {

@@ -129,7 +129,7 @@ def repeat_interleave(b: Builder, node: Node, repeats: Expr, length: Size | None
     length = total if length is None else length
     b.require(equal(total, length), always=True)
     # The number of a position's run is that of the runs which end at or before it.
-    ends = arrays.scan(b, relax.op.cumsum, repeats, 0)
+    ends = b.emit(relax.op.cumsum(repeats, 0))
     marks = put_at(b, arrays.full(b, [length + 1], 0, "int64"), (ends,), 1, "add")
     return arrays.narrow(b, b.emit(relax.op.cumsum(marks, 0)), 0, Window(0, length))
 
@@ -198,7 +198,7 @@ def segment_reduce(
     length = dims(x)[axis]
     if offsets is None:
         lengths = arrays.cast(b, lengths, "int64")
-        offsets = arrays.pad(b, arrays.scan(b, relax.op.cumsum, lengths, axis), axis, 1, 0, 0)
+        offsets = arrays.pad(b, b.emit(relax.op.cumsum(lengths, axis)), axis, 1, 0, 0)
         if not unsafe:
             totals = arithmetic.reduce(b, relax.op.sum, lengths, [-1], False)
             differs = relax.op.not_equal(totals, arrays.cast(b, length, "int64"))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -9,8 +10,7 @@ from tvm import relax, tirx
 
 from regraft.frontends import arrays
 from regraft.frontends.builder import Builder, Expr, PrimExpr, constant, dims, dtype_of, is_float
-from regraft.frontends.powers import power_by_squaring
-from regraft.rewrites.embedded import embedded
+from regraft.frontends.loops.powers import power_by_squaring
 
 Operator = Callable[..., Expr]
 
@@ -26,6 +26,14 @@ def maximum(x: Expr, y: Expr) -> Expr:
 
 def minimum(x: Expr, y: Expr) -> Expr:
     return (relax.op.logical_and if dtype_of(x) == "bool" else relax.op.minimum)(x, y)
+
+
+def scaled(b: Builder, x: Expr, factor: Any) -> Expr:
+    """`x` times a number, a size or a tensor, which is first cast to the type of `x`."""
+    if isinstance(factor, int | float) and factor == 1:
+        return x
+    multiply = relax.op.logical_and if dtype_of(x) == "bool" else relax.op.multiply
+    return apply(b, multiply, x, arrays.cast(b, factor, dtype_of(x)))
 
 
 def clip(b: Builder, x: Expr, low: Expr | None, high: Expr | None) -> Expr:
@@ -72,21 +80,15 @@ def _integer_power(b: Builder, x: Expr, exponent: Expr) -> Expr:
     bits = reduce(b, relax.op.sum, arrays.cast(b, is_reached, "int64"), None, False)
     shape = arrays.broadcast_shape(b, dims(x), dims(exponent))
     operands = (arrays.broadcast_to(b, each, shape) for each in (x, exponent))
-    return b.emit(embedded(b.bb, "power", power_by_squaring, *operands, bits))
+    return b.emit_loops("power", power_by_squaring, *operands, bits)
 
 
 def _power_by_number(b: Builder, x: Expr, count: int) -> Expr:
     if count == 1:
         return x
     root = _power_by_number(b, x, count // 2)
-    return _product(b, [root, root, x][: 2 + count % 2])
-
-
-def _product(b: Builder, factors: Sequence[Expr]) -> Expr:
-    result = factors[0]
-    for factor in factors[1:]:
-        result = b.emit(relax.op.multiply(result, factor))
-    return result
+    square = b.emit(relax.op.multiply(root, root))
+    return b.emit(relax.op.multiply(square, x)) if count % 2 else square
 
 
 def remainder(x: Expr, y: Expr) -> Expr:
@@ -127,6 +129,11 @@ def matmul(b: Builder, x: Expr, y: Expr, dtype: str | None = None) -> Expr:
 def accumulator(dtype: str) -> str:
     """The type to sum in. Relax would sum halves in half precision, which stalls at 2048."""
     return "float32" if dtype in ("float16", "bfloat16") else dtype
+
+
+def widened(b: Builder, x: Expr) -> Expr:
+    """`x` in its accumulator's type: a half as float32, and any other as it is."""
+    return arrays.cast(b, x, accumulator(dtype_of(x)))
 
 
 def scan(b: Builder, operator: Operator, x: Expr, axis: int) -> Expr:

@@ -202,6 +202,19 @@ def unpermute(b: Builder, x: Expr, axes: Sequence[int]) -> Expr:
     return permute(b, x, [axes.index(axis) for axis in range(len(axes))])
 
 
+def move_axis(b: Builder, x: Expr, source: int, destination: int) -> Expr:
+    axes = list(range(x.ty.ndim))
+    moved = axes.pop(axis_of(source, x.ty.ndim))
+    axes.insert(axis_of(destination, x.ty.ndim), moved)
+    return permute(b, x, axes)
+
+
+def wrapped(b: Builder, indices: Expr, size: Expr) -> Expr:
+    """The indices as int64, with `size` added to the negative ones."""
+    indices = cast(b, indices, "int64")
+    return b.emit(relax.op.where(indices < constant(0, "int64"), indices + size, indices))
+
+
 def stretches(b: Builder, size: Size) -> bool:
     """Whether a size is 1, or is that of `x[:1]`, which is less only if `x` is empty."""
     return size == 1 if isinstance(size, int) else b.proves(size <= 1)

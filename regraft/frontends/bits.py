@@ -13,7 +13,6 @@ from regraft.frontends.errors import ModelError
 from regraft.indexing.access import Access, Tensor, loops_over
 from regraft.indexing.operations import Gather
 from regraft.indexing.scalars import Apply
-from regraft.rewrites.embedded import embedded
 from regraft.rewrites.tvm_repairs.rounding import OPAQUE, PATTERN
 
 _SIGN = 0x80
@@ -39,7 +38,7 @@ def bitcast(b: Builder, x: Expr, dtype: str) -> Expr:
     if "float" not in dtype and "float" not in dtype_of(x):
         return b.emit(relax.op.astype(x, dtype))
     if width_of(dtype) >= 32:  # A body holds a narrower float as a float32.
-        return b.emit(embedded(b.bb, "bitcast", partial(_viewed, dtype), x))
+        return b.emit_loops("bitcast", partial(_viewed, dtype), x)
     # Between fused operators TVM holds these as float32, which has different bits.
     is_widened = any(each == "bfloat16" or is_float8(each) for each in (dtype, dtype_of(x)))
     attributes = {PATTERN: OPAQUE} if is_widened else None

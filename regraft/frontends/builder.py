@@ -12,6 +12,8 @@ from tvm import IRModule, relax, tirx
 
 from regraft.frontends.errors import ModelError
 from regraft.graph.sizes import SizeContext
+from regraft.indexing.operations import Gather
+from regraft.rewrites.embedded import embedded
 from regraft.tvm_helpers.expressions import parts_of, take_apart
 from regraft.tvm_helpers.tensors import tensor_of
 
@@ -146,6 +148,10 @@ class Builder:
         expr = self.bb.normalize(expr)
         is_leaf = isinstance(expr, tvm.ir.Var | tvm.ir.GenericConst | relax.Tuple)
         return expr if is_leaf else self.bb.emit(expr)
+
+    def emit_loops(self, name: str, describe: Callable[..., Gather], *tensors: Expr) -> Expr:
+        """Emits an operator that Relax lacks. `describe` writes it in the loop IR."""
+        return self.emit(embedded(self.bb, name, describe, *tensors))
 
     def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
         """The result of `make`, shared with earlier calls that are still in scope."""

@@ -27,9 +27,7 @@ def from_start(b: Builder, indices: Expr, size: Size) -> Expr:
     """
     if isinstance(indices, tvm.ir.GenericConst) and (indices.value.numpy() >= 0).all():
         return indices
-    indices = arrays.cast(b, indices, "int64")
-    moved = relax.op.add(indices, arrays.cast(b, -size, "int64"))
-    return b.emit(relax.op.where(relax.op.less(indices, constant(0, "int64")), moved, indices))
+    return arrays.wrapped(b, indices, arrays.cast(b, -size, "int64"))
 
 
 def count_of(b: Builder, flags: Expr, name: str) -> Size:

@@ -68,13 +68,13 @@ def in_order_of_appearance(b: Builder, groups: Groups) -> Groups:
 
 def keys_of_slices(b: Builder, x: Expr, axis: int) -> Expr:
     """A vector whose elements compare as the slices along an axis do, lexicographically."""
-    others = [other for other in range(x.ty.ndim) if other != axis]
-    count, width = dims(x)[axis], b.simplify(math.prod(dims(x)[other] for other in others))
+    x = arrays.move_axis(b, x, axis, 0)
+    count, width = dims(x)[0], b.simplify(math.prod(dims(x)[1:]))
     if not isinstance(width, int):
         raise ModelError("the size of the slices that it compares has to be fixed")
     if width == 0:
         return arrays.full(b, [count], 0, "int64")
-    keys = arrays.reshape(b, arrays.permute(b, x, [axis, *others]), [count, width])
+    keys = arrays.reshape(b, x, [count, width])
     # Each round joins the ranks of neighbouring columns, and so halves their number.
     while width > 1:
         radix = arrays.cast(b, count * width, "int64")

@@ -18,7 +18,6 @@ from regraft.frontends.errors import ModelError, blaming
 from regraft.frontends.nesting import onnx_nesting, with_nesting
 from regraft.frontends.onnx.converters import stock
 from regraft.frontends.onnx.converters.control_flow import CONTROL_FLOW
-from regraft.frontends.onnx.converters.preconditions import check_inputs
 from regraft.frontends.onnx.defaults import overridable, suspects, worth_feeding
 from regraft.frontends.onnx.folding import fold
 from regraft.frontends.onnx.values import (
@@ -187,7 +186,7 @@ class _Importer:
         if converter := CONVERTERS.get(_full_name(node.proto)):
             return emitted(self.b, converter(self.b, node))
         if not domain:
-            check_inputs(self.b, node)
+            stock.check_inputs(self.b, node)
         try:
             if not stock.knows(domain, node.op):
                 raise ModelError("the operator is not supported")

@@ -17,7 +17,7 @@ from regraft.indexing.reference import identity
 
 Key = tuple[Any, ...]
 
-_REDUCTIONS = {
+REDUCTIONS: dict[str, Any] = {
     **dict.fromkeys(["add", "sum", "mean"], "add"),
     **dict.fromkeys(["multiply", "prod"], "mul"),
     **dict.fromkeys(["amax", "max"], "max"),
@@ -45,7 +45,7 @@ def combine_at(
     """`x`, with `source` reduced into `x[key]`."""
     dtype, wide, points = dtype_of(x), accumulator(dtype_of(x)), math.prod(_points(b, key))
     is_one_step = reduce != "mean" and b.proves(points <= 1)
-    if wide == dtype or is_one_step or _REDUCTIONS[reduce] in ("max", "min"):
+    if wide == dtype or is_one_step or REDUCTIONS[reduce] in ("max", "min"):
         return _combined(b, x, key, source, reduce, include_self)
     is_fill = any(arrays.call_behind(b, x, name) is not None for name in ("zeros", "full"))
     if is_fill or b.proves(math.prod(dims(x)) <= _SORTING_COST * points):
@@ -92,8 +92,8 @@ def _places(b: Builder, x: Expr, key: Key) -> Expr:
     """A number for each point, which is the same for those that name the same place."""
     place, zero = constant(0, "int64"), constant(0, "int64")
     for axis in _indexed_axes(key):
-        index, size = arrays.cast(b, key[axis], "int64"), arrays.cast(b, dims(x)[axis], "int64")
-        index = relax.op.where(index < zero, index + size, index)
+        size = arrays.cast(b, dims(x)[axis], "int64")
+        index = arrays.wrapped(b, key[axis], size)
         # An index out of range, which a GPU drops, must not be taken for a valid one.
         index = relax.op.where(index < zero, size, relax.op.minimum(index, size))
         place = b.emit(place * arrays.cast(b, dims(x)[axis] + 1, "int64") + index)
@@ -102,7 +102,7 @@ def _places(b: Builder, x: Expr, key: Key) -> Expr:
 
 def _combined(b: Builder, x: Expr, key: Key, source: Expr, reduce: str, include_self: bool) -> Expr:
     """Reduces `source` into `x[key]` in the type of `x`, without widening."""
-    dtype, reduction = dtype_of(x), _REDUCTIONS[reduce]
+    dtype, reduction = dtype_of(x), REDUCTIONS[reduce]
     if dtype == "bool":
         reduction = {"add": "max", "mul": "min"}.get(reduction, reduction)
     neutral = reduction == "min" if dtype == "bool" else identity(reduction, dtype)

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from regraft.frontends.errors import ModelError
+from regraft.frontends.torch.registry import is_write
 
 aten = torch.ops.aten
 
@@ -41,8 +42,7 @@ def correct(module: torch.fx.GraphModule) -> None:
 
 def _refuse_write_into_broadcast(node: torch.fx.Node) -> None:
     """Tracing undoes a broadcast by a sum, as if the write were a gradient."""
-    is_write = isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
-    view = node.args[0] if is_write and node.args else None
+    view = node.args[0] if is_write(node.target) and node.args else None
     while isinstance(view, torch.fx.Node) and view.op == "call_function":
         if getattr(view.target, "overloadpacket", None) in _BROADCASTS:
             raise ModelError(f"{node.target} writes into a tensor that is broadcast")

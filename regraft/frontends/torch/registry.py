@@ -17,17 +17,9 @@ Converter = Callable[..., Any]
 CONVERTERS: dict[str, Converter] = {}
 
 MAY_RAISE = (
-    *(
-        "embedding",
-        "gather",
-        "index",
-        "index_add",
-        "index_copy",
-        "index_fill",
-        "index_put",
-        "index_reduce",
-    ),
-    *("index_select", "put", "scatter", "scatter_add", "scatter_reduce", "take"),
+    *("embedding", "gather", "index", "index_select", "take"),
+    *("index_add", "index_copy", "index_fill", "index_put", "index_reduce"),
+    *("put", "scatter", "scatter_add", "scatter_reduce"),
 )
 """The operators that check indices. They are run even if nothing uses their result."""
 
@@ -46,6 +38,10 @@ def name_of(target: Any) -> str:
     if isinstance(target, torch._ops.OpOverload):
         return str(target)
     return str(getattr(target, "__name__", target))
+
+
+def is_write(target: Any) -> bool:
+    return isinstance(target, torch._ops.OpOverload) and bool(target._schema.is_mutable)
 
 
 def converter_of(target: Any) -> Converter | None:

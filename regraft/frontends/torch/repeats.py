@@ -19,7 +19,7 @@ import torch
 from torch.fx import Graph, GraphModule
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from regraft.frontends.torch.registry import Node, name_of
+from regraft.frontends.torch.registry import Node, is_write, name_of
 
 # Starting the tracer takes about as long as tracing this many nodes.
 _FEWEST_NODES = 12
@@ -128,8 +128,7 @@ def _repeated(graph: Graph) -> Iterator[list[_Stretch]]:
 
 def _layer_of(node: Node) -> str | None:
     """The numbered module that a node is in, such as `layers.3`. A write is in none."""
-    is_write = isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
-    if is_write or node.op != "call_function":
+    if is_write(node.target) or node.op != "call_function":
         return None
     paths = (path for path, _ in node.meta.get("nn_module_stack", {}).values())
     return next((found[0] for found in map(_LAYER.match, paths) if found), None)

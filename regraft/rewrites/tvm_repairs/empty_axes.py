@@ -17,6 +17,7 @@ from regraft.indexing.reference import identity
 from regraft.kernels import backend_for
 from regraft.matcher import capture, op
 from regraft.matcher.search import matches_at
+from regraft.rewrites.tvm_repairs.nans import with_operands
 from regraft.tvm_helpers.expressions import TUPLE
 
 _CONVOLUTIONS = (f"nn.conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", "_transpose"))
@@ -50,7 +51,7 @@ def _guarded_reduction(call: Value) -> Value | None:
         return build.full(call.shape, of_nothing, call.dtype)
     # Fusion fails on a symbol that is a value beside sizes that are sums. It stops at a reduction.
     counted = build.sum(build.arange(count, count + 1, 1, "int64"))
-    return build.where(build.greater(counted, 0), call, of_nothing)
+    return build.where(build.greater(counted, 0), with_operands(call, *call.operands), of_nothing)
 
 
 def _reduced_count(call: Value) -> Index:

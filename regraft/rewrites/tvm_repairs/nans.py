@@ -53,11 +53,9 @@ def _of_floats(call: Value, repairs: dict[str, Callable[..., Value | None]]) -> 
     return repair(call, *call.operands) if repair and "float" in call.operands[0].dtype else None
 
 
-def _on(call: Value, x: Value) -> Value:
-    """A new call like this one, with `x` as its first operand."""
-    return apply(
-        lambda *leaves: put_together(call.op, call.expr, [], leaves), x, *call.operands[1:]
-    )
+def with_operands(call: Value, *operands: Value) -> Value:
+    """A new call with the operator and the attributes of `call`."""
+    return apply(lambda *leaves: put_together(call.op, call.expr, [], leaves), *operands)
 
 
 def is_nan(x: Value) -> Value:
@@ -78,7 +76,9 @@ _INFINITY_PUT_BACK = op.where(op.equal(op.max(_KINDS).ignoring(), _NUMBER), _cal
 
 
 def _elementwise(call: Value, x: Value) -> Value | None:
-    return None if _is_repaired(call, _NAN_PUT_BACK) else build.where(is_nan(x), x, _on(call, x))
+    if _is_repaired(call, _NAN_PUT_BACK):
+        return None
+    return build.where(is_nan(x), x, with_operands(call, *call.operands))
 
 
 def _clipped(clip: Value, x: Value) -> Value | None:
@@ -129,13 +129,14 @@ def _reduced(call: Value, x: Value) -> Value | None:
         return None
     infinity = build.const(-math.inf if call.op == "max" else math.inf, x.dtype)
     kind = build.max(_kinds(x, infinity, "int32"), **call.attrs)
-    return _by_kind(kind, _on(call, x), infinity)
+    return _by_kind(kind, with_operands(call, x), infinity)
 
 
 def _pooled(pool: Value, x: Value) -> Value:
     """A second pooling finds whether a window holds a NaN, a number, or only minus infinity."""
     infinity = build.const(-math.inf, x.dtype)
-    return _by_kind(_on(pool, _kinds(x, infinity, x.dtype)), _on(pool, x), infinity)
+    kind = with_operands(pool, _kinds(x, infinity, x.dtype))
+    return _by_kind(kind, with_operands(pool, x), infinity)
 
 
 _ARITHMETIC: dict[str, Callable[..., Value | None]] = {

@@ -10,11 +10,10 @@ from collections.abc import Mapping
 from tvm import tirx
 
 from regraft.describing.views import traced
-from regraft.graph.build import apply, build
+from regraft.graph.build import build
 from regraft.graph.value import RETURN, Value
 from regraft.indexing.composition import whole
-from regraft.rewrites.tvm_repairs.nans import is_nan
-from regraft.tvm_helpers.expressions import put_together
+from regraft.rewrites.tvm_repairs.nans import is_nan, with_operands
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _ARITHMETIC = ("add", "subtract", "multiply", "divide", "floor_divide", "floor_mod")
@@ -57,9 +56,7 @@ def _with_numbers_hidden(value: Value, scale: float) -> Value | None:
     if value.op not in (*_ARITHMETIC, *_CONVERSIONS):
         return None
     inputs = [_hidden(x) if _misleads(x, value, scale) else x for x in value.operands]
-    if inputs == value.operands:
-        return None
-    return apply(lambda *leaves: put_together(value.op, value.expr, [], leaves), *inputs)
+    return None if inputs == value.operands else with_operands(value, *inputs)
 
 
 def _misleads(operand: Value, user: Value, scale: float) -> bool:

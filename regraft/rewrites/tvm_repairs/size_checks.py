@@ -84,13 +84,9 @@ def _conditions(cast: relax.MatchCast, bound: Mapping[relax.Var, relax.Expr]) ->
 def _agreement(found: Expr, wanted: Expr) -> Expr:
     """The importers check a condition by matching `1 if condition else 0` against 1."""
     if isinstance(found, tirx.Select):
-        arms = found.true_value, found.false_value, wanted
-        if all(isinstance(each, tirx.IntImm) for each in arms) and list(map(int, arms)) == [
-            1,
-            0,
-            1,
-        ]:
-            return found.condition
+        match found.true_value, found.false_value, wanted:
+            case tirx.IntImm(value=1), tirx.IntImm(value=0), tirx.IntImm(value=1):
+                return found.condition
     return tirx.EQ(found, wanted)
 
 

@@ -9,7 +9,5 @@ from regraft.frontends.onnx.converters import (  # noqa: F401
     quantisation,
     reductions,
     resizing,
-    sampling,
     shapes,
-    stock,
 )

@@ -16,7 +16,6 @@ from regraft.frontends.errors import ModelError
 from regraft.frontends.onnx.converters.recurrences import Recurrence, invariants_of, is_elementwise
 from regraft.frontends.onnx.converters.segment_loops import over_segments
 from regraft.frontends.onnx.values import Converted, Node, Run, Value
-from regraft.frontends.segments import emit_loops
 
 Control = Callable[[Node, Run], Sequence[Converted]]
 
@@ -96,7 +95,7 @@ def _as_folds(node: Node, run: Run, states: int) -> list[Expr] | None:
     if not all(fit) or not (recurrence := Recurrence.of(body, len(sequences), dtype)):
         return None
     describers = (functools.partial(recurrence.output, at) for at in range(len(body.output)))
-    outputs = [emit_loops(b, "scan", describe, *tensors) for describe in describers]
+    outputs = [b.emit_loops("scan", describe, *tensors) for describe in describers]
     stacked = enumerate(outputs[states:])
     return outputs[:states] + [
         _steps_at(b, x, *_axis_and_step(node, "output", at)) for at, x in stacked
@@ -109,19 +108,14 @@ def _is_shaped(x: Expr, shape: Sequence[Size], may_broadcast: bool = False) -> b
     return has_rank and all(same(a, n) or (may_broadcast and arrays.is_one(a)) for a, n in pairs)
 
 
-def _to_front(axis: int, rank: int) -> list[int]:
-    axis = arrays.axis_of(axis, rank)
-    return [axis, *(other for other in range(rank) if other != axis)]
-
-
 def _steps_first(b: Builder, x: Expr, axis: int, step: int) -> Expr:
-    x = b.emit(arrays.permute(b, x, _to_front(axis, x.ty.ndim)))
+    x = arrays.move_axis(b, x, axis, 0)
     return x if step > 0 else b.emit(relax.op.flip(x, 0))
 
 
 def _steps_at(b: Builder, x: Expr, axis: int, step: int) -> Expr:
     x = x if step > 0 else b.emit(relax.op.flip(x, 0))
-    return b.emit(arrays.unpermute(b, x, _to_front(axis, x.ty.ndim)))
+    return arrays.move_axis(b, x, 0, axis)
 
 
 def _by_output(

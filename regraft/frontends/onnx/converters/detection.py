@@ -7,11 +7,10 @@ from tvm import relax
 
 from regraft import ops
 from regraft.frontends import arrays, checks
-from regraft.frontends.arithmetic import accumulator
+from regraft.frontends.arithmetic import widened
 from regraft.frontends.builder import Builder, Expr, Size, constant, dims, dtype_of, prim
+from regraft.frontends.loops.regions import pool_regions
 from regraft.frontends.onnx.values import Node, converts
-from regraft.frontends.regions import pool_regions
-from regraft.frontends.segments import emit_loops
 from regraft.kernels.suppression import suppression
 
 # A bin that is wider than this, or infinite, counts as empty instead of taking for ever.
@@ -51,7 +50,7 @@ def roi_align(b: Builder, node: Node) -> Expr:
 
     TVM's converter shifts a box before it scales it, and writes nothing for an empty box.
     """
-    x = arrays.cast(b, node.tensor(0), accumulator(node.value(0).dtype))
+    x = widened(b, node.tensor(0))
     (images, channels, _, _), (count,) = dims(x), node.value(2).shape
     bins = tuple(node.attrs.get(name, 1) for name in ("output_height", "output_width"))
     if arrays.is_empty([count, *bins, *dims(x)]):
@@ -66,7 +65,7 @@ def roi_align(b: Builder, node: Node) -> Expr:
         pool_regions, bins=bins, is_mean=node.attrs.get("mode", "avg") == "avg"
     )
     tensors = arrays.permute(b, x, [0, 2, 3, 1]), owners, starts, sizes, counts, middles
-    pooled = emit_loops(b, "roi_align", describe, *map(b.emit, tensors))
+    pooled = b.emit_loops("roi_align", describe, *map(b.emit, tensors))
     return arrays.cast(b, arrays.permute(b, pooled, [0, 3, 1, 2]), node.value(0).dtype)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from tvm import relax
 
 from regraft.frontends import arithmetic, arrays, checks
-from regraft.frontends.arithmetic import Operator, apply
+from regraft.frontends.arithmetic import Operator, apply, widened
 from regraft.frontends.builder import Builder, Expr, constant, dims, dtype_of, is_float
 from regraft.frontends.errors import ModelError
 from regraft.frontends.onnx.folding import sizes
@@ -75,7 +75,7 @@ def near_zero(b: Builder, node: Node) -> Expr:
 
 @converts("IsInf")
 def is_infinite(b: Builder, node: Node) -> Expr:
-    x = arrays.cast(b, node.tensor(0), arithmetic.accumulator(node.value(0).dtype))
+    x = widened(b, node.tensor(0))
     # Nothing equals a NaN.
     high = np.inf if node.attrs.get("detect_positive", 1) else np.nan
     low = -np.inf if node.attrs.get("detect_negative", 1) else np.nan
@@ -113,27 +113,6 @@ def clip(b: Builder, node: Node) -> Expr:
         return constant(node.attrs[name], node.value(0).dtype) if name in node.attrs else None
 
     return arithmetic.clip(b, node.tensor(0), bound(1, "min"), bound(2, "max"))
-
-
-@converts("MatMul")
-def matmul(b: Builder, node: Node) -> Expr:
-    return arithmetic.matmul(b, *node.tensors())
-
-
-@converts("Gemm")
-def gemm(b: Builder, node: Node) -> Expr:
-    def operand(position: int, flag: str) -> Expr:
-        x = node.tensor(position)
-        return arrays.permute(b, x, [*range(x.ty.ndim - 2), -1, -2]) if node.attrs.get(flag) else x
-
-    def scaled(x: Expr, name: str) -> Expr:
-        factor = node.attrs.get(name, 1)
-        return x if factor == 1 else b.emit(relax.op.multiply(x, constant(factor, dtype_of(x))))
-
-    product = scaled(arithmetic.matmul(b, operand(0, "transA"), operand(1, "transB")), "alpha")
-    if not node.has(2) or node.attrs.get("beta") == 0:
-        return product
-    return apply(b, relax.op.add, product, scaled(node.tensor(2), "beta"))
 
 
 @converts("OneHot")

@@ -103,9 +103,7 @@ def tensor_scatter(b: Builder, node: Node) -> Expr:
         positions = b.emit(relax.op.where(starts < constant(0, "int64"), starts, wrapped))
     positions = checks.from_start(b, positions, shape[axis])
     sequences = arrays.unsqueeze(b, arrays.ramp(b, 0, shape[0]), [1])
-    # NumPy puts the two indexed axes first.
-    others = [other for other in range(1, len(shape)) if other != axis]
-    update = arrays.permute(b, update, [0, axis, *others])
+    update = arrays.move_axis(b, update, axis, 1)  # NumPy puts the two indexed axes first.
     return ops.setitem(cache, (sequences, *arrays.along(axis - 1, positions)), update)
 
 

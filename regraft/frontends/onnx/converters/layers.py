@@ -1,18 +1,44 @@
-"""Converters for layers that TVM converts wrongly, in part, or into an opaque kernel."""
+"""Converters for products and layers that TVM converts wrongly, in part, or opaquely."""
 
 import math
+from collections.abc import Sequence
 
 from tvm import relax
 
 from regraft import ops
 from regraft.frontends import arithmetic, arrays, checks
-from regraft.frontends.arithmetic import accumulator, apply
+from regraft.frontends.arithmetic import accumulator, apply, widened
 from regraft.frontends.builder import Builder, Expr, constant, dims, dtype_of
 from regraft.frontends.errors import ModelError
 from regraft.frontends.onnx.converters import stock
 from regraft.frontends.onnx.folding import lengths
 from regraft.frontends.onnx.values import Node, converts, dtype_named
 from regraft.frontends.pooling import Sliding, positions_of_maxima
+from regraft.frontends.sampling import Sampling, sample
+
+
+@converts("MatMul")
+def matmul(b: Builder, node: Node) -> Expr:
+    return arithmetic.matmul(b, *node.tensors())
+
+
+@converts("Gemm")
+def gemm(b: Builder, node: Node) -> Expr:
+    def operand(position: int, flag: str) -> Expr:
+        x = node.tensor(position)
+        return arrays.permute(b, x, [*range(x.ty.ndim - 2), -1, -2]) if node.attrs.get(flag) else x
+
+    product = arithmetic.matmul(b, operand(0, "transA"), operand(1, "transB"))
+    product = arithmetic.scaled(b, product, node.attrs.get("alpha", 1))
+    if not node.has(2) or (beta := node.attrs.get("beta", 1)) == 0:
+        return product
+    return apply(b, relax.op.add, product, arithmetic.scaled(b, node.tensor(2), beta))
+
+
+@converts("Einsum")
+def einsum(b: Builder, node: Node) -> Expr:
+    total = relax.op.einsum([widened(b, x) for x in node.tensors()], node.attrs["equation"])
+    return arrays.cast(b, b.emit(total), node.value(0).dtype)
 
 
 @converts("BatchNormalization")
@@ -45,11 +71,15 @@ def layer_norm(b: Builder, node: Node) -> list[Expr]:
         ]
     mean = arithmetic.reduce(b, relax.op.mean, x, axes, True)
     centred = b.emit(x - mean)
-    variance = arithmetic.reduce(b, relax.op.mean, b.emit(centred * centred), axes, True)
-    inverse = b.emit(relax.op.rsqrt(variance + constant(epsilon, wide)))
+    inverse = inverse_rms(b, centred, axes, epsilon)
     y = apply(b, relax.op.add, apply(b, relax.op.multiply, b.emit(centred * inverse), scale), bias)
     stashed = dtype_named(node.attrs.get("stash_type", 1))
     return [arrays.cast(b, y, dtype), *(arrays.cast(b, each, stashed) for each in (mean, inverse))]
+
+
+def inverse_rms(b: Builder, x: Expr, axes: Sequence[int], epsilon: float) -> Expr:
+    mean = arithmetic.reduce(b, relax.op.mean, b.emit(x * x), axes, True)
+    return b.emit(relax.op.rsqrt(mean + constant(epsilon, dtype_of(x))))
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")
@@ -60,7 +90,7 @@ def global_pool(b: Builder, node: Node) -> Expr:
 
 @converts("GlobalLpPool")
 def global_norm(b: Builder, node: Node) -> Expr:
-    x, p = arrays.cast(b, node.tensor(0), accumulator(node.value(0).dtype)), node.attrs.get("p", 2)
+    x, p = widened(b, node.tensor(0)), node.attrs.get("p", 2)
     powers = arithmetic.power(b, b.emit(relax.op.abs(x)), constant(p, dtype_of(x)))
     total = arithmetic.reduce(b, relax.op.sum, powers, range(2, x.ty.ndim), True)
     norm = arithmetic.power(b, total, constant(1 / p, dtype_of(x)))
@@ -104,3 +134,10 @@ def max_unpool(b: Builder, node: Node) -> Expr:
     zeros = arrays.full(b, [b.simplify(math.prod(shape))], 0, dtype_of(x))
     positions = checks.from_start(b, b.conform(node.tensor(1), dims(x)), dims(zeros)[0])
     return arrays.reshape(b, b.emit(ops.setitem(zeros, positions, x)), shape)
+
+
+@converts("GridSample")
+def grid_sample(b: Builder, node: Node) -> Expr:
+    mode = node.attrs.get("mode", "linear").removeprefix("bi")
+    padding, is_aligned = node.attrs.get("padding_mode", "zeros"), node.attrs.get("align_corners")
+    return sample(b, node.tensor(0), node.tensor(1), Sampling(mode, padding, bool(is_aligned)))

@@ -125,8 +125,8 @@ def gather_quantized(b: Builder, node: Node) -> Expr:
 
 def _rows(b: Builder, indices: Expr, length: Size) -> tuple[Expr, Expr]:
     """Indices that count from the start, with 0 for those that are not valid; and which are."""
-    indices, size, zero = (arrays.cast(b, each, "int64") for each in (indices, length, 0))
-    rows = b.emit(relax.op.where(indices < zero, indices + size, indices))
+    size, zero = arrays.cast(b, length, "int64"), constant(0, "int64")
+    rows = arrays.wrapped(b, indices, size)
     is_valid = b.emit(relax.op.logical_and(rows >= zero, rows < size))
     return b.emit(relax.op.where(is_valid, rows, zero)), is_valid
 

@@ -7,12 +7,11 @@ import numpy as np
 from tvm import relax
 
 from regraft.frontends import arithmetic, arrays, sorting
-from regraft.frontends.arithmetic import Operator, apply
+from regraft.frontends.arithmetic import Operator, apply, widened
 from regraft.frontends.builder import Builder, Expr, constant, dims, dtype_of, is_float
+from regraft.frontends.loops.scans import running_log_sum_exp
 from regraft.frontends.onnx.folding import sizes
 from regraft.frontends.onnx.values import Node, converts
-from regraft.frontends.scans import running_log_sum_exp
-from regraft.frontends.segments import emit_loops
 from regraft.indexing.integers.slices import Window
 
 _REDUCTIONS: dict[str, Operator] = {
@@ -68,7 +67,7 @@ def _as_float(b: Builder, x: Expr) -> Expr:
 def normalize(b: Builder, node: Node) -> Expr:
     """Divides by the norm along an axis. A vector of zeros stays as it is."""
     before, after = _SUMS[f"ReduceL{node.attrs.get('p', 2)}"]
-    x = arrays.cast(b, node.tensor(0), arithmetic.accumulator(node.value(0).dtype))
+    x = widened(b, node.tensor(0))
     norm = b.emit(
         after(arithmetic.reduce(b, relax.op.sum, b.emit(before(x)), [node.axis(-1)], True))
     )
@@ -101,7 +100,7 @@ def scan(b: Builder, node: Node) -> Expr:
 @converts("LogCumSumExp")
 def log_sum_exp_so_far(b: Builder, node: Node) -> Expr:
     x, describe = node.tensor(0), functools.partial(running_log_sum_exp, axis=node.axis(0))
-    return x if arrays.is_empty(node.value(0).shape) else emit_loops(b, "logcumsumexp", describe, x)
+    return x if arrays.is_empty(node.value(0).shape) else b.emit_loops("logcumsumexp", describe, x)
 
 
 @converts("ArgMax", "ArgMin")
@@ -115,7 +114,7 @@ def position_of_extreme(b: Builder, node: Node) -> Expr:
 def _position_of(b: Builder, extreme: Operator, x: Expr, axis: int, is_last: bool = False) -> Expr:
     """ONNX Runtime starts at the first element, and moves on only to one that compares better."""
     if is_float(dtype_of(x)):
-        x = arrays.cast(b, x, arithmetic.accumulator(dtype_of(x)))
+        x = widened(b, x)
         worst = constant(-np.inf if extreme is relax.op.max else np.inf, dtype_of(x))
         numbers = b.emit(relax.op.where(relax.op.isnan(x), worst, x))
         if is_last:  # A NaN must not tie with an infinity.

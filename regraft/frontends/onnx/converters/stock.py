@@ -9,11 +9,11 @@ import onnx
 from tvm import relax
 from tvm.relax.frontend.onnx import onnx_frontend
 
-from regraft.frontends import arrays
+from regraft.frontends import arrays, checks
 from regraft.frontends.arithmetic import accumulator
 from regraft.frontends.builder import Builder, Expr, constant
 from regraft.frontends.errors import ModelError
-from regraft.frontends.onnx.values import Node, Value, converts
+from regraft.frontends.onnx.values import Node, Value
 
 # TVM looks converters up by name alone, but these were written for ONNX Runtime's own operators.
 _MICROSOFT = {"Attention", "BiasGelu", "EmbedLayerNormalization", "FastGelu", "MatMulInteger16"}
@@ -74,6 +74,16 @@ def knows(domain: str, op: str) -> bool:
     return domain == "" and op in _converters() and op not in _LEFT_ALONE
 
 
+def check_inputs(b: Builder, node: Node) -> None:
+    """Adds the checks of ONNX Runtime that TVM's converters and ONNX's definitions lack."""
+    if node.op == "RotaryEmbedding" and node.has(3):
+        checks.require_not_negative(b, node.tensor(3), "position_ids")
+    if node.op == "Attention" and node.has(6):
+        lengths, keys = node.tensor(6), arrays.cast(b, node.value(1).shape[-2], "int64")
+        is_outside = relax.op.logical_or(lengths < arrays.cast(b, 0, "int64"), lengths > keys)
+        checks.require_none(b, is_outside, "nonpad_kv_seqlen_out_of_range")
+
+
 def convert(b: Builder, node: Node) -> list[Expr]:
     is_faulty, form = _FAULTS.get(node.op, (None, ""))
     if is_faulty is not None and is_faulty(node):
@@ -90,13 +100,6 @@ def convert(b: Builder, node: Node) -> list[Expr]:
     if wide == dtype:
         return items
     return [arrays.cast(b, x, dtype) if Value.of(x).dtype == wide else x for x in items]
-
-
-@converts("Einsum")
-def einsum(b: Builder, node: Node) -> Expr:
-    dtype = node.value(0).dtype
-    operands = [arrays.cast(b, x, accumulator(dtype)) for x in node.tensors()]
-    return arrays.cast(b, b.emit(relax.op.einsum(operands, node.attrs["equation"])), dtype)
 
 
 def _operand(b: Builder, value: Value, dtype: str) -> Expr:

@@ -2,13 +2,13 @@
 
 from regraft.frontends.torch.converters import (  # noqa: F401
     elementwise,
-    grouped,
     indexing,
     layers,
     ranks,
     reductions,
     scalars,
     scatters,
+    segments,
     shapes,
     strided,
 )

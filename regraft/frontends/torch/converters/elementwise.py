@@ -125,30 +125,21 @@ for _table, _converter in (
         converts(_name)(functools.partial(_converter, _name))
 
 
-def _scaled(b: Builder, x: Expr, factor: Any) -> Expr:
-    if isinstance(factor, int | float) and factor == 1:
-        return x
-    return apply(b, relax.op.multiply, x, arrays.cast(b, factor, dtype_of(x)))
-
-
-def _scaled_by_alpha(b: Builder, node: Node, y: Expr, alpha: Any) -> Expr:
-    if isinstance(alpha, int | float) and alpha == 1:
-        return y
-    multiply = relax.op.logical_and if dtype_of(y) == "bool" else relax.op.multiply
-    return apply(b, multiply, y, *_promoted(b, node, alpha))
+def _times_alpha(b: Builder, node: Node, y: Expr, alpha: Any) -> Expr:
+    return arithmetic.scaled(b, y, _rounded(b, alpha, result_dtype(node)))
 
 
 @converts("add")
 def add(b: Builder, node: Node, x: Any, y: Any, alpha: Any = 1) -> Expr:
     x, y = _promoted(b, node, x, y)
     operator = relax.op.logical_or if dtype_of(x) == "bool" else relax.op.add
-    return apply(b, operator, x, _scaled_by_alpha(b, node, y, alpha))
+    return apply(b, operator, x, _times_alpha(b, node, y, alpha))
 
 
 @converts("sub")
 def sub(b: Builder, node: Node, x: Any, y: Any, alpha: Any = 1) -> Expr:
     x, y = _promoted(b, node, x, y)
-    return apply(b, relax.op.subtract, x, _scaled_by_alpha(b, node, y, alpha))
+    return apply(b, relax.op.subtract, x, _times_alpha(b, node, y, alpha))
 
 
 @converts("div.Tensor_mode", "div.Scalar_mode", "floor_divide")
@@ -177,14 +168,9 @@ def logarithm(b: Builder, node: Node, x: Expr) -> Expr:
     return relax.op.divide(relax.op.log(arrays.cast(b, x, "float64")), relax.op.log(base))
 
 
-@converts("log1p")
-def log1p(b: Builder, node: Node, x: Expr) -> Expr:
-    return arithmetic.log1p(b, x)
-
-
-@converts("expm1")
-def expm1(b: Builder, node: Node, x: Expr) -> Expr:
-    return arithmetic.expm1(b, x)
+@converts("expm1", "log1p")
+def near_zero(b: Builder, node: Node, x: Expr) -> Expr:
+    return (arithmetic.expm1 if "expm1" in str(node.target) else arithmetic.log1p)(b, x)
 
 
 @converts("clamp", "hardtanh")
@@ -216,14 +202,3 @@ def softmax(b: Builder, node: Node, x: Expr, dim: int, half_to_float: bool) -> E
     operator = relax.op.nn.log_softmax if "log" in str(node.target) else relax.op.nn.softmax
     result = operator(*_promoted(b, node, arrays.at_least_1d(b, x)), dim)
     return arrays.reshape(b, b.emit(result), dims(x))
-
-
-@converts("mm", "bmm")
-def matmul(b: Builder, node: Node, x: Expr, y: Expr) -> Expr:
-    return arithmetic.matmul(b, x, y)
-
-
-@converts("addmm")
-def addmm(b: Builder, node: Node, bias: Expr, x: Expr, y: Expr, beta: Any, alpha: Any) -> Expr:
-    product = _scaled(b, arithmetic.matmul(b, x, y), alpha)
-    return product if beta == 0 else apply(b, relax.op.add, product, _scaled(b, bias, beta))

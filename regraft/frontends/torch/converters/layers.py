@@ -1,4 +1,4 @@
-"""Converters for layers: TVM's own, one node at a time, for those that they get right.
+"""Converters for layers and matrix products. A few call TVM's converter, where that is right.
 
 The rest of TVM's table is left unused: it ignores arguments such as `alpha`, freezes random
 numbers, and gives zeros for the indices of a pooling.
@@ -10,8 +10,8 @@ import torch
 from tvm import relax
 from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
 
-from regraft.frontends import arrays
-from regraft.frontends.arithmetic import accumulator, remainder
+from regraft.frontends import arithmetic, arrays
+from regraft.frontends.arithmetic import accumulator, remainder, widened
 from regraft.frontends.builder import Builder, Expr, constant, dims, dtype_of
 from regraft.frontends.errors import ModelError
 from regraft.frontends.pooling import Sliding, positions_of_maxima
@@ -25,7 +25,7 @@ def layer(b: Builder, node: Node, *arguments: Any) -> Expr:
     importer.block_builder = b.bb
     pairs = zip(node.args, arguments, strict=False)
     importer.env = {
-        given: arrays.cast(b, x, accumulator(dtype_of(x))) if arrays.is_tensor(x) else x
+        given: widened(b, x) if arrays.is_tensor(x) else x
         for given, x in pairs
         if isinstance(given, torch.fx.Node)
     }
@@ -91,7 +91,7 @@ def grid_sample(
     modes, paddings = ("linear", "nearest", "cubic"), ("zeros", "border", "reflection")
     how = Sampling(modes[mode], paddings[padding], is_aligned)
     if how[:2] == ("nearest", "reflection"):  # Ties are rounded only after the reflection.
-        grid = _reflected(b, arrays.cast(b, grid, accumulator(dtype_of(grid))))
+        grid = _reflected(b, widened(b, grid))
     return sample(b, x, grid, how)
 
 
@@ -100,3 +100,18 @@ def _reflected(b: Builder, grid: Expr) -> Expr:
     one, two, four = (constant(n, dtype_of(grid)) for n in (1, 2, 4))
     folded = one - relax.op.abs(remainder(b.emit(grid + one), four) - two)
     return b.emit(relax.op.where(relax.op.abs(grid) <= one, grid, folded))
+
+
+@converts("mm", "bmm")
+def matmul(b: Builder, node: Node, x: Expr, y: Expr) -> Expr:
+    return arithmetic.matmul(b, x, y)
+
+
+@converts("addmm")
+def addmm(b: Builder, node: Node, bias: Expr, x: Expr, y: Expr, beta: Any, alpha: Any) -> Expr:
+    product = arithmetic.scaled(b, arithmetic.matmul(b, x, y), alpha)
+    return (
+        product
+        if beta == 0
+        else arithmetic.apply(b, relax.op.add, product, arithmetic.scaled(b, bias, beta))
+    )

@@ -11,7 +11,7 @@ from regraft.indexing.integers.slices import Window
 
 @converts("kthvalue")
 def kth_value(b: Builder, node: Node, x: Expr, k: Size, dim: int, keepdim: bool) -> list[Expr]:
-    row, axis = _with_an_axis(b, x), arrays.axis_of(dim, x.ty.ndim)
+    row, axis = arrays.at_least_1d(b, x), arrays.axis_of(dim, x.ty.ndim)
     b.require(k >= 1)
     b.require(k <= dims(row)[axis])
     position = arrays.narrow(b, sorting.order_of(b, row, axis), axis, Window(k - 1, 1))
@@ -20,7 +20,7 @@ def kth_value(b: Builder, node: Node, x: Expr, k: Size, dim: int, keepdim: bool)
 
 @converts("median.dim", "nanmedian.dim")
 def median_along(b: Builder, node: Node, x: Expr, dim: int, keepdim: bool) -> list[Expr]:
-    row, axis = _with_an_axis(b, x), arrays.axis_of(dim, x.ty.ndim)
+    row, axis = arrays.at_least_1d(b, x), arrays.axis_of(dim, x.ty.ndim)
     b.require(dims(row)[axis] > 0)
     return _picked(b, row, axis, _middle(b, node, row, axis), keepdim and bool(x.ty.ndim))
 
@@ -33,10 +33,6 @@ def median(b: Builder, node: Node, x: Expr) -> Expr:
         row = arrays.pad(b, row, 0, 0, b.most(1 - dims(row)[0], 0), float("nan"))
     b.require(dims(row)[0] > 0)
     return _picked(b, row, 0, _middle(b, node, row, 0), keepdim=False)[0]
-
-
-def _with_an_axis(b: Builder, x: Expr) -> Expr:
-    return x if x.ty.ndim else arrays.reshape(b, x, [1])
 
 
 def _middle(b: Builder, node: Node, x: Expr, axis: int) -> Expr:

@@ -7,11 +7,11 @@ from typing import Any
 from tvm import relax
 
 from regraft import ops
-from regraft.frontends import arithmetic, arrays, checks, scans, searching, sorting
-from regraft.frontends.arithmetic import Operator, accumulator
+from regraft.frontends import arithmetic, arrays, checks, searching, sorting
+from regraft.frontends.arithmetic import Operator, widened
 from regraft.frontends.builder import Builder, Expr, Size, constant, dims, dtype_of, is_float
 from regraft.frontends.errors import ModelError
-from regraft.frontends.segments import emit_loops
+from regraft.frontends.loops import scans
 from regraft.frontends.torch.registry import (
     Node,
     common_dtype,
@@ -74,7 +74,7 @@ def extreme(b: Builder, node: Node, x: Expr, dim: int, keepdim: bool) -> list[Ex
 
 @converts("var.correction")
 def variance(b: Builder, node: Node, x: Expr, dim: Any, correction: Any, keepdim: bool) -> Expr:
-    x = arrays.cast(b, x, accumulator(dtype_of(x)))
+    x = widened(b, x)
     deviations = relax.op.subtract(x, arithmetic.reduce(b, relax.op.mean, x, dim, True))
     total = arithmetic.reduce(b, relax.op.sum, b.emit(relax.op.square(deviations)), dim, keepdim)
     count = math.prod([dims(x)[axis] for axis in dim] if dim and x.ty.ndim else dims(x))
@@ -97,7 +97,7 @@ def running_extreme(b: Builder, node: Node, x: Expr, dim: int) -> list[Expr]:
     how = "max" if "max" in str(node.target) else "min"
     options: dict[str, Any] = {"how": how, "axis": arrays.axis_of(dim, x.ty.ndim)}
     parts = scans.running_extreme, scans.running_position
-    return [emit_loops(b, f"cum{how}", functools.partial(each, **options), x) for each in parts]
+    return [b.emit_loops(f"cum{how}", functools.partial(each, **options), x) for each in parts]
 
 
 @converts("logcumsumexp", "_logcumsumexp")
@@ -105,7 +105,7 @@ def log_sum_exp_so_far(b: Builder, node: Node, x: Expr, dim: int) -> Expr:
     if not x.ty.ndim or arrays.is_empty(dims(x)):
         return x
     describe = functools.partial(scans.running_log_sum_exp, axis=arrays.axis_of(dim, x.ty.ndim))
-    return emit_loops(b, "logcumsumexp", describe, x)
+    return b.emit_loops("logcumsumexp", describe, x)
 
 
 @converts("topk")
@@ -166,9 +166,7 @@ def search_sorted(
     """A binary search with eager's own steps, on which its answer depends if there is a NaN."""
     dtype = common_dtype(*node.args[:2])
     dtype = "uint8" if dtype == "bool" else dtype
-    edges, x = (
-        arrays.cast(b, arrays.cast(b, each, dtype), accumulator(dtype)) for each in (edges, x)
-    )
+    edges, x = (widened(b, arrays.cast(b, each, dtype)) for each in (edges, x))
     *outer, length = dims(edges)
     if sorter is not None:
         order = checks.from_start(b, b.conform(sorter, dims(edges)), length)

@@ -1,20 +1,18 @@
 """Converters for writes that combine what falls on one place: sums, means, products, extremes."""
 
 import math
-from functools import partial
 from typing import Any
 
 from tvm import relax
 
 from regraft import ops
-from regraft.frontends import arithmetic, arrays, checks, segments
-from regraft.frontends.arithmetic import apply
+from regraft.frontends import arrays, checks
+from regraft.frontends.arithmetic import scaled
 from regraft.frontends.arrays import along, at_least_1d, axis_of
 from regraft.frontends.builder import Builder, Expr, Size, dims, dtype_of, equal, same
 from regraft.frontends.torch.combining import Key, combine_at, put_at
 from regraft.frontends.torch.registry import Node, converts
 from regraft.indexing.integers.slices import Window
-from regraft.indexing.scalars import Reduction
 
 
 @converts("scatter.src", "scatter.value", "scatter.reduce", "scatter.value_reduce")
@@ -93,10 +91,7 @@ def index_reduce(
 def index_add(
     b: Builder, node: Node, x: Expr, dim: int, indices: Expr, source: Expr, alpha: Any
 ) -> Expr:
-    if not (isinstance(alpha, int | float) and alpha == 1):
-        multiply = relax.op.logical_and if dtype_of(x) == "bool" else relax.op.multiply
-        source = apply(b, multiply, source, arrays.cast(b, alpha, dtype_of(source)))
-    return index_reduce(b, node, x, dim, indices, source, "sum", True)
+    return index_reduce(b, node, x, dim, indices, scaled(b, source, alpha), "sum", True)
 
 
 @converts("index_copy")
@@ -132,82 +127,3 @@ def repeat_interleave(b: Builder, node: Node, repeats: Expr, length: Size | None
     ends = b.emit(relax.op.cumsum(repeats, 0))
     marks = put_at(b, arrays.full(b, [length + 1], 0, "int64"), (ends,), 1, "add")
     return arrays.narrow(b, b.emit(relax.op.cumsum(marks, 0)), 0, Window(0, length))
-
-
-@converts("_embedding_bag", "_embedding_bag_forward_only")
-def embedding_bag(
-    b: Builder,
-    node: Node,
-    table: Expr,
-    indices: Expr,
-    offsets: Expr,
-    scale_grad: bool,
-    mode: int,
-    sparse: bool,
-    weights: Expr | None,
-    has_last_offset: bool,
-    padding: int,
-) -> list[Expr]:
-    bags = b.simplify(dims(offsets)[0] - int(has_last_offset))
-    if arrays.is_empty([bags, *dims(indices), dims(table)[1]]):
-        return [arrays.full(b, [bags, dims(table)[1]], 0, dtype_of(table))]
-    b.require(bags >= 0)
-    if has_last_offset and (mode != 0 or padding >= 0 or dtype_of(table) == "float64"):
-        _require_last_offset(b, offsets, dims(indices)[0])
-    edges = segments.edges_of(b, offsets, dims(indices)[0], starts_at_zero=True)
-    scales = [] if weights is None else [b.conform(weights, dims(indices))]
-    pool = partial(
-        segments.pool_bags,
-        mode=("sum", "mean", "max")[mode],
-        padding=padding,
-        has_spare=has_last_offset,
-    )
-    return [segments.emit_loops(b, "embedding_bag", pool, table, indices, edges, *scales)]
-
-
-def _require_last_offset(b: Builder, offsets: Expr, count: Size) -> None:
-    """Only eager's plain sum ends at an earlier one. Its other kernels disagree there."""
-    last = arrays.cast(b, b.emit(ops.getitem(offsets, -1)), "int64")
-    is_early = relax.op.less(last, arrays.cast(b, count, "int64"))
-    checks.require_none(b, is_early, "last_offsets_before_the_end_of_the_indices")
-
-
-_REDUCTIONS: dict[str, Reduction] = {
-    "sum": "add",
-    "mean": "add",
-    "prod": "mul",
-    "max": "max",
-    "min": "min",
-}
-
-
-@converts("segment_reduce")
-def segment_reduce(
-    b: Builder,
-    node: Node,
-    x: Expr,
-    reduce: str,
-    lengths: Expr | None,
-    indices: Expr | None,
-    offsets: Expr | None,
-    dim: int,
-    unsafe: bool,
-    initial: float | None,
-) -> Expr:
-    axis, reduce = axis_of(dim, x.ty.ndim), reduce.replace("am", "m")
-    length = dims(x)[axis]
-    if offsets is None:
-        lengths = arrays.cast(b, lengths, "int64")
-        offsets = arrays.pad(b, b.emit(relax.op.cumsum(lengths, axis)), axis, 1, 0, 0)
-        if not unsafe:
-            totals = arithmetic.reduce(b, relax.op.sum, lengths, [-1], False)
-            differs = relax.op.not_equal(totals, arrays.cast(b, length, "int64"))
-            checks.require_none(b, differs, "sums_of_lengths_that_differ_from_the_axis")
-    offsets = b.conform(offsets, [*dims(x)[:axis], dims(offsets)[-1]])
-    b.require(dims(offsets)[-1] > 0)
-    describe = partial(
-        segments.reduce_segments, how=_REDUCTIONS[reduce], initial=initial, is_mean=reduce == "mean"
-    )
-    return segments.emit_loops(
-        b, "segment_reduce", describe, x, segments.edges_of(b, offsets, length)
-    )

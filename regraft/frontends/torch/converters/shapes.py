@@ -167,8 +167,7 @@ def unfold(b: Builder, node: Node, x: Expr, dim: int, size: int, step: int) -> E
     axis = axis_of(dim, x.ty.ndim)
     starts = arrays.ramp(b, 0, b.simplify((dims(x)[axis] - size) // step + 1), step)
     windows = b.emit(ops.take(x, arrays.ramp(b, arrays.unsqueeze(b, starts, [1]), size), axis))
-    others = [other for other in range(windows.ty.ndim) if other != axis + 1]
-    return arrays.permute(b, windows, [*others, axis + 1])
+    return arrays.move_axis(b, windows, axis + 1, -1)
 
 
 def _diagonal_key(

@@ -9,12 +9,12 @@ from tvm import relax
 
 from regraft import ops
 from regraft.frontends import arithmetic, arrays, checks
-from regraft.frontends.arithmetic import accumulator, apply
+from regraft.frontends.arithmetic import accumulator, apply, widened
 from regraft.frontends.builder import Builder, Expr, Size, constant, dims, dtype_of, equal
 from regraft.frontends.errors import ModelError
 from regraft.frontends.onnx.converters.contrib import rotary
-from regraft.frontends.onnx.converters.contrib.norms import inverse_rms
 from regraft.frontends.onnx.converters.contrib.support import refuse_inputs, require_attributes
+from regraft.frontends.onnx.converters.layers import inverse_rms
 from regraft.frontends.onnx.folding import lengths
 from regraft.frontends.onnx.values import Node, converts
 from regraft.indexing.integers.slices import Window
@@ -109,7 +109,7 @@ def _projections(b: Builder, node: Node) -> list[Expr]:
 
 def _prepared(b: Builder, node: Node, x: Expr, norm: int, sequences: _Sequences) -> Expr:
     """A query or a key, normalised by the weight at input `norm`, and rotated."""
-    dtype, x = dtype_of(x), arrays.cast(b, x, accumulator(dtype_of(x)))
+    dtype, x = dtype_of(x), widened(b, x)
     if node.has(norm):
         x = b.emit(x * inverse_rms(b, x, [-1], node.attrs.get("qk_norm_epsilon", 1e-6)))
         x = apply(b, relax.op.multiply, x, arrays.cast(b, node.tensor(norm), dtype_of(x)))

@@ -1,19 +1,13 @@
 """The simplified (RMS) and the skip layer norms."""
 
-from collections.abc import Sequence
-
 from tvm import relax
 
 from regraft.frontends import arithmetic, arrays
 from regraft.frontends.arithmetic import accumulator, apply
-from regraft.frontends.builder import Builder, Expr, constant, dims, dtype_of
+from regraft.frontends.builder import Builder, Expr, dims
 from regraft.frontends.onnx.converters.contrib.support import require_attributes
+from regraft.frontends.onnx.converters.layers import inverse_rms
 from regraft.frontends.onnx.values import Node, converts
-
-
-def inverse_rms(b: Builder, x: Expr, axes: Sequence[int], epsilon: float) -> Expr:
-    mean = arithmetic.reduce(b, relax.op.mean, b.emit(x * x), axes, True)
-    return b.emit(relax.op.rsqrt(mean + constant(epsilon, dtype_of(x))))
 
 
 def _widened(b: Builder, node: Node, position: int) -> Expr:

@@ -50,7 +50,7 @@ def concat_from_sequence(b: Builder, node: Node) -> Expr | list[Expr]:
         return stock.convert(b, node)
     (count, *shape), is_new = dims(stack.expr), bool(node.attrs.get("new_axis"))
     axis = arrays.axis_of(node.attrs["axis"], len(shape) + is_new)
-    x = arrays.permute(b, stack.expr, [*range(1, axis + 1), 0, *range(axis + 1, len(shape) + 1)])
+    x = arrays.move_axis(b, stack.expr, 0, axis)
     if is_new:
         return x
     return arrays.reshape(b, x, arrays.replaced(shape, axis, b.simplify(count * shape[axis])))

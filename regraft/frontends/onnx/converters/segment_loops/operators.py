@@ -11,8 +11,9 @@ import numpy as np
 from tvm import relax
 
 from regraft import ops
-from regraft.frontends import arrays, segments
+from regraft.frontends import arrays
 from regraft.frontends.builder import Builder, Expr, Size, constant, dims, dtype_of, equal, is_float
+from regraft.frontends.loops import segments
 from regraft.frontends.onnx.converters.segment_loops.iterations import (
     Each,
     Growing,
@@ -173,8 +174,7 @@ def _span(loop: Iterations, begin: Item, end: Item, length: Size) -> Span:
     b, zero, size = loop.b, constant(0, "int64"), arrays.cast(loop.b, length, "int64")
 
     def clamped(item: Item) -> Expr:
-        at = arrays.cast(b, loop.numbers(item), "int64")
-        at = relax.op.where(relax.op.less(at, zero), relax.op.add(at, size), at)
+        at = arrays.wrapped(b, loop.numbers(item), size)
         return b.emit(relax.op.minimum(relax.op.maximum(at, zero), size))
 
     begins = clamped(begin)
@@ -201,7 +201,7 @@ def _combined(b: Builder, rows: Rows, how: Reduction) -> Expr:
     """In the type that the rows accumulate in. A sum and a mean of the same rows share it."""
     span, describe = rows.span, partial(segments.reduce_slices, how=how)
     operands = rows.x, span.begins, span.ends, *([] if span.mask is None else [span.mask])
-    emit = partial(segments.emit_loops, b, "reduce_slices", describe, *operands)
+    emit = partial(b.emit_loops, "reduce_slices", describe, *operands)
     return b.once((rows.x, span, how), emit)
 
 

@@ -39,11 +39,6 @@ from regraft.indexing.scalars import (
     number,
     reduced,
 )
-from regraft.rewrites.embedded import embedded
-
-
-def emit_loops(b: Builder, name: str, describe: Callable[..., Gather], *tensors: Expr) -> Expr:
-    return b.emit(embedded(b.bb, name, describe, *tensors))
 
 
 def edges_of(b: Builder, offsets: Expr, length: Size, starts_at_zero: bool = False) -> Expr:
@@ -52,7 +47,7 @@ def edges_of(b: Builder, offsets: Expr, length: Size, starts_at_zero: bool = Fal
         return known
     end = arrays.full(b, [*dims(offsets)[:-1], 1], length, "int64")
     edges = b.emit(relax.op.concat([arrays.cast(b, offsets, "int64"), end], -1))
-    return emit_loops(b, "checked_offsets", partial(_checked, starts_at_zero), edges)
+    return b.emit_loops("checked_offsets", partial(_checked, starts_at_zero), edges)
 
 
 def _known_edges(offsets: Expr, length: Size, starts_at_zero: bool) -> Expr | None:
@@ -138,15 +133,14 @@ def pool_bags(
     *,
     mode: str,
     padding: int,
-    has_spare: bool,
-    wraps: bool = False,
+    has_last_offset: bool,
 ) -> Gather:
     """The "sum", "mean" or "max" of each bag's rows, without those whose index is `padding`.
 
-    If it `has_spare`, the last segment is no bag. An empty bag gives zeros.
+    With `has_last_offset`, the indices after that offset are in no bag. An empty bag gives zeros.
     """
     (rows, width), [size], dtype = table.shape, indices.shape, accumulator(table.dtype)
-    bag, column = loops = loops_over(shape := (edges.shape[0] - 1 - has_spare, width))
+    bag, column = loops = loops_over(shape := (edges.shape[0] - 1 - has_last_offset, width))
     nothing, bounds = number(0, dtype), _bounds(edges, [bag])
 
     def is_counted(j: Loop) -> Scalar:
@@ -154,17 +148,19 @@ def pool_bags(
         return apply("invert", is_padding) if padding >= 0 else number(True, "bool")
 
     def row(j: Loop) -> Scalar:
-        value = cast(Access.at(table, [checked(Load(indices, j), rows, wraps), column]), dtype)
+        value = cast(Access.at(table, [checked(Load(indices, j), rows, False), column]), dtype)
         if weights is not None:
             value = apply("multiply", value, cast(Access(weights, j), dtype))
         return apply("where", is_counted(j), value, nothing) if padding >= 0 else value
 
     if mode == "max":
-        start, items = (
+        total: Scalar = folded(
+            first_or_greater(dtype),
             [nothing, number(0, "int32")],
+            size,
             lambda j: [row(j), cast(is_counted(j), "int32")],
-        )
-        total: Scalar = folded(first_or_greater(dtype), start, size, items, bounds)[0]
+            bounds,
+        )[0]
     else:
         total = _combined("add", nothing, row, size, bounds)
     if mode == "mean":

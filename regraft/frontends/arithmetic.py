@@ -74,7 +74,7 @@ def power(b: Builder, x: Expr, exponent: Expr) -> Expr:
 
 
 def _integer_power(b: Builder, x: Expr, exponent: Expr) -> Expr:
-    """Every element takes as many steps as the largest exponent has bits."""
+    """Squares and multiplies, for as many steps as the largest exponent has bits."""
     largest = reduce(b, relax.op.max, exponent, None, False)
     is_reached = apply(b, relax.op.less_equal, constant(1 << np.arange(63), "int64"), largest)
     bits = reduce(b, relax.op.sum, arrays.cast(b, is_reached, "int64"), None, False)

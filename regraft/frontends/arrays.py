@@ -156,7 +156,7 @@ def reshape(b: Builder, x: Expr, shape: Sequence[Size]) -> Expr:
 
 
 def _quotient(b: Builder, dividend: Sequence[Size], divisor: Sequence[Size]) -> Size:
-    """One product over another. TVM does not cancel symbols, as they might be zero."""
+    """Divides one product of sizes by another. TVM would not cancel symbols, which may be zero."""
     above, below = _factors(dividend), []
     for factor in _factors(divisor):
         match = next((i for i, other in enumerate(above) if same(factor, other)), None)
@@ -216,7 +216,7 @@ def wrapped(b: Builder, indices: Expr, size: Expr) -> Expr:
 
 
 def stretches(b: Builder, size: Size) -> bool:
-    """Whether a size is 1, or is that of `x[:1]`, which is less only if `x` is empty."""
+    """Whether an axis of this size broadcasts: it is 1, or at most 1 like that of `x[:1]`."""
     return size == 1 if isinstance(size, int) else b.proves(size <= 1)
 
 

@@ -231,7 +231,7 @@ class Builder:
         return self.recast(x, shape)
 
     def follows_inputs(self, size: Size) -> bool:
-        """Whether the shapes of the parameters settle a size, whatever their elements are."""
+        """Whether a size depends only on the shapes of the parameters, not on their elements."""
         if isinstance(size, int):  # Only saves time.
             return True
         stated = {each for param in self.params for each in dims(param)}
@@ -370,7 +370,7 @@ class Builder:
         return {var for var, on in self._checks.items() if not on or live.intersection(on)}
 
     def _unused(self, live: set[Expr]) -> set[Expr]:
-        """The casts that hold what has to be kept. TVM would remove any other binding."""
+        """The casts that `keep` added, for tensors that nothing else uses."""
         return {sink for sink, x in self._sinks.items() if x not in live}
 
     def _needed(self, bindings: list[relax.Binding], live: set[Expr]) -> list[relax.Binding]:

@@ -1,4 +1,4 @@
-"""A model's padding: one `nn.pad` where Relax can say it so, and otherwise axis by axis."""
+"""Pads a tensor: with one `nn.pad` if that can express the widths, and otherwise axis by axis."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -30,7 +30,7 @@ def from_itself(b: Builder, x: Expr, widths: Widths, mode: str) -> Expr:
     """Pads with elements of `x`. The mode is "replicate", "reflect" or "circular"."""
 
     def fits(axis: int) -> bool:
-        """Relax's operator goes round an axis only once."""
+        """Whether the widths are less than the axis, as `nn.pad` needs."""
         return not any(widths[axis]) or b.proves(max(widths[axis]) < dims(x)[axis])
 
     if (known := _known(x, widths)) and all(map(fits, widths)):

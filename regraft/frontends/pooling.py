@@ -1,4 +1,4 @@
-"""Where the maxima of a pooling are. Relax's pooling gives only their values."""
+"""Finds the positions of a pooling's maxima. Relax's pooling gives only their values."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from regraft.frontends.builder import Builder, Expr, Size, constant, dims, dtype
 
 
 class Sliding(NamedTuple):
-    """How a window moves along one axis, through this many `places`."""
+    """How a window moves along one axis. `places` is the length of the result there."""
 
     places: Size
     size: int

@@ -34,7 +34,7 @@ def _comparable(b: Builder, x: Expr) -> Expr:
 
 
 class Groups(NamedTuple):
-    """Of the equal elements of a vector."""
+    """The groups of equal elements in a vector."""
 
     firsts: Expr
     """Where each group first occurs."""

@@ -8,7 +8,10 @@ from regraft.indexing.scalars import Combiner, Scalar, apply, cast, folded, inte
 
 
 def power_by_squaring(bases: Tensor, exponents: Tensor, bits: Tensor) -> Gather:
-    """Wraps round, and looks at so many `bits`. Below zero, only 1 and -1 do not give 0."""
+    """Raises integers to powers, using the lowest `bits` bits of each exponent.
+
+    An overflow wraps round. A negative exponent gives 0 unless the base is 1 or -1.
+    """
     loops, dtype = loops_over(bases.shape), bases.dtype
     base, exponent, one = Access.at(bases, loops), Access.at(exponents, loops), number(1, dtype)
 

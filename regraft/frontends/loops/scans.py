@@ -34,7 +34,10 @@ def _scanned(
     items: Callable[[Scalar, Loop], Sequence[Scalar]],
     result: Callable[..., Scalar],
 ) -> Gather:
-    """`items` is given an element and its position, and `result` the state after that element."""
+    """Describes a scan along an axis.
+
+    `items` is given an element and its position, and `result` the state after that element.
+    """
     loops = loops_over(x.shape)
 
     def at(j: Loop) -> Sequence[Scalar]:

@@ -42,7 +42,7 @@ from regraft.indexing.scalars import (
 
 
 def edges_of(b: Builder, offsets: Expr, length: Size, starts_at_zero: bool = False) -> Expr:
-    """`offsets` and then `length`, along the last axis. Unless they rise from zero, it raises."""
+    """Appends `length` to the last axis of `offsets`. A negative or falling offset raises."""
     if (known := _known_edges(offsets, length, starts_at_zero)) is not None:
         return known
     end = arrays.full(b, [*dims(offsets)[:-1], 1], length, "int64")
@@ -62,7 +62,10 @@ def _known_edges(offsets: Expr, length: Size, starts_at_zero: bool) -> Expr | No
 
 
 def _checked(starts_at_zero: bool, edges: Tensor) -> Gather:
-    """An offset may not exceed the next. If that is out of range itself, it gets the blame."""
+    """Copies offsets, and raises on one that exceeds the next.
+
+    If the next is itself out of range, the error names that one instead.
+    """
     *outer, at = loops = loops_over(edges.shape)
     last, zero = at.extent - 1, number(0, "int64")
     own, after, end = (Access.at(edges, [*outer, x]) for x in (at, minimum(at + 1, last), last))
@@ -93,7 +96,7 @@ def _mean(total: Scalar, count: Scalar, least: int) -> Scalar:
 def reduce_segments(
     x: Tensor, edges: Tensor, *, how: Reduction, initial: float | None, is_mean: bool
 ) -> Gather:
-    """Each segment but the last, along the axis of `x` that the last axis of `edges` stands for."""
+    """Reduces each segment but the last, along the axis of `x` at which `edges` has its last."""
     axis, dtype = len(edges.shape) - 1, accumulator(x.dtype)
     shape = (*x.shape[:axis], edges.shape[-1] - 2, *x.shape[axis + 1 :])
     loops = loops_over(shape)
@@ -112,7 +115,7 @@ def reduce_segments(
 def reduce_slices(
     x: Tensor, begins: Tensor, ends: Tensor, mask: Tensor | None = None, *, how: Reduction
 ) -> Gather:
-    """The rows of each `x[begins[i] : ends[i]]` at which `mask` is set, in their accumulator."""
+    """Reduces the rows of each `x[begins[i] : ends[i]]` that `mask` sets. Halves give float32."""
     dtype = accumulator(x.dtype)
     segment, *within = loops = loops_over(shape := (*begins.shape, *x.shape[1:]))
     nothing = number(identity(how, dtype), dtype)

@@ -20,9 +20,10 @@ def overridable(model: onnx.ModelProto) -> dict[str, onnx.TensorProto]:
 
 
 def worth_feeding(model: onnx.ModelProto) -> set[str]:
-    """Leaves out shapes and axes if there are many, as when an exporter lists all initialisers.
+    """The names of the defaults that a call should be able to override.
 
-    As inputs they would make every size in the model depend on data.
+    Shapes and axes are left out if there are many, as when an exporter lists all initialisers. As
+    inputs they would make every size in the model depend on data.
     """
     defaults = {name: x for name, x in overridable(model).items() if not _is_packed(x)}
     settings = {name for name, tensor in defaults.items() if _is_integer_list(tensor)}
@@ -30,7 +31,7 @@ def worth_feeding(model: onnx.ModelProto) -> set[str]:
 
 
 def suspects(model: onnx.ModelProto, fed: Set[str], op_type: str) -> Set[str]:
-    """Those of `fed` that have to stay constants, given that such a node could not be imported."""
+    """Guesses which of `fed` have to stay constants, after an `op_type` node failed to import."""
     settings = {name for name, x in overridable(model).items() if name in fed and _is_setting(x)}
     read = {name for node in model.graph.node if node.op_type == op_type for name in node.input[1:]}
     return (settings & read) or settings or (fed & read) or fed

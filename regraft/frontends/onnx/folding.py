@@ -94,7 +94,7 @@ def lengths(node: Node, position: int) -> list[Size]:
 
 
 def _lifted(b: Builder, value: Value) -> Value:
-    """The value with symbolic elements, which are read when the model runs.
+    """`value` with a symbol for each unknown element, which is read when the model runs.
 
     Only the leaves of its arithmetic are read, so `start + 1` stays one more than `start`.
     """

@@ -116,7 +116,7 @@ class _Importer:
         self.weights = weights
         """The main graph's initialisers. Two imports of a model share their memory."""
         self.op_type = ""
-        """That of the latest node."""
+        """The operator of the node that was converted last."""
         self.opsets = {_domain(opset): opset.version for opset in model.opset_import}
         self.functions = {(_domain(f), f.name, f.overload): f for f in model.functions}
 

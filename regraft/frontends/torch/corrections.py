@@ -41,7 +41,7 @@ def correct(module: torch.fx.GraphModule) -> None:
 
 
 def _refuse_write_into_broadcast(node: torch.fx.Node) -> None:
-    """Tracing undoes a broadcast by a sum, as if the write were a gradient."""
+    """Refuses a write through `expand`, which tracing would sum as if it were a gradient."""
     view = node.args[0] if is_write(node.target) and node.args else None
     while isinstance(view, torch.fx.Node) and view.op == "call_function":
         if getattr(view.target, "overloadpacket", None) in _BROADCASTS:

@@ -36,12 +36,12 @@ class Functional(NamedTuple):
 Tracer = Callable[[GraphModule, Sequence[Any]], Functional]
 
 
-class _Entangled(Exception):
-    """A stretch might mean something else on its own than where it stands."""
+class _Inseparable(Exception):
+    """The graph cannot be traced in parts, since a stretch might mean something else alone."""
 
 
 def traced_by_layers(module: GraphModule, examples: Sequence[Any], trace: Tracer) -> Functional:
-    """What `trace` gives. Any failure is left for the trace of the whole to report."""
+    """Traces `module`, with each repeated layer traced once. On any failure it is traced whole."""
     with contextlib.suppress(Exception):
         return _traced_apart(copy.deepcopy(module.graph), module, examples, trace)
     return trace(module, examples)
@@ -58,7 +58,7 @@ def _traced_apart(
                 _outline(stretch, len(bodies))
             bodies.append(body)
     if not bodies:
-        raise _Entangled
+        raise _Inseparable
     token = _bodies.set(bodies)
     try:
         whole = trace(GraphModule(root, graph), examples)
@@ -71,14 +71,17 @@ def _traced_apart(
 
 
 def _require_separable(graph: Graph) -> None:
-    """`as_strided` sees beyond its operand, and a size from data is learnt about as nodes go by."""
+    """Raises if the trace of a node may depend on more than its operands.
+
+    `as_strided` reads beyond its operand, and earlier nodes constrain a size that depends on data.
+    """
     for node in graph.nodes:
         example = node.meta.get("val")
         has_sizes = isinstance(
             example, torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool
         )
         if "strided" in name_of(node.target) or (has_sizes and free_unbacked_symbols(example)):
-            raise _Entangled
+            raise _Inseparable
 
 
 @dataclass(frozen=True)
@@ -135,7 +138,7 @@ def _layer_of(node: Node) -> str | None:
 
 
 def _without_views_passed_on(nodes: list[Node]) -> _Stretch:
-    """A view of earlier memory that is used later stays outside, where writes can reach it."""
+    """The nodes, without views of earlier memory that are used later and so may be written."""
     inside, views = dict.fromkeys(nodes), set()
     for node in nodes:
         is_earlier = all(x in views or x not in inside for x in node.all_input_nodes)
@@ -148,7 +151,7 @@ def _without_views_passed_on(nodes: list[Node]) -> _Stretch:
 
 
 def _traced_alone(stretch: _Stretch, trace: Tracer) -> Graph | None:
-    """None unless the stretch is a function from tensors and sizes to new tensors."""
+    """Traces a stretch, if it is a function from tensors and sizes to new tensors."""
     examples = [node.meta.get("val") for node in stretch.operands]
     takes_plain = all(isinstance(x, torch.Tensor | torch.SymInt) for x in examples)
     if not takes_plain or not stretch.results or not all(map(_is_tensor, stretch.results)):
@@ -202,7 +205,7 @@ def _inline(call: Node, body: Graph) -> None:
     _, tensors, sizes = call.args
     copies = dict(zip(_parameters(body), [*tensors, *sizes], strict=True))
     if any(_layout(assumed) != _layout(actual) for assumed, actual in copies.items()):
-        raise _Entangled
+        raise _Inseparable
     with call.graph.inserting_before(call):
         results = call.graph.graph_copy(body, copies)
     for picked in list(call.users):

@@ -127,7 +127,7 @@ def _taken_apart(node: Node, whole: Argument) -> list[Argument]:
 
 
 def _input_components(whole: Argument) -> list[Argument]:
-    """The number of entries gets a symbol, so that it may differ from call to call."""
+    """The components of a sparse input. Its number of entries is a symbol, so that it may vary."""
     mode, parts = whole.example.fake_mode, []
     with mode, mode.shape_env.ignore_fresh_unbacked_symbols():
         count = mode.shape_env.create_unbacked_symint()
@@ -140,7 +140,7 @@ def _input_components(whole: Argument) -> list[Argument]:
 
 
 def _stored_components(whole: Argument, layout: str) -> list[Argument]:
-    """Those of a compressed layout, and then the indices that its offsets stand for."""
+    """The components of a stored matrix in a compressed layout, then its offsets as indices."""
     assert whole.stored is not None
     matrix = whole.stored.detach().to_sparse(layout=getattr(torch, layout))
     offsets, *_ = tensors = [getattr(matrix, name)() for name in SPARSE_COMPONENTS[layout]]
@@ -176,7 +176,7 @@ def _same(matrix: Matrix, *_: Any, **options: Any) -> Matrix:
 
 
 def _copied(matrix: Matrix, *_: Any, **options: Any) -> Matrix:
-    """A matrix that the program builds shares memory with its components, which may be written."""
+    """Copies the components, since the program may write those that it built a matrix from."""
     rows, columns, values = (x.clone() for x in (matrix.rows, matrix.columns, matrix.values))
     return replace(matrix, rows=rows, columns=columns, values=values)
 
@@ -215,7 +215,7 @@ def _by_row(matrix: Matrix, terms: Tensor, reduce: str) -> Tensor:
 
 
 def _add_product(bias: Tensor, left: Any, right: Any, beta: Any = 1, alpha: Any = 1) -> Tensor:
-    """A `beta` of zero leaves out even the NaNs of `bias`."""
+    """`beta * bias + alpha * left @ right`. A `beta` of zero leaves out even the NaNs of `bias`."""
     product = _product(left, right) if alpha == 1 else _product(left, right) * alpha
     return product if beta == 0 else product.add(bias, alpha=beta)
 

@@ -70,7 +70,7 @@ def _may_be_shorter(b: Builder, x: Expr, example: torch.Tensor) -> bool:
 
 
 def _holds_no_sizes(node: Node) -> bool:
-    """Whether the node takes no shape, and is no part of a definition that may have used one."""
+    """Whether no traced size can be built into the node, or into the decomposition it is from."""
     if not isinstance(node.target, torch._ops.OpOverload):
         return False
     if any(each.name in _SHAPES for each in node.target._schema.arguments):

@@ -1,1 +1,1 @@
-"""One file for each fault of TVM 0.27 that a module has to be steered round."""
+"""Workarounds for the faults of TVM 0.27, with one file for each fault."""

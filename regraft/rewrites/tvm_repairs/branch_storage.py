@@ -1,4 +1,4 @@
-"""TVM's planning of storage, kept away from the functions that it would break."""
+"""Keeps TVM's memory planner away from the functions that have an `if`."""
 
 import tvm
 from tvm import relax
@@ -10,7 +10,7 @@ _PLANNER = "StaticPlanBlockMemory"
 
 
 def sparing_branches(stage: tvm.transform.Pass) -> tvm.transform.Pass:
-    """`stage`; but if it is TVM's memory planner, without the functions that have an `if`.
+    """Makes `stage` skip the functions that have an `if`, if it is TVM's memory planner.
 
     The planner reuses, after an `if`, storage that only one arm allocates. Taking the other arm
     then crashes.

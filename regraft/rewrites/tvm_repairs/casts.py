@@ -14,7 +14,7 @@ from regraft.tvm_helpers.modules import map_functions, module_pass
 
 
 def pin_definitions_of_sizes(graph: Graph) -> None:
-    """Within a dataflow block, `FuseOps` may move a call ahead of the cast that defines a size."""
+    """Takes the casts that define sizes out of dataflow blocks, where `FuseOps` reorders them."""
     for definition in (each for value in graph.values for each in value.needs):
         if is_in_dataflow(graph, definition):
             definition.block, graph.is_changed = OUTSIDE_DATAFLOW, True

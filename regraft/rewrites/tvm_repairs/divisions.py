@@ -41,7 +41,7 @@ def _guarded(division: str, x: Value, y: Value) -> Value:
 
 
 def GuardSizeDivisions() -> tvm.transform.Pass:
-    """TVM computes a size as soon as it can, and so before the check that its divisor is not 0."""
+    """Makes a zero divisor of a size harmless. TVM divides before the importer's check runs."""
 
     def guarded(division: tirx.Expr) -> tirx.Expr:
         if isinstance(divisor := division.b, tirx.IntImm) or "int" not in str(divisor.ty.dtype):

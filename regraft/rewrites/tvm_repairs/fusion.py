@@ -19,7 +19,7 @@ class LostOptimisationWarning(UserWarning):
 
 
 def forgiving_fusion(stage: Pass) -> Pass:
-    """`stage`; but if it is `FuseOps`, one that leaves unfused what TVM cannot fuse rightly."""
+    """Makes `stage` leave unfused what TVM cannot fuse correctly, if it is `FuseOps`."""
     if stage.info.name == "FuseTIR":  # It runs below. A second run would equate checked sizes.
         return Sequential([])
     if stage.info.name != "FuseOps":

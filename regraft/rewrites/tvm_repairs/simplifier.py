@@ -24,7 +24,7 @@ _LARGE_SCALE = 2**16
 
 
 def shielded(value: Value, scales: dict[Value, float]) -> Value | None:
-    """A replacement for `value`, if it needs one. `scales` has to see each value, in order."""
+    """A replacement for `value` if TVM would simplify it wrongly. It has to see all, in order."""
     scales[value] = scale = _scale(value, scales)
     return _with_numbers_hidden(value, scale) or _without_repeat(value) or _on_bytes(value)
 
@@ -43,7 +43,7 @@ def _number(value: Value) -> float | None:
 
 
 def _scale(value: Value, scales: Mapping[Value, float]) -> float:
-    """How large the numbers that TVM sees can make an integer tensor. Hiding one starts anew."""
+    """The product of the literals that an integer tensor has been multiplied by, up to a limit."""
     if value.op == RETURN or not value.dtype.startswith(("int", "uint")):
         return 1
     if (number := _number(value)) is not None:
@@ -79,7 +79,7 @@ def _is_in_range(number: float, dtype: str) -> bool:
 
 
 def _hidden(number: Value) -> Value:
-    """TVM looks only into constants of rank zero, and folds this reshape only afterwards."""
+    """The number as a reshaped vector. TVM inlines only constants of rank zero."""
     assert number.array is not None
     return build.reshape(build.const(number.array.reshape(1), number.dtype), ())
 

@@ -1,4 +1,4 @@
-"""Casts that only give new names to known sizes, and so hide a tensor from the rules."""
+"""Removes the casts that only rename known sizes, since they hide a tensor from the rules."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -25,7 +25,7 @@ def without_size_aliases(function: relax.Function) -> relax.Function:
 
 
 def _aliases(function: relax.Function) -> dict[tirx.Var, tirx.Expr]:
-    """A variable that two branches define may mean two things, so it stays."""
+    """The size that each alias stands for. One that two branches define is left out."""
     meanings = defaultdict(list)
     for variable, size in _definitions(function, ()):
         meanings[variable].append(size)

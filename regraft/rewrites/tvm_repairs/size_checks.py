@@ -32,7 +32,7 @@ define void @regraft_append(ptr %text, ptr %form, i64 %number) {
 
 
 def ExplainSizeChecks() -> tvm.transform.Pass:
-    """Runs after `RemovePurityChecking`, since each check is a call whose result nobody uses."""
+    """Adds the checks. It must follow `RemovePurityChecking`, since their results are unused."""
 
     def add_checks(mod: tvm.IRModule) -> tvm.IRModule:
         builder = relax.BlockBuilder()
@@ -82,7 +82,7 @@ def _conditions(cast: relax.MatchCast, bound: Mapping[relax.Var, relax.Expr]) ->
 
 
 def _agreement(found: Expr, wanted: Expr) -> Expr:
-    """The importers check a condition by matching `1 if condition else 0` against 1."""
+    """The condition that two sizes match. Importers match `1 if condition else 0` against 1."""
     if isinstance(found, tirx.Select):
         match found.true_value, found.false_value, wanted:
             case tirx.IntImm(value=1), tirx.IntImm(value=0), tirx.IntImm(value=1):
@@ -113,7 +113,7 @@ def _check(
 
 
 def _raising(condition: Expr, forms: Mapping[tirx.Var, str]) -> tirx.PrimFunc:
-    """The message is each size in turn, printed in its form."""
+    """A function that raises unless `condition` holds. `forms` has a C format for each size."""
     code = StackCode()
     with code.attribute("pragma_import_llvm", _APPEND), code.when(tirx.Not(condition)):
         buffer = code.local("text", "uint8", sum(len(form) + _DIGITS for form in forms.values()))
@@ -128,11 +128,11 @@ def _raising(condition: Expr, forms: Mapping[tirx.Var, str]) -> tirx.PrimFunc:
 
 
 def _text(condition: Expr) -> str:
-    """As Python, without the lines that declare its symbols."""
+    """Prints a condition as Python, without the lines that declare its symbols."""
     line = str(condition).splitlines()[-1]
     return re.sub(r"T\.int64\((-?\d+)\)", r"\1", line).replace("T.", "")
 
 
 def _plain(text: str) -> str:
-    """Fit to be part of a C format string."""
+    """Shortens and escapes text for a C format string."""
     return str(text)[:_LONGEST_TEXT].encode("ascii", "replace").decode().replace("%", "%%")

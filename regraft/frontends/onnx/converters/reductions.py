@@ -112,7 +112,7 @@ def position_of_extreme(b: Builder, node: Node) -> Expr:
 
 
 def _position_of(b: Builder, extreme: Operator, x: Expr, axis: int, is_last: bool = False) -> Expr:
-    """ONNX Runtime starts at the first element, and moves on only to one that compares better."""
+    """The position of an extreme. As in ONNX Runtime, a NaN wins only if it comes first."""
     if is_float(dtype_of(x)):
         x = widened(b, x)
         worst = constant(-np.inf if extreme is relax.op.max else np.inf, dtype_of(x))

@@ -27,7 +27,7 @@ def median_along(b: Builder, node: Node, x: Expr, dim: int, keepdim: bool) -> li
 
 @converts("median.default", "nanmedian.default")
 def median(b: Builder, node: Node, x: Expr) -> Expr:
-    """Of no elements it is NaN, which as an integer eager leaves to the machine."""
+    """The median of all elements. That of no floats is NaN, and that of no integers raises."""
     row = arrays.reshape(b, x, [-1])
     if is_float(dtype_of(x)) and not b.proves(dims(row)[0] > 0):
         row = arrays.pad(b, row, 0, 0, b.most(1 - dims(row)[0], 0), float("nan"))

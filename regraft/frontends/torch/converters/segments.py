@@ -47,7 +47,7 @@ def embedding_bag(
 
 
 def _require_last_offset(b: Builder, offsets: Expr, count: Size) -> None:
-    """Only eager's plain sum ends at an earlier one. Its other kernels disagree there."""
+    """Raises unless the last offset is `count`. Eager's kernels disagree on an earlier one."""
     last = arrays.cast(b, b.emit(ops.getitem(offsets, -1)), "int64")
     is_early = relax.op.less(last, arrays.cast(b, count, "int64"))
     checks.require_none(b, is_early, "last_offsets_before_the_end_of_the_indices")

@@ -31,7 +31,7 @@ def _heads(b: Builder, x: Expr, count: int) -> Expr:
 def _attention(
     b: Builder, node: Node, query: Expr, key: Expr, value: Expr, weigh: Callable[[Expr], Expr]
 ) -> Expr:
-    """`weigh` turns scores into weights. The heads that share a key are rows of one product."""
+    """Attends, with `weigh` to turn scores into weights. Heads that share a key are one product."""
     dtype = node.value(0).dtype
     query, key, value = (arrays.cast(b, x, accumulator(dtype)) for x in (query, key, value))
     (batch, heads, tokens, width), (_, groups, keys, _) = dims(query), dims(key)
@@ -202,7 +202,7 @@ def multi_head_attention(b: Builder, node: Node) -> list[Expr]:
 
 
 def _biased_heads(b: Builder, node: Node) -> list[Expr]:
-    """A key and value that are already in heads come from an earlier call, and have their bias."""
+    """The query, key and value in heads, with their bias. One of rank four already has both."""
     heads, start = [], 0
     for x in map(node.tensor, range(3)):
         if x.ty.ndim == 3 and node.has(3):

@@ -112,7 +112,7 @@ class Iterations:
         return Iterations(node.b, run, node.opset, 1, lambda x: run(_graph([], [], [x]), [])[0])
 
     def repeated(self, count: Size) -> "Iterations":
-        """Those of a loop in this graph, which may use only what is the same for all of these."""
+        """The iterations of an inner loop, which may use only this graph's invariant values."""
         return Iterations(self.b, self.run, self.opset, count, self._invariant)
 
     def inside(self, graph: onnx.GraphProto, arguments: Sequence[Item]) -> "Iterations":

@@ -78,9 +78,10 @@ def _chosen(loop: Iterations, flags: Expr, yes: Item, no: Item) -> Item:
 
 @batches("Loop")
 def filter_(loop: Iterations, node: Node, limit: Item, going: Item, *carried: Item) -> list[Item]:
-    """A walk from one offset to another, which lists some of what it passes, as for padding.
+    """Batches a loop that runs from one offset to another and collects some of the items.
 
-    Its body is emitted for every position of the tensor that it walks along.
+    Exporters skip an embedding's padding index so. The body is emitted for every position of the
+    tensor that it reads.
     """
     body = node.attrs["body"]
     at, end = of_kind(Counter, counter_of(body))
@@ -108,7 +109,7 @@ def _read_at(body: onnx.GraphProto, counter: str) -> str:
 
 
 def _walked(loop: Iterations, going: Item, begin: Item, end: Item, length: Size) -> Span:
-    """A loop that starts takes at least one step. It may not leave the tensor that it reads."""
+    """The positions that each inner loop reads: at least one if it starts, and all in range."""
     b, zero = loop.b, constant(0, "int64")
     starts = loop.only(loop.numbers(going)).active
     begins, ends = loop.numbers(begin), loop.numbers(end)

@@ -170,7 +170,7 @@ def slice_(loop: Iterations, node: Node, whole: Item, begin: Item, end: Item, *r
 
 
 def _span(loop: Iterations, begin: Item, end: Item, length: Size) -> Span:
-    """As a Slice has it: a negative position counts from the end, and all are clamped."""
+    """The bounds of a Slice: a negative position counts from the end, and all are clamped."""
     b, zero, size = loop.b, constant(0, "int64"), arrays.cast(loop.b, length, "int64")
 
     def clamped(item: Item) -> Expr:
@@ -198,7 +198,7 @@ def reduce(loop: Iterations, node: Node, item: Item, axes: Item | None = None) -
 
 
 def _combined(b: Builder, rows: Rows, how: Reduction) -> Expr:
-    """In the type that the rows accumulate in. A sum and a mean of the same rows share it."""
+    """Reduces the rows in their accumulator's type. A sum and a mean of them share the result."""
     span, describe = rows.span, partial(segments.reduce_slices, how=how)
     operands = rows.x, span.begins, span.ends, *([] if span.mask is None else [span.mask])
     emit = partial(b.emit_loops, "reduce_slices", describe, *operands)

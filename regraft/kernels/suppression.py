@@ -12,25 +12,23 @@ from regraft.kernels.code import Buffer, Code, Expr, int64
 
 Box = tuple[Expr, ...]
 
-# A class's row of the scratch tensor holds these, and then the boxes that are still candidates.
-_COUNT, _BEST, _POOL = range(3)
-
 
 def suppression(most: Expr, *inputs: te.Tensor, is_centred: bool) -> list[te.Tensor]:
     """For each image and class, the numbers of up to `most` boxes that are kept, and then -1s.
 
-    The inputs are the boxes, their scores, which of those are candidates, and vectors of one
-    element with the limit and the threshold of overlap. The second result is scratch memory.
+    The inputs are the boxes, their numbers by falling score, how many of those are candidates, and
+    vectors of one element with the limit and the threshold of overlap. The second result is scratch
+    memory for the corners of the kept boxes.
     """
-    *rows, count = inputs[1].shape
+    rows = list(inputs[2].shape)
 
     def statement(reads: list[Buffer], writes: list[Buffer]) -> tirx.Stmt:
         code, place = Code(), [tirx.Var(name, "int64") for name in ("image", "kind")]
         _keep_boxes(is_centred, code, place, *reads, *writes)
         return _for_each(place, writes[0].shape[:2], code.finish(), reads, writes)
 
-    shapes = [[*rows, most], [*rows, count + _POOL]]
-    return list(te.extern(shapes, list(inputs), statement, "suppression", ["int64", "int64"]))
+    shapes = [[*rows, most], [*rows, int64(4), most]]
+    return list(te.extern(shapes, list(inputs), statement, "suppression", ["int64", "float32"]))
 
 
 def _for_each(
@@ -50,47 +48,27 @@ def _whole(buffer: Buffer) -> Any:
     return tirx.BufferRegion(buffer, [Range(int64(0), size) for size in buffer.shape])
 
 
-def _store(code: Code, buffer: Buffer, at: list[Any], value: Any) -> None:
-    code.add(tirx.BufferStore(buffer, int64(value), list(map(int64, at))))
-
-
 def _keep_boxes(is_centred: bool, code: Code, place: list[Expr], *buffers: Buffer) -> None:
-    """Keeps the best box of a class and drops those that overlap it, until none is left.
-
-    The slots of `kept` that are not needed hold -1.
-    """
-    boxes, scores, is_candidate, limit, threshold, kept, scratch = buffers
-
-    def held(at: Any) -> Expr:
-        return scratch[*place, int64(at)]
-
-    def enter(box: Expr) -> None:
-        _store(code, scratch, [*place, held(_COUNT) + _POOL], box)
-        _store(code, scratch, [*place, _COUNT], held(_COUNT) + 1)
-
-    def corners(box: Expr) -> Box:
-        return _corners([boxes[place[0], box, int64(at)] for at in range(4)], is_centred)
-
-    _store(code, scratch, [*place, _COUNT], 0)
-    with code.loop("box", scores.shape[2]) as box, code.when(is_candidate[*place, box]):
-        enter(box)
+    """Takes the candidates of a class in order, and keeps each that overlaps none kept before."""
+    boxes, order, candidates, limit, threshold, kept, corners = buffers
+    count, overlaps = code.local("count", "int64"), code.local("overlaps", "int32")
+    sides = list(map(int64, range(4)))
     with code.loop("slot", kept.shape[2]) as slot:
-        _store(code, kept, [*place, slot], -1)
-        with code.when(tirx.all(held(_COUNT) > 0, slot < limit[0])):
-            count = code.let("count", held(_COUNT))
-            _store(code, scratch, [*place, _BEST], held(_POOL))
-            with code.loop("scanned", count) as at:
-                box, best = held(at + _POOL), held(_BEST)
-                better = tirx.Select(scores[*place, box] > scores[*place, best], box, best)
-                _store(code, scratch, [*place, _BEST], better)
-            best = code.let("best", held(_BEST))
-            _store(code, kept, [*place, slot], best)
-            _store(code, scratch, [*place, _COUNT], 0)
-            with code.loop("left", count) as at:
-                other = code.let("other", held(at + _POOL))
-                overlaps = _overlap(code, corners(best), corners(other), threshold[0])
-                with code.when(tirx.all(other != best, tirx.Not(overlaps))):
-                    enter(other)
+        code.add(tirx.BufferStore(kept, int64(-1), [*place, slot]))
+    code.store(count, 0, int64(0))
+    with code.loop("rank", candidates[*place]) as rank, code.when(count[0] < limit[0]):
+        number, free = code.let("number", order[*place, rank]), code.let("free", count[0])
+        box = _corners([boxes[place[0], number, side] for side in sides], is_centred)
+        code.store(overlaps, 0, tirx.const(0, "int32"))
+        with code.loop("slot", free) as slot:  # Without an early exit, it runs in vectors.
+            other = tuple(corners[*place, side, slot] for side in sides)
+            is_above = _overlap(code, box, other, threshold[0])
+            code.store(overlaps, 0, overlaps[0] | is_above.astype("int32"))
+        with code.when(overlaps[0] == 0):
+            code.add(tirx.BufferStore(kept, number, [*place, free]))
+            for side, corner in zip(sides, box, strict=True):
+                code.add(tirx.BufferStore(corners, corner, [*place, side, free]))
+            code.store(count, 0, free + 1)
 
 
 def _corners(box: list[Expr], is_centred: bool) -> Box:

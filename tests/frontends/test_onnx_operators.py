@@ -57,6 +57,16 @@ def test_suppression_with_limits_as_inputs(is_centred):
     check(graph, *((boxes, tied, ints(k), reals(a), reals(b)) for k, a, b in limits))
 
 
+def test_suppression_of_many_boxes_with_a_least_score():
+    graph = """(float[2, 300, 4] boxes, float[2, 3, 300] scores, float[1] least)
+        => (int64[?, 3] y) <int64[1] most = {40}, float[1] overlap = {0.4}> {
+            y = NonMaxSuppression(boxes, scores, most, overlap, least)
+        }"""
+    boxes, tied = floats(2, 300, 4), floats(2, 3, 300).round(1)
+    tied[:, 1, ::7], tied[:, 2, ::5], tied[0, 0, 9] = np.nan, -np.inf, np.inf
+    check(graph, *((boxes, tied, reals(least)) for least in (1.5, 9, -np.inf, np.inf)))
+
+
 @pytest.mark.parametrize(
     "options", ["sorted = 1", slow("sorted = 0"), slow("axis = 0"), slow("axis = -1, sorted = 0")]
 )

@@ -6,11 +6,12 @@ import numpy as np
 from tvm import relax
 
 from regraft import ops
-from regraft.frontends import arrays, checks
+from regraft.frontends import arrays, checks, sorting
 from regraft.frontends.arithmetic import widened
-from regraft.frontends.builder import Builder, Expr, Size, constant, dims, dtype_of, prim
+from regraft.frontends.builder import LONGEST, Builder, Expr, Size, constant, dims, dtype_of, prim
 from regraft.frontends.loops.regions import pool_regions
 from regraft.frontends.onnx.values import Node, converts
+from regraft.indexing.integers.slices import Window
 from regraft.kernels.suppression import suppression
 
 # A bin that is wider than this, or infinite, counts as empty instead of taking for ever.
@@ -26,15 +27,13 @@ def suppress(b: Builder, node: Node) -> Expr:
     scores = arrays.cast(b, node.tensor(1), "float32")
     batches, classes, count = dims(scores)
     boxes = b.conform(arrays.cast(b, node.tensor(0), "float32"), [batches, count, 4])
-    limit = node.value(2).constant if node.has(2) else np.int64(0)
-    most = count if limit is None or limit >= 2**48 else b.least(count, max(int(limit.item()), 0))
-    if arrays.is_empty([batches, classes, most]):
+    known = node.value(2).constant if node.has(2) else np.int64(0)
+    limit = LONGEST if known is None else min(max(int(known.item()), 0), LONGEST)
+    if arrays.is_empty([batches, classes, count, limit]):
         return arrays.full(b, [0, 3], 0, "int64")
-    if node.has(4):
-        is_candidate = b.emit(scores > option(4, "float32"))
-    else:
-        is_candidate = arrays.full(b, dims(scores), True, "bool")
-    inputs = boxes, scores, is_candidate, option(2, "int64"), option(3, "float32")
+    order, counts = _candidates(b, scores, option(4, "float32") if node.has(4) else None)
+    most = b.least(dims(order)[2], limit)
+    inputs = boxes, order, counts, option(2, "int64"), option(3, "float32")
     kernel = functools.partial(suppression, is_centred=bool(node.attrs.get("center_point_box")))
     both = b.bb.emit_te(
         kernel, prim(b.named(most)), *inputs, primfunc_name_hint="non_max_suppression"
@@ -42,6 +41,23 @@ def suppress(b: Builder, node: Node) -> Expr:
     kept = b.emit(both[0])
     batch, kind, slot = arrays.nonzero(b, b.emit(kept >= constant(0, "int64")))
     return arrays.stack(b, [batch, kind, b.emit(ops.getitem(kept, (batch, kind, slot)))], 1)
+
+
+def _candidates(b: Builder, scores: Expr, least: Expr | None) -> tuple[Expr, Expr]:
+    """The boxes of each class by falling score, and how many of them score above `least`.
+
+    Few boxes of a detector pass, so no more are put in order than the fullest class has.
+    """
+    *rows, count = dims(scores)
+    if least is None:
+        return sorting.order_of(b, scores, 2, descending=True), arrays.full(b, rows, count, "int64")
+    passes = b.emit(scores > least)
+    counts = b.emit(relax.op.sum(arrays.cast(b, passes, "int64"), 2))
+    lasts = arrays.reshape(b, b.emit(counts - constant(1, "int64")), [-1])
+    most = b.least(arrays.read_bound(b, lasts, "candidates"), count)
+    keys = b.emit(relax.op.where(passes, scores, constant(-np.inf, "float32")))  # Drops each NaN.
+    order = sorting.order_of(b, keys, 2, descending=True)
+    return arrays.narrow(b, order, 2, Window(0, b.named(most))), counts
 
 
 @converts("RoiAlign")

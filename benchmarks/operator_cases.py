@@ -54,12 +54,16 @@ Cases = dict[str, Callable[..., object]]
 _OF_ANY = """
     abs neg sign ceil floor round trunc frac reciprocal square exp expm1 sin cos tan sinh cosh
     tanh atan asinh erf sigmoid relu sinc isnan isinf isfinite nan_to_num
+    exp2 erfc signbit angle
 """
 _ACTIVATIONS = """
     gelu silu mish elu selu softplus softsign hardtanh hardswish hardsigmoid leaky_relu logsigmoid
     glu softshrink
 """
-_OF_PAIRS = "add sub mul div maximum atan2 fmod remainder floor_divide logaddexp lt eq"
+_OF_PAIRS = """
+    add sub mul div maximum fmax fmin atan2 hypot copysign fmod remainder floor_divide logaddexp
+    lt eq
+"""
 
 
 def _of_x(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -86,6 +90,7 @@ def _each(
 
 ELEMENTWISE: Cases = {
     **_each(torch, _OF_ANY, _of_x),
+    **_each(torch.special, "erfcx log_ndtr", _of_x),
     **_each(F, _ACTIVATIONS, _of_x),
     **_each(torch, "asin acos atanh logit", _of_unit),
     **_each(torch, "sqrt rsqrt log log2 log10 log1p acosh", _of_large),
@@ -201,8 +206,12 @@ LAYERS: Cases = {
     "linear": lambda x, square, bias: F.linear(x, square, bias),
     "matrix_vector": lambda x, row: x @ row,
     "bmm": lambda q, k: q @ k.mT,
+    "addbmm": lambda row, q, k: torch.addbmm(row[:256], q[0], k[0].mT),
     "outer": lambda row, bias: row.outer(bias),
     "cdist": lambda points: torch.cdist(points, points + 1),
+    "cdist_manhattan": lambda points: torch.cdist(points, points + 1, 1),
+    "cdist_cubic": lambda points: torch.cdist(points[:200], points + 1, 3),
+    "cdist_maximum": lambda points: torch.cdist(points, points + 1, torch.inf),
     "attention": lambda q, k, v: F.scaled_dot_product_attention(q, k, v),
     "conv1d": lambda signal, taps: F.conv1d(signal, taps, padding=2),
     "conv2d": lambda image, filters: F.conv2d(image, filters, padding=1),
@@ -227,6 +236,7 @@ LAYERS: Cases = {
     "avg_pool3d": lambda volume: F.avg_pool3d(volume, 2),
     "adaptive_avg_pool2d": lambda image: F.adaptive_avg_pool2d(image, 7),
     "adaptive_max_pool2d": lambda image: F.adaptive_max_pool2d(image, 8),
+    "adaptive_max_pool2d_uneven": lambda image: F.adaptive_max_pool2d(image, 7),
     "global_pool": lambda image: F.adaptive_avg_pool2d(image, 1),
     "nearest": lambda image: F.interpolate(image, scale_factor=2),
     "linear_resize": lambda signal: F.interpolate(signal, scale_factor=2, mode="linear"),

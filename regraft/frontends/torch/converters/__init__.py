@@ -10,5 +10,6 @@ from regraft.frontends.torch.converters import (  # noqa: F401
     scatters,
     segments,
     shapes,
+    special,
     strided,
 )

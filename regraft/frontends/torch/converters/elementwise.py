@@ -63,7 +63,7 @@ _ROUNDINGS: dict[str, Operator] = {
 }
 
 
-def _promoted(b: Builder, node: Node, *operands: Any) -> list[Expr]:
+def promoted(b: Builder, node: Node, *operands: Any) -> list[Expr]:
     """The operands in the result's type. Halves are then widened to float32, as in PyTorch."""
     dtype = result_dtype(node)
     return [arrays.cast(b, _rounded(b, x, dtype), accumulator(dtype)) for x in operands]
@@ -84,16 +84,16 @@ def _is_single(x: Any) -> bool:
 def _with_factor(b: Builder, node: Node, x: Any, y: Any) -> list[Expr]:
     """The operands of a product or quotient. Unlike the others, a single `y` is not rounded."""
     if not _is_single(y):
-        return _promoted(b, node, x, y)
-    return [*_promoted(b, node, x), arrays.cast(b, y, accumulator(result_dtype(node)))]
+        return promoted(b, node, x, y)
+    return [*promoted(b, node, x), arrays.cast(b, y, accumulator(result_dtype(node)))]
 
 
 def _promoting(name: str, b: Builder, node: Node, *operands: Any) -> Expr:
     table = _PROMOTING | _ON_BOOLS if result_dtype(node) == "bool" else _PROMOTING
-    promoted = (_with_factor if name in ("mul", "div") else _promoted)(b, node, *operands)
+    converted = (_with_factor if name in ("mul", "div") else promoted)(b, node, *operands)
     if name in ("fmod", "remainder"):
-        _check_divisor(b, operands[1], *promoted)
-    return apply(b, table[name], *promoted)
+        _check_divisor(b, operands[1], *converted)
+    return apply(b, table[name], *converted)
 
 
 def _check_divisor(b: Builder, given: Any, x: Expr, y: Expr) -> None:
@@ -113,7 +113,7 @@ def _comparing(name: str, b: Builder, node: Node, *operands: Any) -> Expr:
 
 
 def _rounding(name: str, b: Builder, node: Node, x: Expr) -> Expr:
-    return _ROUNDINGS[name](*_promoted(b, node, x)) if is_float(dtype_of(x)) else x
+    return _ROUNDINGS[name](*promoted(b, node, x)) if is_float(dtype_of(x)) else x
 
 
 for _table, _converter in (
@@ -131,14 +131,14 @@ def _times_alpha(b: Builder, node: Node, y: Expr, alpha: Any) -> Expr:
 
 @converts("add")
 def add(b: Builder, node: Node, x: Any, y: Any, alpha: Any = 1) -> Expr:
-    x, y = _promoted(b, node, x, y)
+    x, y = promoted(b, node, x, y)
     operator = relax.op.logical_or if dtype_of(x) == "bool" else relax.op.add
     return apply(b, operator, x, _times_alpha(b, node, y, alpha))
 
 
 @converts("sub")
 def sub(b: Builder, node: Node, x: Any, y: Any, alpha: Any = 1) -> Expr:
-    x, y = _promoted(b, node, x, y)
+    x, y = promoted(b, node, x, y)
     return apply(b, relax.op.subtract, x, _times_alpha(b, node, y, alpha))
 
 
@@ -151,14 +151,14 @@ def divide(b: Builder, node: Node, x: Any, y: Any, rounding: str | None = "floor
     quotient = apply(b, relax.op.divide, x, y)
     if not rounding or not is_float(dtype_of(x)):
         return quotient
-    return relax.op.trunc(quotient if _is_single(given) else _promoted(b, node, quotient)[0])
+    return relax.op.trunc(quotient if _is_single(given) else promoted(b, node, quotient)[0])
 
 
 @converts("pow")
 def power(b: Builder, node: Node, x: Any, exponent: Any) -> Expr:
     if isinstance(exponent, float) and abs(exponent) == 0.5:  # A root differs at -inf and -0.
-        return (relax.op.sqrt if exponent > 0 else relax.op.rsqrt)(*_promoted(b, node, x))
-    return arithmetic.power(b, *_promoted(b, node, x, exponent))
+        return (relax.op.sqrt if exponent > 0 else relax.op.rsqrt)(*promoted(b, node, x))
+    return arithmetic.power(b, *promoted(b, node, x, exponent))
 
 
 @converts("log2", "log10")
@@ -175,8 +175,8 @@ def near_zero(b: Builder, node: Node, x: Expr) -> Expr:
 
 @converts("clamp", "hardtanh")
 def clamp(b: Builder, node: Node, x: Expr, low: Any, high: Any) -> Expr:
-    bounds = (None if each is None else _promoted(b, node, each)[0] for each in (low, high))
-    return arithmetic.clip(b, _promoted(b, node, x)[0], *bounds)
+    bounds = (None if each is None else promoted(b, node, each)[0] for each in (low, high))
+    return arithmetic.clip(b, promoted(b, node, x)[0], *bounds)
 
 
 @converts("where.self")
@@ -194,11 +194,11 @@ def classify(b: Builder, node: Node, x: Expr) -> Expr:
 @converts("gelu")
 def gelu(b: Builder, node: Node, x: Expr, approximate: str) -> Expr:
     operator = relax.op.nn.gelu_tanh if approximate == "tanh" else relax.op.nn.gelu
-    return operator(*_promoted(b, node, x))
+    return operator(*promoted(b, node, x))
 
 
 @converts("_softmax", "_log_softmax")
 def softmax(b: Builder, node: Node, x: Expr, dim: int, half_to_float: bool) -> Expr:
     operator = relax.op.nn.log_softmax if "log" in str(node.target) else relax.op.nn.softmax
-    result = operator(*_promoted(b, node, arrays.at_least_1d(b, x)), dim)
+    result = operator(*promoted(b, node, arrays.at_least_1d(b, x)), dim)
     return arrays.reshape(b, b.emit(result), dims(x))

@@ -10,11 +10,10 @@ import torch
 from tvm import relax
 from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
 
-from regraft.frontends import arithmetic, arrays
+from regraft.frontends import arithmetic, arrays, pooling
 from regraft.frontends.arithmetic import accumulator, remainder, widened
 from regraft.frontends.builder import Builder, Expr, constant, dims, dtype_of
 from regraft.frontends.errors import ModelError
-from regraft.frontends.pooling import Sliding, positions_of_maxima
 from regraft.frontends.sampling import Sampling, sample
 from regraft.frontends.torch.registry import Node, converts
 
@@ -67,8 +66,20 @@ def max_pool(
     values = arrays.squeeze(b, b.emit(pooled), added)
     if all(user.args[1] == 0 for user in node.users):
         return [values]
-    windows = list(map(Sliding, dims(values)[-rank:], *settings))
-    return [values, positions_of_maxima(b, x, windows)]
+    windows = list(map(pooling.Sliding, dims(values)[-rank:], *settings))
+    return [values, pooling.positions_of_maxima(b, x, windows)]
+
+
+@converts("adaptive_max_pool2d", "adaptive_max_pool3d")
+def adaptive_max_pool(b: Builder, node: Node, x: Expr, output_size: list[int]) -> list[Expr]:
+    counts = _per_axis(output_size, 2 if "2d" in str(node.target) else 3)
+    outer, lengths = dims(x)[: -len(counts)], dims(x)[-len(counts) :]
+    if 0 in counts:
+        return [arrays.full(b, [*outer, *counts], 0, each) for each in (dtype_of(x), "int64")]
+    pairs = list(zip(lengths, counts, strict=True))
+    if all(isinstance(length, int) and length % count == 0 for length, count in pairs):
+        return max_pool(b, node, x, [length // count for length, count in pairs], [], 0, 1, False)
+    return pooling.adaptive_maxima(b, x, counts)
 
 
 def _per_axis(setting: int | list[int], rank: int) -> list[int]:
@@ -115,3 +126,12 @@ def addmm(b: Builder, node: Node, bias: Expr, x: Expr, y: Expr, beta: Any, alpha
         if beta == 0
         else arithmetic.apply(b, relax.op.add, product, arithmetic.scaled(b, bias, beta))
     )
+
+
+@converts("addbmm")
+def addbmm(b: Builder, node: Node, bias: Expr, x: Expr, y: Expr, *factors: Any) -> Expr:
+    """The sum of a batch of products is one product, whose inner axis runs over the batch too."""
+    (count, rows, depth), columns = dims(x), dims(y)[2]
+    x = arrays.reshape(b, arrays.move_axis(b, x, 0, 1), [rows, count * depth])
+    y = arrays.reshape(b, b.conform(y, [count, depth, columns]), [count * depth, columns])
+    return addmm(b, node, bias, x, y, *factors)

@@ -83,6 +83,24 @@ def variance(b: Builder, node: Node, x: Expr, dim: Any, correction: Any, keepdim
     return relax.op.divide(total, relax.op.maximum(freedom, constant(0, dtype_of(x))))
 
 
+@converts("_cdist_forward")
+def distances(b: Builder, node: Node, x: Expr, y: Expr, p: float, compute_mode: Any) -> Expr:
+    """The `p`-norm of the difference between each row of `x` and each row of `y`."""
+    y = b.conform(y, [*dims(y)[:-1], dims(x)[-1]])
+    x, y = (arrays.unsqueeze(b, widened(b, each), [axis]) for each, axis in ((x, -2), (y, -3)))
+    gaps = b.emit(relax.op.abs(arithmetic.apply(b, relax.op.subtract, x, y)))
+    zero, one, exponent = (constant(n, dtype_of(gaps)) for n in (0, 1, p))
+    if p == math.inf:  # Eager starts from zero, and passes over a NaN.
+        numbers = b.emit(relax.op.where(relax.op.isnan(gaps), zero, gaps))
+        return relax.op.maximum(relax.op.max(numbers, -1), zero)
+    if p == 0:
+        return relax.op.sum(relax.op.minimum(relax.op.ceil(gaps), one), -1)
+    total = b.emit(relax.op.sum(arithmetic.power(b, gaps, exponent), -1))
+    if p == 2:
+        return relax.op.sqrt(total)
+    return arithmetic.power(b, total, constant(1 / p, dtype_of(total)))
+
+
 @converts("cumsum", "cumprod")
 def scan(b: Builder, node: Node, x: Expr, dim: int, dtype: Any) -> Expr:
     operator = relax.op.cumsum if "sum" in str(node.target) else relax.op.cumprod

@@ -28,6 +28,8 @@ Functions = dict[relax.GlobalVar, tirx.PrimFunc]
 
 # Each piece starts LLVM anew.
 _LEAST_PER_PIECE, _PIECES_PER_CORE = 2, 3
+# On regraft's kernels these take a sixth of the time, and LLVM does the same work again.
+_LEFT_TO_LLVM = ["s_tir.HoistIfThenElse", "s_tir.StmtSimplify", "tirx.RemoveNoOp"]
 _LINKING_ATTRIBUTES = ("external_mods", "const_name_to_constant", "system_lib_prefix")
 
 
@@ -124,7 +126,8 @@ def _in_parallel(
 
 
 def _built(target: Target, piece: tvm.IRModule) -> Module:
-    with target:
+    is_own = all(STRATEGY in each.attrs for each in piece.functions.values())
+    with target, tvm.transform.PassContext(disabled_pass=_LEFT_TO_LLVM if is_own else []):
         return tirx.build(piece, target)
 
 

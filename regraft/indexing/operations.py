@@ -44,7 +44,7 @@ class Operation:
     def dtype(self) -> str:
         return self.body.dtype
 
-    @property
+    @cached_property
     def is_move(self) -> bool:
         """Whether the body is one element of a tensor, and so computes nothing."""
         return isinstance(self.body, Access) and is_stored(self.body.tensor)
@@ -68,7 +68,7 @@ class Operation:
     def map_accesses(self, change: Callable[[Access], Access]) -> Self:
         return replace(self, body=map_accesses(self.body, change))
 
-    @property
+    @cached_property
     def is_indexed(self) -> bool:
         """False for dense work, which goes through its tensors in an order that is known now."""
         can_fault = any(guard.outside is not Outside.SKIP for guard in self.guards)
@@ -98,7 +98,7 @@ class Operation:
         guards_first = atoms(*self.guards, *self.indices)
         return tuple(dict.fromkeys(at.tensor for at in guards_first if isinstance(at, Load)))
 
-    @property
+    @cached_property
     def read_tensors(self) -> tuple[Tensor, ...]:
         """The tensors that the loop nest reads: values, then indices."""
         values = [each.tensor for each in self.reads if is_stored(each.tensor)]
@@ -111,14 +111,18 @@ class Operation:
 
     @cached_property
     def symbols(self) -> tuple[Symbol, ...]:
-        sizes = [size for tensor in self.tensors for size in tensor.shape]
-        loops = [*self.loops, *(loop for each in folds_in(self.body) for loop in each.loops)]
-        found = atoms(*sizes, *self.shape, *extents(loops), *self.indices)
-        return tuple(dict.fromkeys(atom for atom in found if isinstance(atom, Symbol)))
+        return tuple(dict.fromkeys(x for x in atoms(*self._expressions) if isinstance(x, Symbol)))
 
     @cached_property
     def has_signed_symbol(self) -> bool:
-        return any(symbol.has_signed_symbol for symbol in self.symbols)
+        return any(getattr(each, "has_signed_symbol", False) for each in self._expressions)
+
+    @property
+    def _expressions(self) -> list[Index]:
+        """Every size and index."""
+        sizes = [size for tensor in self.tensors for size in tensor.shape]
+        loops = [*self.loops, *(loop for each in folds_in(self.body) for loop in each.loops)]
+        return [*sizes, *self.shape, *extents(loops), *self.indices]
 
     def substituted(self, change: Callable[[Atom], Index | None]) -> Self:
         return self.map_accesses(lambda access: access.substituted(change))
@@ -157,7 +161,7 @@ class Operation:
 class Gather(Operation):
     """Each iteration computes the next element of the result."""
 
-    @property
+    @cached_property
     def is_view(self) -> bool:
         """Whether this only slices, reorders or repeats: no index is read, and none can miss."""
         return self.is_move and not self.index_tensors and not self.guards

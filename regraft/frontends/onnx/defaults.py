@@ -1,9 +1,9 @@
 """An initialiser that is also an input is that input's default, which a call may override."""
 
+import re
 from collections.abc import Set
 
 import onnx
-import onnx_ir
 
 # Before this version every initialiser had to be an input, so ONNX Runtime takes all for constants.
 _FIRST_IR_VERSION = 4
@@ -38,7 +38,8 @@ def suspects(model: onnx.ModelProto, fed: Set[str], op_type: str) -> Set[str]:
 
 
 def _is_packed(tensor: onnx.TensorProto) -> bool:
-    return onnx_ir.DataType(tensor.data_type).bitwidth < 8
+    """Whether it has fewer bits than a byte. onnx-ir knows, but is slow to import."""
+    return bool(re.match(r"(U?INT|FLOAT)[246](?!\d)", tensor.DataType.Name(tensor.data_type)))
 
 
 def _is_integer_list(tensor: onnx.TensorProto) -> bool:

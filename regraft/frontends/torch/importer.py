@@ -1,5 +1,6 @@
 """Gives the `main` of a torch.export program its parameters and results."""
 
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -28,17 +29,21 @@ def import_program(program: torch.export.ExportedProgram, sizes: Sizes) -> IRMod
         raise TypeError(
             f"from_torch takes the result of torch.export.export, not {type(program).__name__}"
         )
-    return with_nesting(_Importer(program).module(sizes), torch_nesting(program))
+    with ThreadPoolExecutor(1) as copier:
+        return with_nesting(_Importer(program, copier).module(sizes), torch_nesting(program))
 
 
 class _Importer:
-    def __init__(self, program: torch.export.ExportedProgram) -> None:
+    def __init__(self, program: torch.export.ExportedProgram, copier: Executor) -> None:
         self.b = Builder()
         self.ranges, self.guards = program.range_constraints, program._guards_code
         module, arguments = flattened(program)
         self.input_names = [each.name for each in arguments if each.stored is None]
         self.arguments = without_sparse_tensors(module, arguments)
         self.names = names_of_sizes(self.arguments)
+        stored = (each for each in self.arguments if each.stored is not None)
+        self.constants = {each: copier.submit(constant_from, each.stored) for each in stored}
+        """They are copied while the program is traced, which keeps only one core busy."""
         self.traced, mutated = decomposed(module, [each.example for each in self.arguments])
         self.mutated = [self.arguments[position] for position in mutated]
         refuse_overlaps(self.mutated, self.arguments)
@@ -61,7 +66,7 @@ class _Importer:
                 for each, x in self.params.items()
                 if each in self.mutated
             },
-            {self.params[each].name: constant_from(each.stored) for each in buffers},
+            {self.params[each].name: self.constants[each].result() for each in buffers},
         )
         return mod
 
@@ -143,7 +148,7 @@ class _Importer:
         if argument not in self.params:
             if argument.stored is None:
                 return argument.example
-            return with_name(constant_from(argument.stored), argument.name)
+            return with_name(self.constants[argument].result(), argument.name)
         param = self.params[argument]
         is_tensor = isinstance(argument.example, torch.Tensor)
         return param if is_tensor else scalars.item(self.b, node, param)

@@ -18,7 +18,7 @@ from regraft.inspection.verify.check import idle_rules
 from regraft.inspection.verify.trial import Trial
 from regraft.matcher import Pattern
 from regraft.matcher.search import Graphs, graphs_to_search
-from regraft.onnx_rewriting import Settings, Surgery, operate
+from regraft.onnx_rewriting import ModelRewrite, Settings, rewrite_model
 from regraft.onnx_rewriting.driver import lifted_graphs, require_valid
 from regraft.onnx_rewriting.own_rules import fix_sizes, weight_reader
 from regraft.rewrites.own_rules import with_descriptions
@@ -41,22 +41,22 @@ def graphs_to_match(pattern: Pattern, request: Request, progress: Progress) -> G
     return with_descriptions(pattern, lifted_graphs(model, request.model))
 
 
-def _rewritten(request: Request, progress: Progress) -> Surgery:
+def _rewritten(request: Request, progress: Progress) -> ModelRewrite:
     settings = Settings(request.opset, request.avoid, options_of(request), request.model)
     model = _read(request, progress)
     progress("Rewriting")
     with blaming_rules(settings.options):
-        return operate(model, settings)
+        return rewrite_model(model, settings)
 
 
 def rewrite(request: Request, progress: Progress, output: Path) -> Outcome:
-    surgery = _rewritten(request, progress)
-    if surgery.applied:
-        require_valid(surgery)
-    report = report_of(surgery)
+    result = _rewritten(request, progress)
+    if result.applied:
+        require_valid(result)
+    report = report_of(result)
     progress("Saving")
     with blaming(output):
-        files.write(surgery.after, output, request.model)
+        files.write(result.after, output, request.model)
     return Outcome(asdict(report), f"{report.summary()}\n{printable(f'Wrote     {output}')}")
 
 
@@ -65,25 +65,25 @@ def explain(request: Request, progress: Progress) -> Outcome:
     return Outcome(asdict(report), str(report))
 
 
-def _tried(request: Request, progress: Progress) -> tuple[Surgery, Trial]:
+def _tried(request: Request, progress: Progress) -> tuple[ModelRewrite, Trial]:
     require_onnx_runtime()
-    surgery = _rewritten(request, progress)
+    result = _rewritten(request, progress)
     progress("Running the model as it was")
-    return surgery, running.trial_of(surgery.before, request.model, request.inputs, request.seed)
+    return result, running.trial_of(result.before, request.model, request.inputs, request.seed)
 
 
 def check(request: Request, progress: Progress, tolerance: float | None) -> Outcome:
-    surgery, trial = _tried(request, progress)
+    result, trial = _tried(request, progress)
     progress("Running the rewritten model")
-    comparison = running.comparison(surgery, request.model.parent, trial, tolerance)
-    idle = idle_rules(surgery.near_misses(), [x for x in surgery.rules if x not in surgery.fired()])
+    comparison = running.comparison(result, request.model.parent, trial, tolerance)
+    idle = idle_rules(result.near_misses(), [x for x in result.rules if x not in result.fired()])
     return outcomes.checked(trial, [comparison, *idle])
 
 
 def bench(request: Request, progress: Progress, seconds: float) -> Outcome:
-    surgery, trial = _tried(request, progress)
+    result, trial = _tried(request, progress)
     progress("Timing")
-    timing = running.timing(surgery, request.model.parent, trial, seconds)
+    timing = running.timing(result, request.model.parent, trial, seconds)
     return outcomes.timed(trial, timing, "under ONNX Runtime")
 
 

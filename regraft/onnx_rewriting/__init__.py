@@ -5,6 +5,6 @@ keeps what is cheaper than the nodes that it frees, and `editing` puts that into
 A *site* is an ONNX value that may be worth computing anew.
 """
 
-from regraft.onnx_rewriting.driver import Settings, Surgery, operate, rewrite_onnx
+from regraft.onnx_rewriting.driver import ModelRewrite, Settings, rewrite_model, rewrite_onnx
 
-__all__ = ["Settings", "Surgery", "operate", "rewrite_onnx"]
+__all__ = ["ModelRewrite", "Settings", "rewrite_model", "rewrite_onnx"]

@@ -70,7 +70,7 @@ class Change:
 
 
 @dataclass
-class Surgery:
+class ModelRewrite:
     """A model before and after, and what was done in between."""
 
     before: onnx.ModelProto
@@ -130,70 +130,68 @@ def rewrite_onnx(
     options = Options(distinct=distinct, skip=skip, rules=rules)
     avoided = [avoid] if isinstance(avoid, str) else list(avoid)
     folder = None if base_dir is None else Path(base_dir)
-    return operate(model, Settings(opset, avoided, options, folder)).after
+    return rewrite_model(model, Settings(opset, avoided, options, folder)).after
 
 
-def operate(model: onnx.ModelProto, settings: Settings) -> Surgery:
+def rewrite_model(model: onnx.ModelProto, settings: Settings) -> ModelRewrite:
     require_whole(model)
     rules = rule_list(settings.options.rules)
     (copy := onnx.ModelProto()).CopyFrom(model)
     if settings.opset is not None:
         raise_opset(copy, settings.opset)
     own = with_own_rules(copy, rules, settings.folder)
-    surgery = Surgery(model, own.after, [rule.name for rule in rules], own)
+    result = ModelRewrite(model, own.after, [rule.name for rule in rules], own)
     on_relax = [rule for rule in rules if not rule.is_onnx]
-    if on_relax or has_seeds(surgery.after):
-        _rewrite_in_rounds(surgery, _with_rules(settings, on_relax))
-    if surgery.changes or settings.opset is not None:
-        require_valid(surgery)
-    return surgery
+    if on_relax or has_seeds(result.after):
+        _rewrite_in_rounds(result, _with_rules(settings, on_relax))
+    if result.changes or settings.opset is not None:
+        require_valid(result)
+    return result
 
 
 def _with_rules(settings: Settings, rules: Sequence[Rule]) -> Settings:
     return replace(settings, options=replace(settings.options, rules=rules))
 
 
-def _rewrite_in_rounds(surgery: Surgery, settings: Settings) -> None:
+def _rewrite_in_rounds(result: ModelRewrite, settings: Settings) -> None:
     for _ in range(_MOST_ROUNDS):
-        editor = Editor(surgery.after)
-        if not _round(editor, surgery, settings):
+        editor = Editor(result.after)
+        if not _round(editor, result, settings):
             break
         editor.write_back()
         # What a user's rule built may import as the very thing that it matched.
         settings = _with_rules(settings, ())
-    refuse_avoided(editor.model, settings.avoid, surgery.kept)
+    refuse_avoided(editor.model, settings.avoid, result.kept)
     warn_of_races(editor.model)
 
 
-def require_valid(surgery: Surgery) -> None:
+def require_valid(result: ModelRewrite) -> None:
     """Raises if the rewrite made onnx's checker fail. A model that failed before may still run."""
-    if (fault := why_invalid(surgery.after)) and not why_invalid(surgery.before):
+    if (fault := why_invalid(result.after)) and not why_invalid(result.before):
         raise ModelError(f"the result would fail onnx's checker: {fault}")
 
 
-def _round(editor: Editor, surgery: Surgery, settings: Settings) -> bool:
+def _round(editor: Editor, result: ModelRewrite, settings: Settings) -> bool:
     """Rewrites each graph once, and returns whether anything changed."""
-    opset, options, count = opset_of(surgery.after), settings.options, len(surgery.changes)
-    surgery.kept.clear()
+    opset, options, count = opset_of(result.after), settings.options, len(result.changes)
+    result.kept.clear()
     for graph in editor.protos:
         facts = _analysed(editor, graph, settings)
-        surgery.in_relax.append(facts.found.own)
+        result.in_relax.append(facts.found.own)
         if opset < _FIRST_OPSET:
-            surgery.kept |= dict.fromkeys(
-                graph, f"nothing is rewritten before opset {_FIRST_OPSET}"
-            )
+            result.kept |= dict.fromkeys(graph, f"nothing is rewritten before opset {_FIRST_OPSET}")
             continue
         planner = Planner(facts, opset, settings.avoid, options.distinct)
         plans = planner.plans()
-        surgery.changes += [Change(facts, plan) for plan in plans]
-        surgery.kept |= planner.reasons
+        result.changes += [Change(facts, plan) for plan in plans]
+        result.kept |= planner.reasons
         freed = {node for plan in plans for node in plan.freed}
         for node in facts.found.own.replaced & planner.reasons.keys() - freed:
             message = f"{describe(node)} stays, although a rule applies: {planner.reasons[node]}"
             warnings.warn(message, UnwrittenRuleWarning, 5)
         replacements = {value: new for plan in plans for value, new in plan.replacements.items()}
         editor.replace(graph, {x: replacements[x] for x in sorted(replacements, key=facts.place)})
-    return len(surgery.changes) > count
+    return len(result.changes) > count
 
 
 def _lifted(editor: Editor, graph: ir.Graph, folder: Path | None, whole: bool) -> Lifted:

@@ -30,8 +30,8 @@ from regraft.testing import (
 )
 from regraft.testing.onnx_runtime import run
 from tests.frontends import samples
+from tests.onnx_rewriting.support import model
 from tests.support import floats
-from tests.surgery.support import model
 
 P, B = op.onnx, build.onnx
 x, y = capture("x"), capture("y")

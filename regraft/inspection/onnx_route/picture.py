@@ -8,11 +8,11 @@ import onnx
 from regraft.frontends.onnx.values import graphs_within
 from regraft.graph.value import INPUT
 from regraft.inspection.report.side_by_side import Box, side_by_side
-from regraft.onnx_rewriting import Surgery
+from regraft.onnx_rewriting import ModelRewrite
 
 
-def picture(surgery: Surgery, whole: bool) -> nx.DiGraph:
-    before, after = _dataflow(surgery.before), _dataflow(surgery.after, surgery.computed_anew)
+def picture(result: ModelRewrite, whole: bool) -> nx.DiGraph:
+    before, after = _dataflow(result.before), _dataflow(result.after, result.computed_anew)
     for graph, other, role in ((before, after, "matched"), (after, before, "new")):
         for key in graph.nodes - other.nodes:
             graph.nodes[key]["box"] = graph.nodes[key]["box"]._replace(role=role)

@@ -12,7 +12,7 @@ from regraft.indexing.access import Tensor
 from regraft.inspection.report.facts import NearMiss
 from regraft.inspection.report.notation import notation
 from regraft.inspection.text import counted, listed, printable, rows, times
-from regraft.onnx_rewriting import Surgery
+from regraft.onnx_rewriting import ModelRewrite
 from regraft.onnx_rewriting.driver import AVOIDABLE, Change
 from regraft.onnx_rewriting.opsets import opset_of
 
@@ -77,19 +77,19 @@ def _tally(label: str, names: Iterable[str]) -> Iterator[str]:
     return rows(label, listed(times(*each) for each in Counter(names).items()))
 
 
-def report_of(surgery: Surgery) -> Report:
-    anew = surgery.computed_anew
+def report_of(result: ModelRewrite) -> Report:
+    anew = result.computed_anew
     kept = [
         Kept(node.name or node.outputs[0].name or "", node.op_type, reason)
-        for node, reason in surgery.kept.items()
+        for node, reason in result.kept.items()
         if node.op_type in AVOIDABLE and node.outputs[0].name not in anew
         if not (node.name or "").startswith("regraft_")
     ]
-    models = surgery.before, surgery.after
+    models = result.before, result.after
     before, after = map(_operators, models)
-    own = [Replacement(x.outputs, [], [x.rule], x.removed, x.added) for x in surgery.applied]
-    replacements = [*own, *map(replacement_of, surgery.changes)]
-    misses = [NearMiss(*astuple(each)) for each in surgery.near_misses()]
+    own = [Replacement(x.outputs, [], [x.rule], x.removed, x.added) for x in result.applied]
+    replacements = [*own, *map(replacement_of, result.changes)]
+    misses = [NearMiss(*astuple(each)) for each in result.near_misses()]
     old, new = map(opset_of, models)
     return Report(replacements, kept, before, after, old, new, misses)
 

@@ -12,7 +12,7 @@ from regraft.inspection.verify.bench import Timing, medians
 from regraft.inspection.verify.check import Comparison, against_original, failure
 from regraft.inspection.verify.npz import names_in, read_inputs
 from regraft.inspection.verify.trial import Trial, find_trials
-from regraft.onnx_rewriting import Surgery
+from regraft.onnx_rewriting import ModelRewrite
 from regraft.onnx_rewriting.driver import facts_of
 from regraft.testing.onnx_runtime import Session
 from regraft.testing.parameters import parameters_of
@@ -44,15 +44,17 @@ def trial_of(model: onnx.ModelProto, file: Path, npz: Path | None, seed: int) ->
     return next(find_trials(run, function, names, given, facts.operations, seed))
 
 
-def comparison(surgery: Surgery, folder: Path, trial: Trial, tolerance: float | None) -> Comparison:
+def comparison(
+    result: ModelRewrite, folder: Path, trial: Trial, tolerance: float | None
+) -> Comparison:
     try:
-        outputs = Session(surgery.after, folder).run(trial.by_name())
+        outputs = Session(result.after, folder).run(trial.by_name())
     except RuntimeError as error:
         return failure(_SUBJECT, error)
     return against_original(_SUBJECT, outputs, trial.outputs, tolerance)
 
 
-def timing(surgery: Surgery, folder: Path, trial: Trial, seconds: float) -> Timing:
-    sessions = (Session(x, folder, is_optimised=True) for x in (surgery.before, surgery.after))
+def timing(result: ModelRewrite, folder: Path, trial: Trial, seconds: float) -> Timing:
+    sessions = (Session(x, folder, is_optimised=True) for x in (result.before, result.after))
     before, after = medians([partial(each.call, trial.by_name()) for each in sessions], seconds)
     return Timing(before, after)

@@ -11,8 +11,8 @@ import regraft
 from examples.onnx_rules import batch_norm_into_conv, bias_gelu
 from regraft.matcher import build, capture, op, rule, wildcard
 from tests.cli.conftest import cli  # noqa: F401  (a fixture)
+from tests.onnx_rewriting.support import model, operators, rewritten, runner
 from tests.support import floats
-from tests.surgery.support import model, operators, rewritten, runner
 
 # ruff: noqa: F811
 

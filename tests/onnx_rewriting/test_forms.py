@@ -7,8 +7,8 @@ from regraft.frontends.errors import ModelError
 from regraft.matcher import build, capture, op, rule
 from regraft.onnx_rewriting import rewrite_onnx
 from regraft.onnx_rewriting.driver import UnwrittenRuleWarning
+from tests.onnx_rewriting.support import SCATTERS, model, operators, rewritten, runner
 from tests.support import floats, ints
-from tests.surgery.support import SCATTERS, model, operators, rewritten, runner
 
 
 def write(shape="2, 64, 16", count="1", reduction="", positions="", opset=18, **weights):

@@ -7,8 +7,8 @@ import pytest
 
 from regraft.frontends.errors import ModelError
 from regraft.onnx_rewriting import rewrite_onnx
+from tests.onnx_rewriting.support import model, operators, rewritten
 from tests.support import floats, ints
-from tests.surgery.support import model, operators, rewritten
 
 WRITE = """xt = Transpose <perm = [1, 0, 2]> (x)
     vt = Transpose <perm = [1, 0, 2]> (v)

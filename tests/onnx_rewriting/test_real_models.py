@@ -7,8 +7,8 @@ import onnx
 import pytest
 
 from regraft.frontends.errors import ModelError
+from tests.onnx_rewriting.support import SCATTERS, operators, rewritten
 from tests.support import CORPUS
-from tests.surgery.support import SCATTERS, operators, rewritten
 
 FILES = sorted(path.name for path in CORPUS.glob("*.onnx"))
 STATIC_WRITES = ("box_columns*", "kv_static_slice*", "partial_rope*", "swin_*", "yolo_*")

@@ -10,8 +10,8 @@ from regraft.frontends.errors import ModelError
 from tests.fuzz.generator import for_each_program
 from tests.fuzz.oracle import evaluate, has_same_bits
 from tests.fuzz.translation import to_relax
-from tests.surgery.exporter import Inexpressible, to_onnx
-from tests.surgery.support import SCATTERS, rewritten, runner
+from tests.onnx_rewriting.exporter import Inexpressible, to_onnx
+from tests.onnx_rewriting.support import SCATTERS, rewritten, runner
 
 GATHERS = ["GatherND", "GatherElements"]
 OPTIONS = [

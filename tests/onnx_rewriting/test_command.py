@@ -8,8 +8,8 @@ import onnx
 import pytest
 
 from tests.cli.conftest import cli  # noqa: F401  (a fixture)
+from tests.onnx_rewriting.support import model, operators, runner
 from tests.support import floats
-from tests.surgery.support import model, operators, runner
 
 # ruff: noqa: F811
 

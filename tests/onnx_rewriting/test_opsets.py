@@ -6,8 +6,8 @@ import pytest
 
 from regraft.frontends.errors import ModelError
 from regraft.onnx_rewriting import rewrite_onnx
+from tests.onnx_rewriting.support import model, runner
 from tests.support import floats
-from tests.surgery.support import model, runner
 
 WEIGHTS = {
     "down": np.float32([1, 1, 0.6, 0.6]),

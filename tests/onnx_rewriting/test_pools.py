@@ -8,8 +8,8 @@ import pytest
 
 import regraft
 from regraft.matcher import build, capture, op
+from tests.onnx_rewriting.support import model, rewritten, runner
 from tests.support import floats
-from tests.surgery.support import model, rewritten, runner
 
 POOL = "MaxPool <kernel_shape = [1], strides = [2], ceil_mode = 1>"
 

@@ -10,8 +10,8 @@ import regraft
 from regraft.matcher import build, capture, op, rule
 from regraft.testing.onnx_runtime import run
 from tests.cli.conftest import cli  # noqa: F401  (a fixture)
+from tests.onnx_rewriting.support import model, operators, runner
 from tests.support import floats
-from tests.surgery.support import model, operators, runner
 
 x, y = capture("x"), capture("y")
 SAMPLED = """(float[1, 2, 4, 4] x, float[1, 3, 3, 2] g) => (float[1, 2, 3, 3] y) {

@@ -11,7 +11,7 @@ from onnxruntime.capi import _pybind_state
 from regraft.onnx_rewriting import rewrite_onnx
 from regraft.onnx_rewriting.emit import runtimes
 from regraft.onnx_rewriting.leftovers import LostUpdatesWarning
-from tests.surgery.support import SCATTERS, model, operators, rewritten, runner
+from tests.onnx_rewriting.support import SCATTERS, model, operators, rewritten, runner
 
 DTYPES = ["bool", "float16", "double", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64))]
 

@@ -13,6 +13,7 @@ import onnx_ir as ir
 from regraft.frontends.errors import blaming
 from regraft.frontends.onnx.values import all_nodes
 from regraft.graph.onnx import inference
+from regraft.graph.onnx.model_types import infer_types
 from regraft.graph.onnx.writing import name_maker, remove_named
 from regraft.onnx_rewriting.emit.terms import CONSTANT, EXISTING, Term, subterms
 from regraft.onnx_rewriting.nodes import has_graphs
@@ -28,7 +29,7 @@ class Editor:
         taken = {name for each in self.protos.values() for name in _names(each)}
         self.fresh_name = name_maker(taken.union(*(node.output for node in all_nodes(proto))))
         self._inner_names = functools.cache(lambda graph: _inner_names(self.protos[graph]))
-        typed = inference.graphs_in(inference.with_types(proto))
+        typed = inference.graphs_in(infer_types(proto).graph)
         for pair in zip(self.protos, typed, strict=True):
             _take_types(*pair)
 

@@ -35,6 +35,7 @@ class OnnxGraph(ValueGraph):
 
     `typed` is the same graph after shape inference. Without it, types are inferred node by node,
     from those of the inputs that are `given`. `defaults` are initialisers that are no constants.
+    Unless it `trusts_stated`, the types that the graph and those within it state are ignored.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class OnnxGraph(ValueGraph):
         outer: "OnnxGraph | None" = None,
         given: Mapping[str, Type] | None = None,
         defaults: Container[str] = (),
+        trusts_stated: bool = True,
     ) -> None:
         super().__init__()
         self.proto, self.scope, self._outer, self._typed = proto, scope, outer, typed
@@ -53,7 +55,8 @@ class OnnxGraph(ValueGraph):
         self.named: dict[str, OnnxValue] = {}
         self.borrowed: dict[str, OnnxValue] = {}
         """What it reads from the graphs around it."""
-        self._types = {**(given or {}), **_stated(typed or proto, scope)}
+        self._trusts_stated = trusts_stated
+        self._types = {**(given or {}), **(_stated(typed or proto, scope) if trusts_stated else {})}
         stored = proto.initializer if isinstance(proto, onnx.GraphProto) else ()
         self._stored = {name: x for x in stored if (name := x.name) not in defaults}
         self._inputs = _input_names(proto)
@@ -129,7 +132,10 @@ class OnnxGraph(ValueGraph):
     def _read_bodies(self, node: Node, bodies: Sequence[onnx.GraphProto], at: int) -> None:
         typed = inference.subgraphs(self._typed.node[at]) if self._typed else [None] * len(bodies)
         pairs = zip(bodies, typed, strict=True)
-        self.inner[node] = [OnnxGraph(body, self.scope, types, self) for body, types in pairs]
+        self.inner[node] = [
+            OnnxGraph(body, self.scope, types, self, trusts_stated=self._trusts_stated)
+            for body, types in pairs
+        ]
         node.capture({name: self._leaf(name) for x in self.inner[node] for name in x.borrowed})
 
     def with_inner(self) -> Iterator["OnnxGraph"]:

@@ -1,4 +1,4 @@
-"""Runs onnx's shape inference and its checker, without copying a model's weights."""
+"""Runs onnx's inference on a node and its checker on a model, without copying the weights."""
 
 import functools
 import math
@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 from onnx import helper
 
-from regraft.graph.onnx.schemas import stated_attributes
+from regraft.graph.onnx.schemas import standard, stated_attributes
 
 FIRST_IR_WITH_DEFAULTS = 4
 """From here on, an initialiser that is also an input is only a default. Before, all are both."""
@@ -48,25 +48,6 @@ def defaults_of(model: onnx.ModelProto) -> set[str]:
     return {each.name for each in model.graph.initializer if each.name in inputs}
 
 
-def with_types(model: onnx.ModelProto) -> onnx.GraphProto:
-    """The main graph, perhaps without its weights, with the types that hold for every input."""
-    defaults = defaults_of(model)
-    if not defaults and _states_every_shape(model.graph):  # Only saves time.
-        return model.graph
-    copy = _without_weights(model)
-    bodies = [body for each in (copy.graph, *copy.functions) for body in graphs_in(each)]
-    pools = [node for body in bodies for node in body.node if _corrected_window(node)]
-    short = {x.name for x in model.graph.initializer if x.name in defaults and _is_short(x)}
-    if short or pools:
-        _forget_sizes(copy.graph, short)
-    for pool in pools:
-        pool.CopyFrom(_for_inference(pool))
-    try:
-        return onnx.shape_inference.infer_shapes(copy, data_prop=True).graph
-    except INVALID:  # What the model states remains.
-        return copy.graph
-
-
 def output_types(
     schema: onnx.defs.OpSchema,
     node: onnx.NodeProto,
@@ -77,8 +58,20 @@ def output_types(
     """Infers the types of one node's outputs, by their names, from those of its inputs."""
     imports = [helper.make_opsetid(*each) for each in opsets.items()]
     return onnx.shape_inference.infer_node_outputs(
-        schema, _for_inference(node), types, constants, None, imports
+        schema, stand_in(node), types, constants, None, imports
     )
+
+
+def may_have_ceil_mode(node: onnx.NodeProto) -> bool:
+    """Whether `node` is a pool that has `ceil_mode`, or takes that from its function's caller."""
+    return node.op_type in _POOLS and any(
+        each.name == "ceil_mode" and (each.i or each.ref_attr_name) for each in node.attribute
+    )
+
+
+def is_miscounted(node: onnx.NodeProto) -> bool:
+    """Whether `node` is a pool for which onnx may infer one window too many."""
+    return _corrected_window(node) is not None
 
 
 def _corrected_window(node: onnx.NodeProto) -> list[int] | None:
@@ -88,7 +81,7 @@ def _corrected_window(node: onnx.NodeProto) -> list[int] | None:
     the inference counts it. Widening the window to a stride plus the end's padding removes just
     that one.
     """
-    if node.op_type not in _POOLS or any(each.ref_attr_name for each in node.attribute):
+    if not may_have_ceil_mode(node) or any(each.ref_attr_name for each in node.attribute):
         return None
     attrs = stated_attributes(node)
     rank = len(sizes := attrs.get("kernel_shape", ()))
@@ -96,42 +89,27 @@ def _corrected_window(node: onnx.NodeProto) -> list[int] | None:
     end_pads = attrs.get("pads", [0, 0] * rank)[rank:]
     window = [(size - 1) * step + 1 for size, step in zip(sizes, dilations, strict=False)]
     widened = [max(n, step + pad) for n, step, pad in zip(window, strides, end_pads, strict=False)]
-    return widened if attrs.get("ceil_mode") and widened != window else None
+    return widened if widened != window else None
 
 
-def _for_inference(node: onnx.NodeProto) -> onnx.NodeProto:
+def stand_in(node: onnx.NodeProto) -> onnx.NodeProto:
     """`node`, or a stand-in for which onnx infers the shapes that `node` really gives."""
-    if (window := _corrected_window(node)) is None:
+    if (window := _corrected_window(node)) is None or standard(node.domain):
         return node
     attrs: dict[str, Any] = stated_attributes(node) | {"kernel_shape": window, "dilations": None}
     return helper.make_node(node.op_type, node.input, node.output, domain=node.domain, **attrs)
 
 
-def _states_every_shape(graph: onnx.GraphProto) -> bool:
-    """Whether the graph states a shape that can be trusted for each value, as new exports do."""
-    if len(graph.value_info) + len(graph.output) < len(graph.node):
-        return False
-    stated = {
-        x.name for x in (*graph.value_info, *graph.output) if x.type.tensor_type.HasField("shape")
-    }
-    return all(
-        node.op_type not in HAVE_GRAPHS
-        and stated.issuperset(node.output[:])
-        and not _corrected_window(node)
-        for node in graph.node
-    )
-
-
 def why_invalid(model: onnx.ModelProto) -> str | None:
     """What onnx's full checker objects to, if anything."""
     try:
-        onnx.checker.check_model(_without_weights(model), full_check=True)
+        onnx.checker.check_model(without_weights(model), full_check=True)
     except INVALID as error:
         return " ".join(str(error).split())
     return None
 
 
-def _without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
+def without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
     """A copy in which weights and defaults are inputs, so that nothing is inferred from them."""
     old, defaults = model.graph, defaults_of(model)
     copy = onnx.ModelProto(
@@ -144,26 +122,13 @@ def _without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
     inputs = {each.name for each in old.input}
     typed = functools.cache(helper.make_tensor_type_proto)
     for tensor in old.initializer:
-        if _is_short(tensor) and tensor.name not in defaults:
+        if is_short(tensor) and tensor.name not in defaults:
             new.initializer.append(tensor)
         elif tensor.name not in inputs:
             new.input.add(name=tensor.name, type=typed(tensor.data_type, tuple(tensor.dims[:])))
     return copy
 
 
-def _is_short(tensor: onnx.TensorProto) -> bool:
+def is_short(tensor: onnx.TensorProto) -> bool:
+    """Whether inference gets to see the elements of `tensor`."""
     return math.prod(tensor.dims[:]) <= MOST_SHOWN and not tensor.data_location
-
-
-def _forget_sizes(graph: onnx.GraphProto, defaults: set[str]) -> None:
-    """Clears the stated sizes that may have been inferred from `defaults` or a miscounted pool."""
-    affected = set(defaults)
-    for node in graph.node:
-        for inner in subgraphs(node):
-            _forget_sizes(inner, affected)
-        if not affected.isdisjoint(node.input) or subgraphs(node) or _corrected_window(node):
-            affected.update(filter(None, node.output))
-    for info in (*graph.value_info, *graph.output):
-        if info.name in affected and info.name not in defaults:
-            for size in info.type.tensor_type.shape.dim:
-                size.Clear()

@@ -1,18 +1,17 @@
 """The graphs of a whole model: the main one, and the body of each function."""
 
-import graphlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import onnx
 
 from regraft.graph.onnx import inference
+from regraft.graph.onnx.functions import callee, callers_first, identity
 from regraft.graph.onnx.graph import OnnxGraph
+from regraft.graph.onnx.model_types import infer_types
 from regraft.graph.onnx.types import UNKNOWN, Scope, Type, WeightReader
 from regraft.graph.onnx.value import NodeValue, OnnxValue
 from regraft.graph.value import Value
-
-_Identity = tuple[str, str, str]
 
 
 def graphs_of_model(
@@ -20,34 +19,18 @@ def graphs_of_model(
 ) -> list[tuple[str, OnnxGraph]]:
     """Each outermost graph, with its name. Reading changes nothing in `model`."""
     scope, defaults = Scope(model.opset_import, read_weight), inference.defaults_of(model)
-    graph = OnnxGraph(model.graph, scope, inference.with_types(model), defaults=defaults)
+    types = infer_types(model)
+    graph = OnnxGraph(model.graph, scope, types.graph, defaults=defaults)
     found, calls = [("main", graph)], defaultdict(list)
-    for function in _callers_first(model.functions):
+    for function in callers_first(model.functions):
         for value in (value for each in found[-1][1].with_inner() for value in each.values):
             if isinstance(value, NodeValue):
-                calls[_callee(value.proto)].append(value.operands)
-        own, sites = Scope(function.opset_import, read_weight), calls[_identity(function)]
+                calls[callee(value.proto)].append(value.operands)
+        own, sites = Scope(function.opset_import, read_weight), calls[identity(function)]
         given = {name: _common_type(sites, at, own) for at, name in enumerate(function.input)}
-        found.append((function.name, OnnxGraph(function, own, None, given=given)))
+        body = OnnxGraph(function, own, None, given=given, trusts_stated=types.trusts_functions)
+        found.append((function.name, body))
     return found
-
-
-def _identity(function: onnx.FunctionProto) -> _Identity:
-    return function.domain, function.name, function.overload
-
-
-def _callee(node: onnx.NodeProto) -> _Identity:
-    return node.domain, node.op_type, node.overload
-
-
-def _callers_first(functions: Iterable[onnx.FunctionProto]) -> list[onnx.FunctionProto]:
-    known = {_identity(each): each for each in functions}
-    callees = {
-        key: [_callee(node) for body in inference.graphs_in(function) for node in body.node]
-        for key, function in known.items()
-    }
-    ordered = reversed(list(graphlib.TopologicalSorter(callees).static_order()))
-    return [known[key] for key in ordered if key in known]
 
 
 def _common_type(sites: Sequence[Sequence[Value]], at: int, scope: Scope) -> Type:

@@ -94,6 +94,7 @@ def test_adaptive_maximum_pooling(dynamic):
     def function(x):
         return (
             *functional.adaptive_max_pool2d(x, (3, 4), return_indices=True),
+            *functional.adaptive_max_pool2d(x, (4, 1), return_indices=True),
             *functional.adaptive_max_pool1d(x[0], 9, return_indices=True),
             *functional.adaptive_max_pool3d(x, (1, 4, 7), return_indices=True),
         )

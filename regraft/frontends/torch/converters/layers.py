@@ -78,7 +78,8 @@ def adaptive_max_pool(b: Builder, node: Node, x: Expr, output_size: list[int]) -
         return [arrays.full(b, [*outer, *counts], 0, each) for each in (dtype_of(x), "int64")]
     pairs = list(zip(lengths, counts, strict=True))
     if all(isinstance(length, int) and length % count == 0 for length, count in pairs):
-        return max_pool(b, node, x, [length // count for length, count in pairs], [], 0, 1, False)
+        kernel = [length // count for length, count in pairs]
+        return list(max_pool(b, node, x, kernel, kernel, 0, 1, False))
     return pooling.adaptive_maxima(b, x, counts)
 
 

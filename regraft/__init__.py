@@ -27,7 +27,7 @@ if TYPE_CHECKING:
         pipeline,
         stages,
     )
-    from regraft.rewrites.own_rules import find, why_not
+    from regraft.rewrites.own.relax_rules import find, why_not
     from regraft.runtime import Model
     from regraft.runtime.dynamo import backend_report as backend_report
 

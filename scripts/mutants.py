@@ -26,9 +26,9 @@ SOURCES = sorted(
     path
     for glob in (
         *("patterns/*.py", "describing/*.py"),
-        *("rewrites/rules/*.py", "rewrites/in_place/planner.py"),
+        *("rewrites/rules/**/*.py", "rewrites/in_place/planner.py"),
         *(f"rewrites/{x}.py" for x in ("aliasing", "driver/replacing", "tvm_repairs/simplifier")),
-        *("describing/dense/*.py", "rewrites/masked_keys.py", "rewrites/shape_checks.py"),
+        *("describing/dense/*.py", "rewrites/masked_keys.py", "rewrites/checks/shape_checks.py"),
         *("rewrites/in_place/results.py", "indexing/fusion/indices.py"),
     )
     for path in (ROOT / "regraft").glob(glob)

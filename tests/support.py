@@ -8,7 +8,7 @@ import tvm
 from tvm import relax
 
 import regraft
-from regraft.rewrites.tvm_repairs.empty_library import with_placeholder_kernel
+from regraft.rewrites.tvm_repairs.passes.empty_library import with_placeholder_kernel
 
 CORPUS = Path(os.environ.get("REGRAFT_CORPUS", Path(__file__).parents[2] / "shared" / "corpus"))
 

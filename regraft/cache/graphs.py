@@ -22,7 +22,7 @@ from regraft.cache.digests import digest_of, has_default_passes, toolchain
 from regraft.cache.sources import Source
 from regraft.cache.store import Store, log
 from regraft.cache.weights import Packings, restored, stripped
-from regraft.frontends.sizes import Sizes
+from regraft.frontends.interface.sizes import Sizes
 from regraft.kernels.cpu.packing.relayout import observing
 from regraft.rewrites.options import Options
 from regraft.rewrites.pipeline import rewriting_stages

@@ -8,7 +8,7 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
-from regraft.frontends.nesting import torch_nesting
+from regraft.frontends.interface.nesting import torch_nesting
 from regraft.frontends.torch import translate  # noqa: F401  (converters)
 from regraft.frontends.torch.registry import converter_of
 from regraft.indexing.reference import Array

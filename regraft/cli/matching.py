@@ -14,7 +14,7 @@ from regraft.matcher import Declined, Match, Pattern, Rule, Value
 from regraft.matcher.engine.state import show
 from regraft.matcher.explain import first_match, pattern_of, roots_to_try
 from regraft.matcher.search import Graphs, find_in
-from regraft.rewrites.own_rules import graphs_for, why_not_among
+from regraft.rewrites.own.relax_rules import graphs_for, why_not_among
 from regraft.tvm_helpers.defaults import feeding
 
 

@@ -21,7 +21,7 @@ from regraft.matcher.search import Graphs, graphs_to_search
 from regraft.onnx_rewriting import ModelRewrite, Settings, rewrite_model
 from regraft.onnx_rewriting.driver import lifted_graphs, require_valid
 from regraft.onnx_rewriting.own_rules import fix_sizes, weight_reader
-from regraft.rewrites.own_rules import with_descriptions
+from regraft.rewrites.own.relax_rules import with_descriptions
 from regraft.testing.onnx_runtime import require_onnx_runtime
 
 

@@ -17,11 +17,11 @@ from regraft.graph.attributes import normalised
 from regraft.graph.sizes import is_integer
 from regraft.graph.value import INPUT, Value
 from regraft.indexing.access import Access, Load, flatten, unflatten
-from regraft.indexing.composition import operand_access, through
+from regraft.indexing.analysis.composition import operand_access, through
+from regraft.indexing.analysis.tables import formula_for
 from regraft.indexing.integers.algebra import Atom, Index, atom_count, is_fixed, substitute
-from regraft.indexing.integers.arithmetic import divide, if_negative, maximum, minimum
+from regraft.indexing.integers.nonlinear import divide, if_negative, maximum, minimum
 from regraft.indexing.integers.proofs import at_most, is_within
-from regraft.indexing.tables import formula_for
 from regraft.matcher import capture, op
 from regraft.matcher.search import matches_at
 from regraft.tvm_helpers.expressions import TUPLE

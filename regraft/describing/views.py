@@ -7,10 +7,10 @@ from regraft.graph.attributes import normalised
 from regraft.graph.sizes import dimensions
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, broadcast_positions, flatten, loops_over
+from regraft.indexing.analysis.composition import broadcasts_to, is_in_order, through, whole
 from regraft.indexing.caching import cached_on_first
-from regraft.indexing.composition import broadcasts_to, is_in_order, through, whole
 from regraft.indexing.integers.algebra import Index, Loop, product, total
-from regraft.indexing.integers.arithmetic import divide, if_negative
+from regraft.indexing.integers.nonlinear import divide, if_negative
 from regraft.indexing.integers.slices import window
 from regraft.indexing.nests import canonical
 from regraft.indexing.operations import Gather

@@ -11,7 +11,7 @@ from tvm import IRModule
 from regraft.formats import relax_json, script
 from regraft.formats.sniffing import read_text, sniff
 from regraft.frontends.errors import ModelError, blaming, needs_code
-from regraft.frontends.sizes import Sizes, fix_sizes
+from regraft.frontends.interface.sizes import Sizes, fix_sizes
 from regraft.tvm_helpers.modules import BUILDING
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from regraft.formats.loading import from_onnx
 from regraft.formats.onnx_file import read_model
 from regraft.formats.sniffing import sniff
 from regraft.frontends.errors import ModelError, blaming
-from regraft.frontends.sizes import Sizes
+from regraft.frontends.interface.sizes import Sizes
 from regraft.matcher import Rule
 from regraft.onnx_rewriting.own_rules import OwnRewrite, fix_sizes, with_own_rules
 

@@ -13,7 +13,7 @@ from regraft.frontends.errors import ModelError
 from regraft.indexing.access import Access, Tensor, loops_over
 from regraft.indexing.operations import Gather
 from regraft.indexing.scalars import Apply
-from regraft.rewrites.tvm_repairs.rounding import OPAQUE, PATTERN
+from regraft.rewrites.tvm_repairs.passes.rounding import OPAQUE, PATTERN
 
 _SIGN = 0x80
 _FLOAT32 = np.finfo("float32")

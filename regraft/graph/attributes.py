@@ -9,7 +9,7 @@ from regraft.graph.operators import DESCRIBED
 from regraft.graph.sizes import static
 from regraft.graph.value import Value
 from regraft.indexing.integers.algebra import Index
-from regraft.indexing.integers.arithmetic import BEYOND_ANY_SIZE, exact_quotient
+from regraft.indexing.integers.nonlinear import BEYOND_ANY_SIZE, exact_quotient
 from regraft.indexing.integers.proofs import at_most
 
 

@@ -16,7 +16,7 @@ from regraft.graph.operators import COMMUTATIVE, unknown_name
 from regraft.graph.sizes import SizeContext, to_expr
 from regraft.graph.value import INPUT, Value, in_dtype, matched_root
 from regraft.indexing.integers.algebra import Expression, Index
-from regraft.indexing.integers.arithmetic import BEYOND_ANY_SIZE
+from regraft.indexing.integers.nonlinear import BEYOND_ANY_SIZE
 from regraft.tvm_helpers.expressions import (
     CONSTANT,
     LITERAL,
@@ -53,7 +53,7 @@ class Builder:
     @functools.cached_property
     def onnx(self) -> Any:
         """The builder of ONNX's operators. It is made at first use, as onnx is slow to import."""
-        from regraft.graph.onnx.build import OnnxBuilder
+        from regraft.graph.onnx.building.build import OnnxBuilder
 
         return OnnxBuilder()
 
@@ -95,7 +95,7 @@ class Builder:
     @staticmethod
     def const(data: Any, dtype: str | None = None) -> Value:
         if (root := matched_root.get()) and root.is_onnx:
-            from regraft.graph.onnx.operands import constant
+            from regraft.graph.onnx.building.operands import constant
 
             return constant(data, dtype)
         if isinstance(data, np.ndarray) and data.dtype.name == str(dtype) and data.dtype.isnative:

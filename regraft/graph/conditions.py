@@ -15,7 +15,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from regraft.indexing.integers.algebra import Expression, Index, Polynomial, terms
-from regraft.indexing.integers.arithmetic import divide
+from regraft.indexing.integers.nonlinear import divide
 from regraft.indexing.integers.proofs import at_most
 
 _MOST_RUNS = 64

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Mapping
 
 from regraft.indexing.integers.algebra import Index
-from regraft.indexing.integers.arithmetic import divide, maximum, minimum
+from regraft.indexing.integers.nonlinear import divide, maximum, minimum
 
 _OPERATORS: dict[type, Callable[[Index, Index], Index]] = {
     ast.Add: operator.add,

@@ -12,7 +12,7 @@ import tvm_ffi
 from tvm import relax, tirx
 
 from regraft.indexing.integers.algebra import Atom, Index, Shape, Symbol, terms
-from regraft.indexing.integers.arithmetic import (
+from regraft.indexing.integers.nonlinear import (
     Binary,
     Maximum,
     Minimum,

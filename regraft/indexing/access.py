@@ -17,7 +17,7 @@ from regraft.indexing.integers.algebra import (
     substitute,
     total,
 )
-from regraft.indexing.integers.arithmetic import divide, undo_divisions
+from regraft.indexing.integers.nonlinear import divide, undo_divisions
 from regraft.indexing.integers.overflow import may_overflow
 from regraft.indexing.integers.proofs import at_most, is_within
 

@@ -22,8 +22,8 @@ from regraft.indexing.access import (
     loops_over,
     unflatten,
 )
+from regraft.indexing.analysis.composition import Inverse
 from regraft.indexing.combiners import reducing
-from regraft.indexing.composition import Inverse
 from regraft.indexing.integers.algebra import (
     Atom,
     Index,

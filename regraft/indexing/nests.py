@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import TypeVar, cast
 
 from regraft.indexing.access import Load, loops_over
+from regraft.indexing.analysis.dependence import colliding_loops, magnitude
 from regraft.indexing.caching import shared
-from regraft.indexing.dependence import colliding_loops, magnitude
 from regraft.indexing.integers.algebra import (
     Atom,
     Index,
@@ -19,7 +19,7 @@ from regraft.indexing.integers.algebra import (
     stride_of,
     substitute,
 )
-from regraft.indexing.integers.arithmetic import divisions, exact_quotient
+from regraft.indexing.integers.nonlinear import divisions, exact_quotient
 from regraft.indexing.operations import Operation, Scatter
 from regraft.indexing.ordering import Sort
 from regraft.indexing.scalars import Fold, Reduce, Scalar, apply, map_folds, number

@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regraft.indexing.access import Access, Coordinate, Load, Number, Offsets, Outside, Tensor
-from regraft.indexing.axes import axis_of
 from regraft.indexing.computed import Computed
 from regraft.indexing.integers.algebra import Atom, Index, Loop, Shape, Symbol, terms
-from regraft.indexing.integers.arithmetic import Binary, Maximum, Minimum, Quotient, Remainder
+from regraft.indexing.integers.nonlinear import Binary, Maximum, Minimum, Quotient, Remainder
 from regraft.indexing.operations import Operation, Scatter
 from regraft.indexing.ordering import Group, Sort
 from regraft.indexing.scalars import Apply, Fold, Reduce, Scalar
+from regraft.indexing.tensors.axes import axis_of
 
 Array = NDArray[Any]
 Bounds = Literal["error", "drop"]

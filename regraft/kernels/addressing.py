@@ -11,7 +11,7 @@ from tvm import s_tir, tirx
 from regraft.indexing.access import Access, Coordinate, Load, Outside, Result, Tensor
 from regraft.indexing.computed import Computed
 from regraft.indexing.integers.algebra import Atom, Index, Term, loops_in, product, terms
-from regraft.indexing.integers.arithmetic import Binary, Maximum, Minimum, Quotient, Remainder
+from regraft.indexing.integers.nonlinear import Binary, Maximum, Minimum, Quotient, Remainder
 from regraft.indexing.integers.overflow import may_overflow
 from regraft.indexing.operations import Gathers, Operation, stores_of
 from regraft.indexing.scalars import Scalar

@@ -8,8 +8,8 @@ from typing import Self, TypeVar
 from tvm import tirx
 
 from regraft.indexing.access import Access, Number, Offsets
+from regraft.indexing.analysis.folds import Scan, scan_in
 from regraft.indexing.combiners import STEP_OF
-from regraft.indexing.folds import Scan, scan_in
 from regraft.indexing.integers.algebra import Loop
 from regraft.indexing.operations import Operation, as_scatter
 from regraft.indexing.reference import identity

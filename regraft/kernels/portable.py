@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tvm import ir, s_tir, tirx
 
-from regraft.indexing.folds import independent_loops
+from regraft.indexing.analysis.folds import independent_loops
 from regraft.indexing.operations import Gather
 from regraft.kernels.addressing import Signature
 from regraft.kernels.arithmetic import OPERATORS, Arithmetic

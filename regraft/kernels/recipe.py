@@ -9,7 +9,7 @@ import tvm
 from tvm import relax, tirx
 
 from regraft.indexing.operations import Operation
-from regraft.indexing.serial import from_json
+from regraft.indexing.storage.serial import from_json
 from regraft.kernels.settings import Kernel, Settings
 
 _OPERATION, _SETTINGS = "regraft.operation", "regraft.settings"

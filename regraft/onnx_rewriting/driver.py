@@ -29,8 +29,8 @@ from regraft.onnx_rewriting.own_rules import OwnRewrite, with_own_rules
 from regraft.onnx_rewriting.planning import Planner
 from regraft.onnx_rewriting.writer import Facts
 from regraft.rewrites.journal import Refusal, recording
-from regraft.rewrites.onnx_rules import Applied
 from regraft.rewrites.options import Options, rule_list
+from regraft.rewrites.own.onnx_rules import Applied
 
 AVOIDABLE = ("ScatterND", "ScatterElements", "GatherND", "GatherElements", "NonZero")
 

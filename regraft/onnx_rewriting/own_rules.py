@@ -7,17 +7,17 @@ from pathlib import Path
 import onnx
 
 from regraft.frontends.errors import ModelError
+from regraft.frontends.interface.sizes import Sizes, chosen_sizes
 from regraft.frontends.onnx.importer import declared_sizes
 from regraft.frontends.onnx.weights import read_bytes
-from regraft.frontends.sizes import Sizes, chosen_sizes
 from regraft.graph.onnx.types import WeightReader
 from regraft.indexing.reference import Array
 from regraft.matcher import Rule
 from regraft.matcher.explain import why_not_in
 from regraft.matcher.search import Graphs, graphs_to_search
 from regraft.rewrites.journal import Refusal
-from regraft.rewrites.onnx_rules import Applied, apply_rules
-from regraft.rewrites.own_rules import why_not_among
+from regraft.rewrites.own.onnx_rules import Applied, apply_rules
+from regraft.rewrites.own.relax_rules import why_not_among
 
 
 @dataclass(frozen=True)

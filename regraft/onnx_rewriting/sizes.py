@@ -10,7 +10,7 @@ from regraft.graph.sizes import sum_of_products
 from regraft.indexing.access import Coordinate
 from regraft.indexing.integers import algebra
 from regraft.indexing.integers.algebra import Atom, Index, Shape, Symbol, substitute
-from regraft.indexing.integers.arithmetic import Binary, maximum
+from regraft.indexing.integers.nonlinear import Binary, maximum
 from regraft.onnx_rewriting.analysis.lifting import Lifted
 from regraft.onnx_rewriting.emit import terms
 from regraft.onnx_rewriting.emit.reads import arithmetic

@@ -11,10 +11,10 @@ from tvm import relax
 from regraft.graph.build import build, stand_ins
 from regraft.graph.value import Value, plain
 from regraft.indexing.access import Access
-from regraft.indexing.describe import broadcast_position, format_shape
 from regraft.indexing.integers.algebra import Index, Loop
-from regraft.indexing.integers.arithmetic import maximum, minimum
+from regraft.indexing.integers.nonlinear import maximum, minimum
 from regraft.indexing.operations import Gather
+from regraft.indexing.tensors.describe import broadcast_position, format_shape
 from regraft.ops import masks
 from regraft.ops.emit import emit_plain
 

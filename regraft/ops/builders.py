@@ -8,13 +8,13 @@ from tvm import relax
 
 from regraft.graph.build import build, nested_expr
 from regraft.graph.value import Value
-from regraft.indexing import describe, keys
-from regraft.indexing.axes import axis_of
-from regraft.indexing.describe import Layout, normal_axis
 from regraft.indexing.integers.proofs import at_most
 from regraft.indexing.nests import AnyOperation
 from regraft.indexing.operations import Reduction, Scatter
 from regraft.indexing.reference import OUT_OF_RANGE
+from regraft.indexing.tensors import describe, keys
+from regraft.indexing.tensors.axes import axis_of
+from regraft.indexing.tensors.describe import Layout, normal_axis
 from regraft.ops import arguments, masks, shaping
 from regraft.ops.arguments import as_indices, as_values, tensors
 from regraft.ops.emit import emit_mean, emit_plain

@@ -12,11 +12,11 @@ from regraft.graph.build import build
 from regraft.graph.sizes import to_expr
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, Outside, Result, extents, flatten
-from regraft.indexing.axes import along_axes, axes_of
 from regraft.indexing.integers.algebra import Index
-from regraft.indexing.layouts import Layout, used
 from regraft.indexing.nests import canonical, reordered
 from regraft.indexing.operations import Gather, Operation, Reduction, Scatter
+from regraft.indexing.tensors.axes import along_axes, axes_of
+from regraft.indexing.tensors.layouts import Layout, used
 from regraft.ops.reading import coordinate_rows, index_vector, read
 from regraft.ops.shaping import aligned, broadcast, cast, reshaped
 

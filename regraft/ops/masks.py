@@ -5,9 +5,9 @@ from tvm import relax, tirx
 
 from regraft.graph.build import build
 from regraft.graph.value import Value
-from regraft.indexing import describe
 from regraft.indexing.integers.algebra import Index, product
 from regraft.indexing.integers.proofs import at_most
+from regraft.indexing.tensors import describe
 from regraft.ops.emit import emit_plain
 from regraft.ops.reading import index_tensor
 from regraft.ops.shaping import broadcast, cast, reshaped

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from regraft.graph.build import build
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, Coordinate, Load, extents
-from regraft.indexing.axes import Axis, axes_of
 from regraft.indexing.integers.algebra import (
     Atom,
     Index,
@@ -15,9 +14,10 @@ from regraft.indexing.integers.algebra import (
     linear_form,
     product,
 )
-from regraft.indexing.integers.arithmetic import Binary, Maximum, Minimum, Quotient, Remainder
+from regraft.indexing.integers.nonlinear import Binary, Maximum, Minimum, Quotient, Remainder
 from regraft.indexing.integers.proofs import at_most
-from regraft.indexing.layouts import Layout, Run, as_run, side_by_side, used
+from regraft.indexing.tensors.axes import Axis, axes_of
+from regraft.indexing.tensors.layouts import Layout, Run, as_run, side_by_side, used
 from regraft.ops.shaping import aligned, broadcast, cast, reshaped
 
 _OPERATORS = {

@@ -6,7 +6,7 @@ from regraft.graph.build import build
 from regraft.graph.value import Value
 from regraft.indexing.access import extents
 from regraft.indexing.integers.algebra import Index, Loop
-from regraft.indexing.layouts import transposition
+from regraft.indexing.tensors.layouts import transposition
 
 
 def reshaped(value: Value, shape: Sequence[Index]) -> Value:

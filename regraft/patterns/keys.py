@@ -10,11 +10,11 @@ from regraft.describing.indexed import Indexed, tensor_of
 from regraft.describing.views import trace
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, extents, flatten, unflatten
-from regraft.indexing.axes import axes_of
 from regraft.indexing.integers.algebra import Index, Loop, Shape, product
-from regraft.indexing.layouts import Layout, Run, place_of_indices
 from regraft.indexing.nests import split_divided_loops
 from regraft.indexing.operations import Operation, Scatter
+from regraft.indexing.tensors.axes import axes_of
+from regraft.indexing.tensors.layouts import Layout, Run, place_of_indices
 from regraft.matcher import require
 from regraft.ops.emit import starting_value
 from regraft.ops.reading import index_vector, read

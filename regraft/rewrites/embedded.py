@@ -16,7 +16,7 @@ from regraft.graph.sizes import tensor_type
 from regraft.indexing.access import Operand, Tensor
 from regraft.indexing.nests import canonical
 from regraft.indexing.operations import Gather
-from regraft.indexing.serial import from_json, to_json, with_sizes
+from regraft.indexing.storage.serial import from_json, to_json, with_sizes
 from regraft.kernels.portable import portable_function
 from regraft.rewrites.driver import replacing
 from regraft.rewrites.kernel_registry import arguments_for

@@ -16,7 +16,7 @@ from regraft.indexing.access import Operand, Tensor
 from regraft.indexing.integers.algebra import Symbol
 from regraft.indexing.operations import Operation, Scatter
 from regraft.indexing.ordering import Ordering
-from regraft.indexing.serial import to_json
+from regraft.indexing.storage.serial import to_json
 from regraft.kernels import Settings, build_kernel
 from regraft.kernels.recipe import STRATEGY, Recipe, recipes_in
 from regraft.tvm_helpers.expressions import TUPLE

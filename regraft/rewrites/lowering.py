@@ -13,7 +13,7 @@ from regraft.graph.build import Builder
 from regraft.graph.graph import Graph
 from regraft.graph.value import Value
 from regraft.indexing.access import Tensor, extents
-from regraft.indexing.composition import is_in_order
+from regraft.indexing.analysis.composition import is_in_order
 from regraft.indexing.fusion.processor import costing_for
 from regraft.indexing.fusion.products import products_in
 from regraft.indexing.integers.algebra import product
@@ -24,6 +24,7 @@ from regraft.indexing.reference import Array, Bounds, evaluate
 from regraft.indexing.scalars import accesses_in
 from regraft.kernels import Settings, backend_for, runs_orderings
 from regraft.rewrites import rules
+from regraft.rewrites.checks.shape_checks import with_checks_first
 from regraft.rewrites.driver.built_in import Absorber, descriptions_in, finish, in_plain_relax
 from regraft.rewrites.driver.worklist import Driver, RuleSet, rewrite_function
 from regraft.rewrites.embedded import lift_embedded
@@ -32,7 +33,6 @@ from regraft.rewrites.masked_keys import skip_masked_keys
 from regraft.rewrites.options import Options
 from regraft.rewrites.rules.empties import allocate_empty
 from regraft.rewrites.rules.ordering import SORTS
-from regraft.rewrites.shape_checks import with_checks_first
 from regraft.rewrites.tvm_repairs.casts import with_cast_operands_exposed, with_opaque_casts
 from regraft.rewrites.tvm_repairs.empty_slices import with_empty_slices_repaired
 from regraft.rewrites.tvm_repairs.operators import with_arithmetic_repaired

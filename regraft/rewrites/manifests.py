@@ -13,7 +13,7 @@ from tvm.target import Target
 
 from regraft._versions import VERSION
 from regraft.kernels.cpu.features import architecture_of, features_of, llvm_host
-from regraft.rewrites.tvm_repairs.alignment import alignment_of
+from regraft.rewrites.tvm_repairs.passes.alignment import alignment_of
 from regraft.tvm_helpers import donation, manifest
 from regraft.tvm_helpers.caches import APPEND, ROOM, caches_of
 from regraft.tvm_helpers.defaults import OVERRIDING, defaults_of, fixed_inputs

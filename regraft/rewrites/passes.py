@@ -18,16 +18,16 @@ from regraft.kernels.recipe import without_unused_kernels
 from regraft.kernels.targets import TargetLike, resolve_target
 from regraft.matcher import Rule
 from regraft.rewrites.driver.built_in import Absorber, descriptions_in, finish, in_plain_relax
+from regraft.rewrites.driver.gradients import Gradients
 from regraft.rewrites.driver.worklist import rewrite_function
 from regraft.rewrites.embedded import embedded_in
-from regraft.rewrites.gradients import Gradients
 from regraft.rewrites.in_place.planner import Context, plan
 from regraft.rewrites.in_place.results import separate_results
 from regraft.rewrites.journal import recording
 from regraft.rewrites.kernel_registry import KernelRegistry
 from regraft.rewrites.lowering import Lowering
 from regraft.rewrites.options import Options, rule_list
-from regraft.rewrites.own_rules import Rewriter
+from regraft.rewrites.own.relax_rules import Rewriter
 from regraft.rewrites.tvm_repairs.empty_slices import with_empty_slices_repaired
 from regraft.rewrites.tvm_repairs.operators import with_arithmetic_repaired
 from regraft.rewrites.tvm_repairs.size_aliases import without_size_aliases

@@ -19,17 +19,17 @@ from regraft.rewrites.in_place.copies import CopyByKernels
 from regraft.rewrites.in_place.state import StoreState
 from regraft.rewrites.manifests import AttachManifest, NoteKnownSizes
 from regraft.rewrites.options import Keywords, Options
-from regraft.rewrites.own_rules import on_plain_relax
+from regraft.rewrites.own.relax_rules import on_plain_relax
 from regraft.rewrites.passes import Rewrite, UseInPlace, lowering_pass
-from regraft.rewrites.tvm_repairs.alignment import AllowAnyAlignment
-from regraft.rewrites.tvm_repairs.branch_storage import sparing_branches
 from regraft.rewrites.tvm_repairs.casts import ProtectCasts
 from regraft.rewrites.tvm_repairs.divisions import GuardSizeDivisions
-from regraft.rewrites.tvm_repairs.empty_library import AddPlaceholderKernel
-from regraft.rewrites.tvm_repairs.fusion import ReshapeToViews, forgiving_fusion
-from regraft.rewrites.tvm_repairs.no_alias import DeclareNoAlias
 from regraft.rewrites.tvm_repairs.operators import RepairOperators
-from regraft.rewrites.tvm_repairs.size_checks import ExplainSizeChecks
+from regraft.rewrites.tvm_repairs.passes.alignment import AllowAnyAlignment
+from regraft.rewrites.tvm_repairs.passes.branch_storage import sparing_branches
+from regraft.rewrites.tvm_repairs.passes.empty_library import AddPlaceholderKernel
+from regraft.rewrites.tvm_repairs.passes.fusion import ReshapeToViews, forgiving_fusion
+from regraft.rewrites.tvm_repairs.passes.no_alias import DeclareNoAlias
+from regraft.rewrites.tvm_repairs.passes.size_checks import ExplainSizeChecks
 from regraft.tvm_helpers.donation import as_list
 from regraft.tvm_helpers.modules import BUILDING, module_pass
 

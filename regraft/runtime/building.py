@@ -12,7 +12,7 @@ from tvm.target import Target
 from regraft.cache.graphs import rewritten
 from regraft.formats import loading
 from regraft.frontends.errors import blaming
-from regraft.frontends.sizes import Sizes
+from regraft.frontends.interface.sizes import Sizes
 from regraft.rewrites.options import Options
 from regraft.rewrites.pipeline import compiling_stages
 from regraft.tvm_helpers.donation import entry_name

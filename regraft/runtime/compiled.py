@@ -15,7 +15,7 @@ from regraft.cache.code import runnable
 from regraft.formats import library
 from regraft.formats.saving import replacing, save_library
 from regraft.frontends.errors import ModelError, blaming
-from regraft.frontends.sizes import Sizes
+from regraft.frontends.interface.sizes import Sizes
 from regraft.kernels import backend_for
 from regraft.kernels.cpu import features
 from regraft.kernels.targets import TargetLike, resolve_target

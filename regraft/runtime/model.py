@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Unpack
 
-from regraft.frontends.sizes import Sizes
+from regraft.frontends.interface.sizes import Sizes
 from regraft.kernels.cpu.threads import thread_count
 from regraft.kernels.targets import TargetLike
 from regraft.rewrites.options import Keywords

@@ -19,8 +19,8 @@ from regraft.matcher.search import Program, as_module, is_onnx_model
 from regraft.rewrites import Lower, Rewrite
 from regraft.rewrites.journal import recording
 from regraft.rewrites.options import rule_list
-from regraft.rewrites.own_rules import find, why_not
-from regraft.rewrites.tvm_repairs.empty_library import with_placeholder_kernel
+from regraft.rewrites.own.relax_rules import find, why_not
+from regraft.rewrites.tvm_repairs.passes.empty_library import with_placeholder_kernel
 from regraft.testing.comparison import difference, is_all_nan
 from regraft.testing.inputs import accepted_runs
 from regraft.testing.running import Runner
@@ -165,7 +165,7 @@ class _Rewriting:
     @staticmethod
     def of(rules: _Rules, program: Program) -> "_Rewriting":
         if is_onnx_model(program):
-            from regraft.rewrites.onnx_rules import apply_rules  # onnx is slow to import.
+            from regraft.rewrites.own.onnx_rules import apply_rules  # onnx is slow to import.
 
             outcome = apply_rules(program, listed := rule_list(rules))
             return _Rewriting(program, outcome.model, listed, outcome.fired)

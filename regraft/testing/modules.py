@@ -25,6 +25,6 @@ def onnx_model(body: Callable[..., Any], /, opset: int = 21, **params: Any) -> "
 
     A parameter is as for `module`, or a NumPy array, which becomes an initialiser.
     """
-    from regraft.graph.onnx import tracing  # onnx is slow to import.
+    from regraft.graph.onnx.building import tracing  # onnx is slow to import.
 
     return tracing.trace(body, params, opset)

@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 from unittest import mock
 
-from regraft.rewrites.rules import segments
+from regraft.rewrites.rules.fusing import segments
 
 
 def always_grouping(is_on=True):

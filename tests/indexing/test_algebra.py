@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from regraft.indexing.access import flatten, loops_over, unflatten
 from regraft.indexing.integers.algebra import Loop, Symbol, substitute
-from regraft.indexing.integers.arithmetic import divide, maximum, minimum, undo_divisions
+from regraft.indexing.integers.nonlinear import divide, maximum, minimum, undo_divisions
 from regraft.indexing.integers.proofs import at_most
 
 N, SHIFT = Symbol("n"), Symbol("shift", is_size=False)

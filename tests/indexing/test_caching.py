@@ -6,7 +6,7 @@ import weakref
 from regraft.indexing.access import Load, Operand, checked
 from regraft.indexing.caching import sharing_results
 from regraft.indexing.integers.algebra import Loop, Symbol, linear_form
-from regraft.indexing.integers.arithmetic import divide
+from regraft.indexing.integers.nonlinear import divide
 from regraft.indexing.integers.proofs import at_most
 
 

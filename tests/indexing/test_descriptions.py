@@ -9,15 +9,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from regraft.indexing import describe, keys
 from regraft.indexing.access import Access, Load, Operand, Result, checked, loops_over
-from regraft.indexing.composition import Inverse, through
-from regraft.indexing.dependence import colliding_loops
+from regraft.indexing.analysis.composition import Inverse, through
+from regraft.indexing.analysis.dependence import colliding_loops
+from regraft.indexing.analysis.tables import formula_for
 from regraft.indexing.integers.algebra import Symbol
 from regraft.indexing.operations import Scatter
 from regraft.indexing.reference import Nest, evaluate
-from regraft.indexing.serial import from_json, to_json
-from regraft.indexing.tables import formula_for
+from regraft.indexing.storage.serial import from_json, to_json
+from regraft.indexing.tensors import describe, keys
 
 SEEDED = settings(max_examples=100, deadline=None, derandomize=True, database=None)
 

@@ -8,15 +8,15 @@ from functools import partial
 import ml_dtypes
 import numpy as np
 
-from regraft.indexing import describe
 from regraft.indexing.access import Access, Coordinate, Load, Operand, Outside, Result, loops_over
 from regraft.indexing.integers.algebra import Index, Symbol
-from regraft.indexing.integers.arithmetic import divide
-from regraft.indexing.keys import select
+from regraft.indexing.integers.nonlinear import divide
 from regraft.indexing.nests import canonical
 from regraft.indexing.operations import Gather, Operation, Scatter
 from regraft.indexing.reference import Nest, evaluate
 from regraft.indexing.scalars import apply
+from regraft.indexing.tensors import describe
+from regraft.indexing.tensors.keys import select
 
 ALL = slice(None)
 DTYPES = (

@@ -7,11 +7,11 @@ import onnx
 import pytest
 
 from regraft.graph.attributes import meaning_of
-from regraft.graph.onnx import build
+from regraft.graph.onnx.building import build
 from regraft.graph.onnx.schemas import operator_of
 from regraft.matcher import Pattern, rule
 from regraft.matcher.engine.calls import Call
-from regraft.rewrites.onnx_rules import apply_rules
+from regraft.rewrites.own.onnx_rules import apply_rules
 from regraft.testing.onnx_runtime import run
 
 pytestmark = pytest.mark.slow

@@ -7,14 +7,14 @@ from tvm.relax import op as R
 
 from regraft.describing.indexed import Indexed, described
 from regraft.describing.indices import MOST_ATOMS, expanded
+from regraft.describing.selections import pick_of
 from regraft.describing.uniform import is_filled
 from regraft.describing.views import is_reshape, is_view, traced, view_of
-from regraft.indexing import describe
 from regraft.indexing.access import Access, Load, loops_over
 from regraft.indexing.integers.algebra import Loop, Symbol, atoms, substitute
 from regraft.indexing.operations import Scatter
+from regraft.indexing.tensors import describe
 from regraft.matcher.search import graphs_of
-from regraft.patterns.selections import pick_of
 from tests.support import const, emit, module, stated
 
 n, m = tirx.Var("n", "int64"), tirx.Var("m", "int64")

@@ -5,7 +5,7 @@ import tvm
 from tvm import relax, tirx
 from tvm.relax import op as R
 
-from regraft.rewrites.shape_checks import with_checks_first
+from regraft.rewrites.checks.shape_checks import with_checks_first
 from regraft.tvm_helpers.expressions import casts_in
 from tests.support import emit, module, tensor_type
 

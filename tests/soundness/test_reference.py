@@ -9,7 +9,7 @@ import tvm
 
 from regraft.graph.operators import DESCRIBED
 from regraft.rewrites import Lower
-from regraft.rewrites.tvm_repairs.empty_library import with_placeholder_kernel
+from regraft.rewrites.tvm_repairs.passes.empty_library import with_placeholder_kernel
 from regraft.testing.running import Runner
 from regraft.testing.soundness.graphs.choices import Choices, Invalid
 from regraft.testing.soundness.graphs.draws import Draws, Hints

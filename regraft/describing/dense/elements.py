@@ -9,7 +9,7 @@ from tvm import tirx
 from regraft.graph.sizes import is_integer
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, broadcast_positions, extents
-from regraft.indexing.composition import broadcasts_to
+from regraft.indexing.analysis.composition import broadcasts_to
 from regraft.indexing.integers.algebra import Index, Loop, product
 from regraft.indexing.scalars import Scalar, cast, integer, number
 from regraft.tvm_helpers.expressions import CONSTANT

@@ -17,10 +17,10 @@ from regraft.describing.dense.elements import (
 )
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, Load
+from regraft.indexing.analysis.tables import formula_for
 from regraft.indexing.integers.algebra import Loop, atoms
 from regraft.indexing.reference import ELEMENTARY, NOT_IN_RELAX
 from regraft.indexing.scalars import Scalar, apply, cast, integer, number
-from regraft.indexing.tables import formula_for
 
 Formula = Callable[..., Scalar]
 

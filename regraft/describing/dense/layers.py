@@ -16,9 +16,9 @@ from regraft.describing.dense.elementwise import reciprocal, with_number
 from regraft.graph.attributes import normalised
 from regraft.graph.value import Value
 from regraft.indexing.access import broadcast_positions, extents
-from regraft.indexing.composition import broadcasts_to
+from regraft.indexing.analysis.composition import broadcasts_to
 from regraft.indexing.integers.algebra import Index, Loop, product
-from regraft.indexing.integers.arithmetic import divide, exact_quotient
+from regraft.indexing.integers.nonlinear import divide, exact_quotient
 from regraft.indexing.scalars import Scalar, apply, cast, integer, number, reduced
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772

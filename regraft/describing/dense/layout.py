@@ -17,7 +17,7 @@ from regraft.graph.sizes import is_integer
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, Outside, checked, coordinates_among
 from regraft.indexing.integers.algebra import Index, Loop
-from regraft.indexing.integers.arithmetic import divide, maximum, minimum
+from regraft.indexing.integers.nonlinear import divide, maximum, minimum
 from regraft.indexing.integers.proofs import at_most
 from regraft.indexing.scalars import Scalar, apply, cast, integer, is_inside, number
 from regraft.tvm_helpers.expressions import TUPLE

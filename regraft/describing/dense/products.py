@@ -7,9 +7,9 @@ from regraft.describing.dense.layout import if_inside
 from regraft.graph.attributes import normalised
 from regraft.graph.value import Value
 from regraft.indexing.access import broadcast_positions, extents
-from regraft.indexing.composition import broadcasts_to
+from regraft.indexing.analysis.composition import broadcasts_to
 from regraft.indexing.integers.algebra import Index, Loop, product
-from regraft.indexing.integers.arithmetic import divide, exact_quotient, maximum, minimum
+from regraft.indexing.integers.nonlinear import divide, exact_quotient, maximum, minimum
 from regraft.indexing.integers.proofs import at_most
 from regraft.indexing.reference import identity
 from regraft.indexing.scalars import Scalar, apply, cast, integer, number, reduced

@@ -2,7 +2,7 @@
 
 from regraft.indexing.access import Access, Load, Tensor, loops_over
 from regraft.indexing.integers.algebra import Loop
-from regraft.indexing.integers.arithmetic import maximum
+from regraft.indexing.integers.nonlinear import maximum
 from regraft.indexing.operations import Gather
 from regraft.indexing.scalars import Combiner, Scalar, apply, cast, folded, integer, number
 

@@ -9,7 +9,7 @@ from regraft.indexing.access import Access, Load, Tensor, flatten, loops_over
 from regraft.indexing.combiners import STEP_OF, reducing
 from regraft.indexing.computed import Computed
 from regraft.indexing.integers.algebra import Index, Loop
-from regraft.indexing.integers.arithmetic import maximum, minimum
+from regraft.indexing.integers.nonlinear import maximum, minimum
 from regraft.indexing.operations import Gather
 from regraft.indexing.reference import identity
 from regraft.indexing.scalars import Reduction, Scalar, apply, cast, folded, integer, number

@@ -26,7 +26,7 @@ from regraft.indexing.access import (
 from regraft.indexing.combiners import first_or_greater, reducing
 from regraft.indexing.computed import Computed
 from regraft.indexing.integers.algebra import Index, Loop
-from regraft.indexing.integers.arithmetic import minimum
+from regraft.indexing.integers.nonlinear import minimum
 from regraft.indexing.operations import Gather
 from regraft.indexing.reference import identity
 from regraft.indexing.scalars import (

@@ -15,7 +15,8 @@ from tvm import IRModule
 
 from regraft.frontends.builder import Builder, Size
 from regraft.frontends.errors import ModelError, blaming
-from regraft.frontends.nesting import onnx_nesting, with_nesting
+from regraft.frontends.interface.nesting import onnx_nesting, with_nesting
+from regraft.frontends.interface.sizes import Sizes, chosen_sizes
 from regraft.frontends.onnx.converters import stock
 from regraft.frontends.onnx.converters.control_flow import CONTROL_FLOW
 from regraft.frontends.onnx.defaults import overridable, suspects, worth_feeding
@@ -30,7 +31,6 @@ from regraft.frontends.onnx.values import (
     refuse_packed,
     require_whole,
 )
-from regraft.frontends.sizes import Sizes, chosen_sizes
 from regraft.tvm_helpers.defaults import DEFAULTS, FIXED, with_overriding
 from regraft.tvm_helpers.manifest import Nesting
 

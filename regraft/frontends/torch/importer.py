@@ -10,9 +10,9 @@ from tvm import IRModule, relax
 from regraft.frontends import arrays
 from regraft.frontends.builder import Builder, Expr, Size, with_name
 from regraft.frontends.errors import ModelError, blaming
-from regraft.frontends.nesting import torch_nesting, with_nesting
-from regraft.frontends.sizes import Sizes, chosen_sizes
-from regraft.frontends.state import with_state
+from regraft.frontends.interface.nesting import torch_nesting, with_nesting
+from regraft.frontends.interface.sizes import Sizes, chosen_sizes
+from regraft.frontends.interface.state import with_state
 from regraft.frontends.torch.converters import scalars
 from regraft.frontends.torch.decompose import decomposed
 from regraft.frontends.torch.guards import require_guards

@@ -15,16 +15,16 @@ from typing import NamedTuple
 import numpy as np
 
 from regraft.indexing.access import Access, Load, Number, Tensor, is_stored
+from regraft.indexing.analysis.dependence import index_loops
+from regraft.indexing.analysis.folds import likely_steps, scan_in
 from regraft.indexing.caching import cached_on_first
 from regraft.indexing.computed import Computed
-from regraft.indexing.dependence import index_loops
-from regraft.indexing.folds import likely_steps, scan_in
 from regraft.indexing.fusion.lanes import is_regular
 from regraft.indexing.fusion.processor import Processor, processor
 from regraft.indexing.fusion.products import Product, Weights, products_in
 from regraft.indexing.grouping import Grouping
 from regraft.indexing.integers.algebra import Loop, atoms, loops_in, product, stride_of
-from regraft.indexing.integers.arithmetic import divisions
+from regraft.indexing.integers.nonlinear import divisions
 from regraft.indexing.nests import estimate, likely_length
 from regraft.indexing.operations import Operation, Scatter, as_scatter, stores_of
 from regraft.indexing.reference import ELEMENTARY

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from regraft.indexing.access import Access, Coordinate, Number
 from regraft.indexing.integers.algebra import Atom, Index, Loop, atoms, is_fixed, stride_of
-from regraft.indexing.integers.arithmetic import Extreme, Remainder
+from regraft.indexing.integers.nonlinear import Extreme, Remainder
 from regraft.indexing.integers.overflow import may_overflow
 from regraft.indexing.integers.proofs import at_most
 from regraft.indexing.nests import likely_length

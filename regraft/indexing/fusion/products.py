@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TypeAlias
 
 from regraft.indexing.access import Access, Coordinate, Load, Tensor, extents, is_stored
-from regraft.indexing.dependence import colliding_loops
+from regraft.indexing.analysis.dependence import colliding_loops
 from regraft.indexing.integers.algebra import (
     Atom,
     Index,

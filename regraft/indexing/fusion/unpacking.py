@@ -7,7 +7,7 @@ from regraft.indexing.access import Access, Coordinate, Load, Offsets
 from regraft.indexing.computed import Computed
 from regraft.indexing.integers.algebra import Atom, Index, Loop, atoms, linear_form, loops_in, total
 from regraft.indexing.integers.algebra import factors as factors_of
-from regraft.indexing.integers.arithmetic import Binary, Maximum, Minimum, Quotient, Remainder
+from regraft.indexing.integers.nonlinear import Binary, Maximum, Minimum, Quotient, Remainder
 from regraft.indexing.scalars import Scalar, apply, cast, integer, number
 
 _STEPS: dict[type[Binary], str] = {

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from regraft.indexing.integers import arithmetic
+from regraft.indexing.integers import nonlinear as arithmetic
 
 
 class Window(NamedTuple):

@@ -12,7 +12,7 @@ from tvm.relax.analysis import bound_vars, remove_all_unused
 from regraft.describing.views import is_reshape, origin, viewed
 from regraft.graph.value import Value
 from regraft.indexing.access import Outside, Tensor
-from regraft.indexing.folds import segment_loops
+from regraft.indexing.analysis.folds import segment_loops
 from regraft.indexing.integers.algebra import Index, Shape
 from regraft.indexing.operations import Operation, Scatter
 from regraft.indexing.ordering import Group, Ordering
@@ -28,7 +28,7 @@ from regraft.rewrites.appends import growing_inputs
 from regraft.rewrites.journal import Journal, Placement, Site
 from regraft.rewrites.kernel_registry import KernelRegistry
 from regraft.rewrites.options import Keywords, Options, rule_list
-from regraft.rewrites.own_rules import why_not
+from regraft.rewrites.own.relax_rules import why_not
 from regraft.rewrites.pipeline import appends_in_place
 from regraft.rewrites.plain_loops import plain_loops_in
 from regraft.rewrites.rules import NEED_FINITE_VALUES, RULES, SKIP_MASKED_KEYS

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from regraft.indexing.access import Access, Number, Outside, Tensor, extents
-from regraft.indexing.describe import format_shape
 from regraft.indexing.integers.algebra import Loop
 from regraft.indexing.scalars import Apply, Fold, Reduce, Scalar, nodes
+from regraft.indexing.tensors.describe import format_shape
 
 Axes: TypeAlias = tuple[Loop | None, ...]
 """The loop along each axis of an array; None for an axis of length one."""

@@ -19,9 +19,7 @@ from regraft.indexing.access import (
     is_stored,
     unflatten,
 )
-from regraft.indexing.axes import Axis, axes_of
 from regraft.indexing.computed import Computed
-from regraft.indexing.describe import format_shape
 from regraft.indexing.integers.algebra import (
     Index,
     Loop,
@@ -32,12 +30,14 @@ from regraft.indexing.integers.algebra import (
     loops_in,
     outermost_first,
 )
-from regraft.indexing.integers.arithmetic import Binary, Maximum, Minimum, Quotient, Remainder
-from regraft.indexing.layouts import Layout, Run, place_of_indices
+from regraft.indexing.integers.nonlinear import Binary, Maximum, Minimum, Quotient, Remainder
 from regraft.indexing.nests import canonical, split_divided_loops
 from regraft.indexing.operations import Gather, Operation, Scatter
 from regraft.indexing.ordering import Group, Ordering, Sort
 from regraft.indexing.scalars import Reduce, accesses_in
+from regraft.indexing.tensors.axes import Axis, axes_of
+from regraft.indexing.tensors.describe import format_shape
+from regraft.indexing.tensors.layouts import Layout, Run, place_of_indices
 from regraft.inspection.report.formulas import Axes, Formulas, literal, unbracketed
 
 _UFUNCS = {"add": "add", "mul": "multiply", "min": "minimum", "max": "maximum"}

@@ -9,7 +9,7 @@ from tvm import relax
 
 from regraft.graph.operators import TAKE_A_TUPLE, TAKE_OPERANDS, callee_name
 from regraft.graph.value import FENCE, INPUT, RETURN, Value
-from regraft.indexing.describe import format_shape
+from regraft.indexing.tensors.describe import format_shape
 from regraft.inspection.report.explain import Names, operations_of
 from regraft.inspection.report.facts import IndexedOperation
 from regraft.inspection.report.side_by_side import Box, Role, side_by_side

@@ -17,9 +17,9 @@ from regraft.graph.sizes import SizeContext
 from regraft.graph.value import plain
 from regraft.indexing.reference import Array
 from regraft.rewrites.kernel_registry import KernelRegistry
-from regraft.rewrites.tvm_repairs.empty_library import with_placeholder_kernel
 from regraft.rewrites.tvm_repairs.empty_slices import with_empty_slices_repaired
 from regraft.rewrites.tvm_repairs.operators import RepairOperators
+from regraft.rewrites.tvm_repairs.passes.empty_library import with_placeholder_kernel
 from regraft.testing.reference.indexed import OPERATORS, NumpyOperators
 from regraft.testing.running import Runner, to_tensor
 from regraft.tvm_helpers.donation import entry_name

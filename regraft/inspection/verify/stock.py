@@ -5,7 +5,7 @@ import tvm_ffi
 from tvm import relax, tirx
 
 from regraft.kernels.targets import TargetLike, resolve_target
-from regraft.rewrites.tvm_repairs.empty_library import with_placeholder_kernel
+from regraft.rewrites.tvm_repairs.passes.empty_library import with_placeholder_kernel
 
 
 def stock_executable(mod: tvm.IRModule, target: TargetLike) -> relax.VMExecutable:

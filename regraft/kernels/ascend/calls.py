@@ -8,7 +8,7 @@ import tvm_ffi
 from tvm import relax
 
 from regraft.indexing.access import Tensor, extents
-from regraft.indexing.dependence import colliding_loops
+from regraft.indexing.analysis.dependence import colliding_loops
 from regraft.indexing.integers.algebra import Index, Shape, linear_form, product
 from regraft.indexing.operations import Operation, Scatter
 from regraft.kernels.addressing import Scope

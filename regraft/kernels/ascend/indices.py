@@ -6,9 +6,9 @@ from tvm import tirx
 
 from regraft.indexing.access import Outside, Tensor, extents, flatten
 from regraft.indexing.integers.algebra import Symbol, product
-from regraft.indexing.layouts import used
 from regraft.indexing.operations import Gather, Operation
 from regraft.indexing.reference import Bounds, fault_message
+from regraft.indexing.tensors.layouts import used
 from regraft.kernels.addressing import Scope, Signature
 from regraft.kernels.ascend.table import Step
 from regraft.kernels.code import Code, int64

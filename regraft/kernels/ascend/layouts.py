@@ -10,14 +10,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
-from regraft.indexing import layouts
 from regraft.indexing.access import Access, extents, flatten, strides
-from regraft.indexing.axes import axes_of
-from regraft.indexing.dependence import is_injective
+from regraft.indexing.analysis.dependence import is_injective
 from regraft.indexing.integers.algebra import Index, Loop, Shape, linear_form, loops_in, product
-from regraft.indexing.integers.arithmetic import exact_quotient
+from regraft.indexing.integers.nonlinear import exact_quotient
 from regraft.indexing.integers.proofs import at_most
 from regraft.indexing.nests import estimate
+from regraft.indexing.tensors import layouts
+from regraft.indexing.tensors.axes import axes_of
 
 Loops = tuple[Loop, ...]
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from regraft.indexing.access import Access
 from regraft.indexing.integers.algebra import product
-from regraft.indexing.layouts import used
 from regraft.indexing.operations import Operation, Scatter
+from regraft.indexing.tensors.layouts import used
 from regraft.kernels.ascend.layouts import (
     Layout,
     Loops,

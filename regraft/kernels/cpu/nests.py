@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from tvm import tirx
 
 from regraft.indexing.access import Access, extents, loops_over
-from regraft.indexing.dependence import colliding_loops, shows_base
+from regraft.indexing.analysis.dependence import colliding_loops, shows_base
 from regraft.indexing.fusion.cost import best_product, cost
 from regraft.indexing.fusion.pieces import pieces_of
 from regraft.indexing.integers.algebra import Loop, Symbol, loops_in, product, substitute

@@ -10,7 +10,7 @@ from tvm import ir, s_tir, tirx
 from regraft.indexing.access import Coordinate, Load, extents
 from regraft.indexing.computed import Computed
 from regraft.indexing.integers.algebra import Index, Loop, atoms, loops_in, product
-from regraft.indexing.integers.arithmetic import divide
+from regraft.indexing.integers.nonlinear import divide
 from regraft.indexing.integers.proofs import at_most
 from regraft.indexing.nests import estimate
 from regraft.kernels.addressing import Scope

@@ -8,9 +8,9 @@ from typing import TypeAlias
 from tvm import tirx
 
 from regraft.indexing.access import Access, is_stored
-from regraft.indexing.dependence import index_loops
+from regraft.indexing.analysis.dependence import index_loops
 from regraft.indexing.integers.algebra import Index, Loop, linear_form, stride_of
-from regraft.indexing.integers.arithmetic import divide
+from regraft.indexing.integers.nonlinear import divide
 from regraft.indexing.operations import Reduction, Scatter
 from regraft.kernels.addressing import Scope, all_of
 from regraft.kernels.code import Buffer, Expr

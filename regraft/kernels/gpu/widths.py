@@ -6,7 +6,7 @@ from tvm import DataType
 
 from regraft.indexing.access import Load
 from regraft.indexing.integers.algebra import Atom, Index, terms
-from regraft.indexing.integers.arithmetic import Binary
+from regraft.indexing.integers.nonlinear import Binary
 from regraft.kernels.addressing import Scope
 
 _UNBOUNDED = 2**63

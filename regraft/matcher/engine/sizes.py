@@ -6,7 +6,7 @@ from typing import Any
 from regraft.graph.formulas import Formula
 from regraft.graph.value import Value
 from regraft.indexing.integers.algebra import Index, Symbol, atoms, substitute
-from regraft.indexing.integers.arithmetic import exact_quotient
+from regraft.indexing.integers.nonlinear import exact_quotient
 from regraft.matcher.engine.attributes import AttributePattern, Reading
 from regraft.matcher.engine.state import POSTPONED, State, States
 

@@ -7,10 +7,10 @@ import onnx
 
 from regraft.graph.attributes import meaning_of
 from regraft.graph.graph import in_order
-from regraft.graph.onnx.build import node
+from regraft.graph.onnx.building.build import node
+from regraft.graph.onnx.building.operands import constant
 from regraft.graph.onnx.graph import names_of
 from regraft.graph.onnx.model import graphs_of_model
-from regraft.graph.onnx.operands import constant
 from regraft.graph.onnx.value import NodeValue
 from regraft.graph.value import ABSENT, INPUT, Value
 from regraft.matcher.engine.calls import Call

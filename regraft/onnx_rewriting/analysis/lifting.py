@@ -213,7 +213,7 @@ class _Lifter:
 
 
 def _as_one_operator(call: Node) -> Expr | None:
-    """A reduction without the importer's casts and its test for an empty axis, for users' rules."""
+    """A reduction without the importer's casts, for users' rules."""
     if call.op in _REDUCTIONS and not call.attrs.get("noop_with_empty_axes"):
         keepdims = bool(call.attrs.get("keepdims", 1))
         return _REDUCTIONS[call.op](call.tensor(0), call.axes(1) or None, keepdims)

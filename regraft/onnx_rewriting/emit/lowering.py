@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Sequence
 
 from regraft.graph.onnx.schemas import Version, operator_of
 from regraft.indexing.integers.algebra import Index
-from regraft.indexing.layouts import unchecked
+from regraft.indexing.tensors.layouts import unchecked
 from regraft.onnx_rewriting.emit import runtimes, terms
 from regraft.onnx_rewriting.emit.terms import (
     CONSTANT,

@@ -9,8 +9,8 @@ from regraft.describing.views import is_reshape, view_of, viewed
 from regraft.graph.attributes import normalised
 from regraft.graph.sizes import is_integer
 from regraft.graph.value import MATCH_CAST, Value
-from regraft.indexing.axes import along_axes
 from regraft.indexing.operations import Scatter
+from regraft.indexing.tensors.axes import along_axes
 from regraft.onnx_rewriting.emit import terms
 from regraft.onnx_rewriting.emit.context import Context
 from regraft.onnx_rewriting.emit.layers import LAYERS

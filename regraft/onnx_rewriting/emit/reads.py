@@ -11,7 +11,7 @@ import numpy as np
 
 from regraft.describing.indexed import arrays_of, tensor_of
 from regraft.indexing.access import Access, Coordinate, Load, Outside, extents, unflatten
-from regraft.indexing.axes import Axis
+from regraft.indexing.analysis.tables import is_countable
 from regraft.indexing.integers.algebra import (
     Atom,
     Index,
@@ -22,7 +22,7 @@ from regraft.indexing.integers.algebra import (
     linear_form,
     product,
 )
-from regraft.indexing.integers.arithmetic import (
+from regraft.indexing.integers.nonlinear import (
     Binary,
     Maximum,
     Minimum,
@@ -31,11 +31,11 @@ from regraft.indexing.integers.arithmetic import (
     maximum,
 )
 from regraft.indexing.integers.proofs import at_most
-from regraft.indexing.layouts import Layout, as_run, side_by_side, used
 from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Operation
 from regraft.indexing.reference import Array, Nest
-from regraft.indexing.tables import is_countable
+from regraft.indexing.tensors.axes import Axis
+from regraft.indexing.tensors.layouts import Layout, as_run, side_by_side, used
 from regraft.onnx_rewriting.emit import terms
 from regraft.onnx_rewriting.emit.context import Context
 from regraft.onnx_rewriting.emit.terms import (

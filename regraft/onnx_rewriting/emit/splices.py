@@ -8,11 +8,11 @@ import numpy as np
 from regraft.describing.indexed import as_value
 from regraft.indexing.access import Coordinate, Load, checked, extents
 from regraft.indexing.integers.algebra import Index, Loop, atoms, loops_in, product, stride_of
-from regraft.indexing.integers.arithmetic import exact_quotient, maximum, minimum
+from regraft.indexing.integers.nonlinear import exact_quotient, maximum, minimum
 from regraft.indexing.integers.proofs import at_most
-from regraft.indexing.layouts import Layout, Run, as_run
 from regraft.indexing.operations import Reduction
 from regraft.indexing.reference import Array
+from regraft.indexing.tensors.layouts import Layout, Run, as_run
 from regraft.onnx_rewriting.emit import reads, terms
 from regraft.onnx_rewriting.emit.context import Context
 from regraft.onnx_rewriting.emit.terms import (

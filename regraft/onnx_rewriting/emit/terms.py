@@ -11,10 +11,10 @@ import onnx_ir as ir
 from regraft.graph.onnx.types import element_type
 from regraft.graph.sizes import static
 from regraft.indexing.access import extents
-from regraft.indexing.describe import broadcast_shapes
 from regraft.indexing.integers.algebra import Index, Loop, Shape, product
-from regraft.indexing.layouts import transposition
 from regraft.indexing.reference import Array
+from regraft.indexing.tensors.describe import broadcast_shapes
+from regraft.indexing.tensors.layouts import transposition
 
 EXISTING, CONSTANT, SIZES = "existing", "constant", "sizes"
 """The leaves: a value of the graph, an array, and a tensor of symbolic sizes."""

@@ -5,18 +5,18 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from regraft.describing.indexed import as_value
+from regraft.describing.writes import writes_behind
 from regraft.graph.value import INPUT
 from regraft.indexing.access import Coordinate, extents, loops_over
-from regraft.indexing.dependence import colliding_loops
+from regraft.indexing.analysis.dependence import colliding_loops
 from regraft.indexing.integers.algebra import Index, Loop, loops_in, stride_of, substitute
-from regraft.indexing.layouts import Layout, as_run, used
 from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Scatter
+from regraft.indexing.tensors.layouts import Layout, as_run, used
 from regraft.onnx_rewriting.emit import reads, splices, terms
 from regraft.onnx_rewriting.emit.context import Context, Way
 from regraft.onnx_rewriting.emit.splices import Write
 from regraft.onnx_rewriting.emit.terms import Term, Unwritable, reshape, term
-from regraft.patterns.writes import writes_behind
 
 _TENSOR_SCATTER_SINCE = 24
 # Slice and Concat need no indices, every runtime has them, and those of successive writes merge.

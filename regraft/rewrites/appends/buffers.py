@@ -18,7 +18,7 @@ from regraft.rewrites.appends.growth import (
     results_of,
     start_of_slice,
 )
-from regraft.rewrites.shape_checks import check_bindings
+from regraft.rewrites.checks.shape_checks import check_bindings
 from regraft.tvm_helpers import donation
 from regraft.tvm_helpers.caches import APPEND, Cache, with_caches
 from regraft.tvm_helpers.expressions import take_apart, typed, with_bindings_replaced

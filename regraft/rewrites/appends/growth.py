@@ -10,7 +10,7 @@ import tvm_ffi
 from tvm import relax, tirx
 
 from regraft.graph.sizes import dimensions
-from regraft.rewrites.shape_checks import with_checks_first
+from regraft.rewrites.checks.shape_checks import with_checks_first
 from regraft.rewrites.tvm_repairs.size_aliases import without_size_aliases
 from regraft.tvm_helpers import donation
 from regraft.tvm_helpers.caches import APPEND

@@ -11,7 +11,7 @@ from regraft.graph.writing import schedule
 from regraft.matcher import Rule, build, require
 from regraft.ops.emit import emit_plain, is_plain
 from regraft.rewrites import rules
-from regraft.rewrites.bounds_checks import BoundsChecks
+from regraft.rewrites.checks.bounds_checks import BoundsChecks
 from regraft.rewrites.driver import replacing
 from regraft.rewrites.driver.worklist import Driver, RuleSet
 from regraft.rewrites.journal import Refusal, Site, journal

@@ -12,8 +12,8 @@ from regraft.graph.build import build
 from regraft.graph.graph import Graph
 from regraft.graph.value import INPUT, Value
 from regraft.graph.writing import edit_function, edit_nested
-from regraft.indexing import keys
 from regraft.indexing.operations import Scatter
+from regraft.indexing.tensors import keys
 from regraft.kernels import Settings
 from regraft.rewrites.aliasing import RENAMING
 from regraft.rewrites.driver.replacing import can_stand_for

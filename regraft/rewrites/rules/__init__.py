@@ -7,25 +7,27 @@ from regraft.graph.operators import unknown_name
 from regraft.matcher import Rule
 from regraft.rewrites.rules import (
     concats,
-    convolutions,
-    dense,
     empties,
     exporters,
-    functions,
-    fusion,
     indices,
-    layouts,
     lifting,
     masks,
-    one_hot,
     operands,
     ordering,
-    reductions,
-    segments,
     selects,
-    sparsity,
     updates,
     views,
+)
+from regraft.rewrites.rules.fusing import (
+    convolutions,
+    dense,
+    functions,
+    fusion,
+    layouts,
+    one_hot,
+    reductions,
+    segments,
+    sparsity,
 )
 
 

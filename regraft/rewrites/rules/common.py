@@ -7,7 +7,7 @@ from regraft.describing.dense.elements import NUMBERS
 from regraft.describing.indexed import Indexed, as_value
 from regraft.describing.indices import is_index_dtype
 from regraft.graph.value import Value
-from regraft.indexing.composition import nests_coordinates
+from regraft.indexing.analysis.composition import nests_coordinates
 from regraft.indexing.integers.overflow import overflows_by_design
 from regraft.indexing.nests import canonical, divides_a_loop
 from regraft.indexing.operations import Operation, Scatter

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from regraft.describing.indexed import as_value, described, gather, tensor_of
 from regraft.describing.views import VIEW, origin, trace, view_of, viewed
+from regraft.describing.writes import is_used_once
 from regraft.graph.attributes import normalised
 from regraft.graph.value import Value
-from regraft.indexing import keys
 from regraft.indexing.access import (
     Access,
     Coordinate,
@@ -17,14 +17,14 @@ from regraft.indexing.access import (
     loops_over,
     unflatten,
 )
-from regraft.indexing.composition import at_counters
+from regraft.indexing.analysis.composition import at_counters
 from regraft.indexing.integers.algebra import Index, Loop, is_fixed
-from regraft.indexing.integers.arithmetic import Maximum, Remainder, divisions
+from regraft.indexing.integers.nonlinear import Maximum, Remainder, divisions
 from regraft.indexing.integers.slices import Window
 from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Gather, Scatter, as_scatter
+from regraft.indexing.tensors import keys
 from regraft.matcher import build, capture, op, rest, rule, wildcard
-from regraft.patterns.writes import is_used_once
 from regraft.rewrites.rules.common import call
 from regraft.tvm_helpers.expressions import TUPLE
 

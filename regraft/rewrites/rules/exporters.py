@@ -1,10 +1,10 @@
 """Recovers operators that exporters, and `regraft.ops`, have had to write as several others."""
 
+from regraft.describing.selections import negated_operand
 from regraft.describing.uniform import only_number
 from regraft.graph.value import Value
 from regraft.matcher import Pattern, build, capture, one_of, op, rule
 from regraft.matcher.search import matches_at
-from regraft.patterns.selections import negated_operand
 
 _base, _rows, _values = map(capture, ("base", "rows", "values"))
 

@@ -10,11 +10,11 @@ from regraft.describing.uniform import FILLED
 from regraft.describing.views import ANY_VIEW
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, Coordinate, Load, Outside, checked
-from regraft.indexing.dependence import colliding_loops, index_loops
+from regraft.indexing.analysis.dependence import colliding_loops, index_loops
+from regraft.indexing.analysis.tables import is_countable, offsets_touched
 from regraft.indexing.integers.algebra import Atom, Index, atom_count, atoms, stride_of
-from regraft.indexing.integers.arithmetic import Quotient, Remainder
+from regraft.indexing.integers.nonlinear import Quotient, Remainder
 from regraft.indexing.operations import Operation, Scatter
-from regraft.indexing.tables import is_countable, offsets_touched
 from regraft.matcher import Pattern, is_const, is_op, require, rule
 from regraft.rewrites.rules.common import call
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from regraft.graph.sizes import is_integer
 from regraft.graph.value import Value
-from regraft.indexing import describe, keys
 from regraft.indexing.access import Access, checked, loops_over
 from regraft.indexing.integers.algebra import Index, product
 from regraft.indexing.integers.proofs import at_most
 from regraft.indexing.integers.slices import window
 from regraft.indexing.operations import Reduction, Scatter
+from regraft.indexing.tensors import describe, keys
 from regraft.matcher import Declined, build, capture, one_of, op, require, rule
 from regraft.ops.emit import emit_mean
 from regraft.ops.reading import index_tensor

@@ -7,14 +7,14 @@ from regraft.describing.dense.products import PRODUCTS
 from regraft.describing.indexed import Indexed, described, gather, indexed, scatter, tensor_of
 from regraft.describing.uniform import FILLED, only_element
 from regraft.describing.views import ANY_VIEW, VIEW, view_of, viewed
+from regraft.describing.writes import holds_old_element, is_used_once, is_written, writes_behind
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, Result, extents, flatten
-from regraft.indexing.composition import Inverse, operand_access, through
-from regraft.indexing.dependence import colliding_loops, is_injective
+from regraft.indexing.analysis.composition import Inverse, operand_access, through
+from regraft.indexing.analysis.dependence import colliding_loops, is_injective
 from regraft.indexing.integers.algebra import stride_of
 from regraft.indexing.operations import Gather, Operation, Reduction, Scatter
 from regraft.matcher import capture, is_op, require, rule
-from regraft.patterns.writes import holds_old_element, is_used_once, is_written, writes_behind
 from regraft.rewrites.rules.common import call, no_slower
 
 _WRITTEN = "is written too, and reading it in the same kernel would force a copy"

@@ -19,7 +19,7 @@ from regraft.indexing.access import (
     loops_over,
     unflatten,
 )
-from regraft.indexing.dependence import colliding_loops, is_injective
+from regraft.indexing.analysis.dependence import colliding_loops, is_injective
 from regraft.indexing.integers.algebra import (
     Atom,
     Index,
@@ -31,7 +31,7 @@ from regraft.indexing.integers.algebra import (
     product,
     substitute,
 )
-from regraft.indexing.integers.arithmetic import Remainder, divide, maximum, minimum
+from regraft.indexing.integers.nonlinear import Remainder, divide, maximum, minimum
 from regraft.indexing.integers.proofs import at_most
 from regraft.indexing.nests import canonical
 from regraft.indexing.operations import Gather, Operation, Scatter

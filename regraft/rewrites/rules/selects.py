@@ -1,5 +1,6 @@
 """Writes that are spelled as a choice between two whole tensors."""
 
+from regraft.describing.selections import pick_of
 from regraft.describing.uniform import only_number
 from regraft.graph.value import Value
 from regraft.indexing.access import (
@@ -10,11 +11,10 @@ from regraft.indexing.access import (
     checked,
     loops_over,
 )
-from regraft.indexing.composition import at_counters, broadcasts_to
+from regraft.indexing.analysis.composition import at_counters, broadcasts_to
 from regraft.indexing.integers.algebra import Index
 from regraft.indexing.operations import Scatter
 from regraft.matcher import capture, op, require, rule, wildcard
-from regraft.patterns.selections import pick_of
 from regraft.rewrites.rules.common import call
 
 _mask, _chosen, _other = map(capture, ("mask", "chosen", "other"))

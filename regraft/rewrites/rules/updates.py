@@ -8,16 +8,16 @@ import numpy as np
 
 from regraft.describing.indexed import Indexed, as_value, scatter, tensor_of
 from regraft.describing.views import origin, trace
+from regraft.describing.writes import Write, holds_old_element, is_used_once, writes_behind
 from regraft.graph.value import INPUT, Value
 from regraft.indexing.access import Access
-from regraft.indexing.composition import Inverse, whole
-from regraft.indexing.dependence import colliding_loops, is_bijective, shows_base
+from regraft.indexing.analysis.composition import Inverse, whole
+from regraft.indexing.analysis.dependence import colliding_loops, is_bijective, shows_base
+from regraft.indexing.analysis.tables import is_countable, offsets_touched
 from regraft.indexing.nests import canonical, estimate
 from regraft.indexing.operations import Gather, Scatter
-from regraft.indexing.tables import is_countable, offsets_touched
 from regraft.matcher import require, rule
 from regraft.ops.emit import starting_value
-from regraft.patterns.writes import Write, holds_old_element, is_used_once, writes_behind
 from regraft.rewrites.rules.common import call, no_slower
 
 _FURTHEST_OVERWRITTEN = 8

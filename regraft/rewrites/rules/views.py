@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from regraft.describing.indexed import Indexed, scatter, tensor_of
 from regraft.describing.views import ANY_VIEW, VIEW, origin, view_of, viewed, views_behind
+from regraft.describing.writes import old_element, writes_into
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, Result
-from regraft.indexing.composition import Inverse, is_in_order, through
+from regraft.indexing.analysis.composition import Inverse, is_in_order, through
 from regraft.indexing.operations import Gather, Scatter
 from regraft.matcher import build, capture, op, require, rule
 from regraft.ops.emit import emit_plain
 from regraft.ops.shaping import reshaped
-from regraft.patterns.writes import old_element, writes_into
 from regraft.rewrites.rules.common import no_slower
 
 Axes = tuple[int, ...]

@@ -12,7 +12,7 @@ from tvm import tirx
 from regraft.describing.views import traced
 from regraft.graph.build import build
 from regraft.graph.value import RETURN, Value
-from regraft.indexing.composition import whole
+from regraft.indexing.analysis.composition import whole
 from regraft.rewrites.tvm_repairs.nans import is_nan, with_operands
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")

@@ -9,8 +9,8 @@ from tvm import IRModule
 
 from regraft.frontends import arrays
 from regraft.frontends.builder import Builder, Expr, Size
-from regraft.frontends.nesting import with_nesting
-from regraft.frontends.state import with_state
+from regraft.frontends.interface.nesting import with_nesting
+from regraft.frontends.interface.state import with_state
 from regraft.frontends.torch.registry import dtype_named
 from regraft.frontends.torch.translate import constant_from, translate
 from regraft.runtime.dynamo.layouts import inverse, memory_order

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from regraft.rewrites.own_rules import why_not
+from regraft.rewrites.own.relax_rules import why_not
 from regraft.testing.soundness.coverage import Coverage
 from regraft.testing.soundness.graphs.choices import Choices, Invalid
 from regraft.testing.soundness.graphs.draws import Draws

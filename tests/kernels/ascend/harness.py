@@ -4,7 +4,7 @@ import tvm
 from tvm import relax, tirx
 
 import regraft
-from regraft.indexing.serial import to_json
+from regraft.indexing.storage.serial import to_json
 from regraft.kernels import Settings
 from regraft.kernels.addressing import Scope
 from regraft.kernels.recipe import Recipe

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from regraft.indexing.access import Access, Coordinate, Load, loops_over
-from regraft.indexing.describe import Selection
-from regraft.indexing.keys import select
 from regraft.indexing.nests import reordered
 from regraft.indexing.operations import Scatter
+from regraft.indexing.tensors.describe import Selection
+from regraft.indexing.tensors.keys import select
 from regraft.kernels.ascend.runtime import npu
 from tests import needs
 from tests.kernels.ascend.harness import caller, check, tensors_of

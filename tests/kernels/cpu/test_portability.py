@@ -10,7 +10,7 @@ import tvm
 
 from regraft.indexing.access import Operand
 from regraft.indexing.integers.algebra import Symbol
-from regraft.indexing.keys import select
+from regraft.indexing.tensors.keys import select
 from regraft.kernels import Settings, cpu
 from regraft.kernels.cpu.machine import Machine
 from regraft.kernels.targets import resolve_target

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from regraft.indexing.access import Access, Coordinate, Load, Outside
-from regraft.indexing.keys import select
 from regraft.indexing.scalars import apply
+from regraft.indexing.tensors.keys import select
 from regraft.kernels.cpu.machine import Machine
 from tests.kernels.cases import DTYPES, REDUCTIONS, Inputs, filled
 from tests.kernels.cpu.harness import compiled

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from regraft.indexing.keys import select
+from regraft.indexing.tensors.keys import select
 from regraft.kernels import Settings, build_kernel
 from regraft.kernels.targets import resolve_target
 from tests.kernels.cases import ALL, columns, filled, make, messages, read, write

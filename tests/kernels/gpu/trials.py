@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from regraft.indexing import describe
+from regraft.indexing.tensors import describe
 from tests.kernels import cases
 from tests.kernels.cases import ALL, FAULTY, VALID, filled, make, read, write
 from tests.kernels.gpu.harness import CHIP, TINY, Trial

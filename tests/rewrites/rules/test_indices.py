@@ -5,7 +5,7 @@ import pytest
 from tvm import relax, tirx
 from tvm.relax import op as R
 
-from regraft.indexing.dependence import index_loops
+from regraft.indexing.analysis.dependence import index_loops
 from tests.rewrites.checks import Case, declines, fires, stays, written
 from tests.support import assert_same, const, emit, floats, ints, module, run
 

@@ -24,7 +24,7 @@ from regraft.frontends.builder import (
 from regraft.frontends.errors import ModelError
 from regraft.frontends.onnx.folding import lengths, sizes
 from regraft.frontends.onnx.values import Node, Value, converts, dtype_named, refuse_packed
-from regraft.indexing.integers.arithmetic import BEYOND_ANY_SIZE
+from regraft.indexing.integers.nonlinear import BEYOND_ANY_SIZE
 
 _PAD_MODES = {"edge": "replicate", "reflect": "reflect", "wrap": "circular"}
 

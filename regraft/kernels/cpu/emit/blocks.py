@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tvm import tirx
 
 from regraft.indexing.integers.algebra import Loop
-from regraft.indexing.integers.arithmetic import divide
+from regraft.indexing.integers.nonlinear import divide
 from regraft.indexing.operations import Operation, as_scatter
 from regraft.indexing.scalars import Scalar
 from regraft.kernels.code import Buffer, Expr, int64

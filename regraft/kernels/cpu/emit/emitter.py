@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
-from regraft.indexing.folds import Scan
+from regraft.indexing.analysis.folds import Scan
 from regraft.indexing.operations import Operation, as_scatter
 from regraft.kernels.addressing import Scope
 from regraft.kernels.cpu.checks import Watch

@@ -19,7 +19,7 @@ from regraft.indexing.integers.algebra import (
     stride_of,
     substitute,
 )
-from regraft.indexing.integers.arithmetic import minimum
+from regraft.indexing.integers.nonlinear import minimum
 from regraft.indexing.nests import estimate
 from regraft.kernels.addressing import Scope
 from regraft.kernels.code import Code, Expr, int64

@@ -1,6 +1,6 @@
 """Scans: a part of one row of the result, with the state of the folds carried in registers."""
 
-from regraft.indexing.folds import Scan
+from regraft.indexing.analysis.folds import Scan
 from regraft.indexing.operations import Operation
 from regraft.indexing.scalars import Fold
 from regraft.kernels.bodies import State

@@ -12,7 +12,7 @@ from regraft.indexing.fusion.cost import lanes_of_reduction
 from regraft.indexing.fusion.lanes import is_regular, lane_stride
 from regraft.indexing.fusion.unpacking import can_be_unpacked, made_up
 from regraft.indexing.integers.algebra import Index, Loop, atoms, product
-from regraft.indexing.integers.arithmetic import divide
+from regraft.indexing.integers.nonlinear import divide
 from regraft.indexing.integers.proofs import is_within
 from regraft.indexing.operations import Operation, Scatter, stores_of
 from regraft.indexing.reference import identity

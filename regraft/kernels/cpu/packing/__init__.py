@@ -17,7 +17,7 @@ from regraft.indexing.integers.algebra import (
     product,
     stride_of,
 )
-from regraft.indexing.integers.arithmetic import divide
+from regraft.indexing.integers.nonlinear import divide
 from regraft.indexing.nests import canonical, estimate, reordered
 from regraft.indexing.operations import Gather, Operation
 from regraft.indexing.reference import Array

@@ -3,15 +3,15 @@
 from dataclasses import dataclass, replace
 
 from regraft.indexing.access import extents
-from regraft.indexing.dependence import colliding_loops
-from regraft.indexing.folds import Scan, likely_steps, scan_in, segment_loops
+from regraft.indexing.analysis.dependence import colliding_loops
+from regraft.indexing.analysis.folds import Scan, likely_steps, scan_in, segment_loops
 from regraft.indexing.fusion.blocks import Blocking, blocking_of
 from regraft.indexing.fusion.cost import Form, Plan, best_product
 from regraft.indexing.fusion.lanes import is_regular, lane_stride
 from regraft.indexing.fusion.pieces import pieces_of
 from regraft.indexing.fusion.unpacking import split_along
 from regraft.indexing.integers.algebra import Loop, linear_form, loops_in, product
-from regraft.indexing.integers.arithmetic import maximum
+from regraft.indexing.integers.nonlinear import maximum
 from regraft.indexing.nests import estimate, likely_length
 from regraft.indexing.operations import Operation, as_scatter
 from regraft.indexing.scalars import Fold

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from regraft.indexing.access import Access, Coordinate, Load, extents, is_stored
-from regraft.indexing.dependence import index_loops
+from regraft.indexing.analysis.dependence import index_loops
 from regraft.indexing.integers.algebra import (
     Index,
     Loop,

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from regraft.indexing.dependence import index_loops, magnitude
+from regraft.indexing.analysis.dependence import index_loops, magnitude
 from regraft.indexing.integers.algebra import Loop, linear_form, loops_in, product, stride_of, total
-from regraft.indexing.integers.arithmetic import divide_simply, exact_quotient
+from regraft.indexing.integers.nonlinear import divide_simply, exact_quotient
 from regraft.indexing.integers.proofs import at_most
 from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Scatter

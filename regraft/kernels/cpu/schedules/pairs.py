@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from regraft.indexing.fusion.products import Product
 from regraft.indexing.integers.algebra import Loop
-from regraft.indexing.integers.arithmetic import exact_quotient
+from regraft.indexing.integers.nonlinear import exact_quotient
 from regraft.indexing.scalars import Apply, Scalar, apply, at_iteration, number
 
 _FITS_IN_HALF = ("int8", "uint8", "int16")

@@ -4,12 +4,12 @@ import enum
 from dataclasses import dataclass, replace
 
 from regraft.indexing.access import Access, extents
-from regraft.indexing.folds import Scan
+from regraft.indexing.analysis.folds import Scan
 from regraft.indexing.fusion.blocks import Blocking
 from regraft.indexing.fusion.pieces import Piece
 from regraft.indexing.fusion.products import Product
 from regraft.indexing.integers.algebra import Index, Loop, product
-from regraft.indexing.integers.arithmetic import divide
+from regraft.indexing.integers.nonlinear import divide
 from regraft.indexing.scalars import Fold
 from regraft.kernels.cpu.schedules.tiling import Tile
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tvm import tirx
 
 from regraft.indexing.integers.algebra import product
-from regraft.indexing.integers.arithmetic import divide
+from regraft.indexing.integers.nonlinear import divide
 from regraft.indexing.operations import Reduction, Scatter
 from regraft.kernels.addressing import Scope
 from regraft.kernels.code import Buffer, Expr

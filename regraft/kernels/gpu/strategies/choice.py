@@ -4,8 +4,8 @@ from functools import partial
 
 from tvm import tirx
 
-from regraft.indexing.dependence import shows_base
-from regraft.indexing.folds import independent_loops, scan_in
+from regraft.indexing.analysis.dependence import shows_base
+from regraft.indexing.analysis.folds import independent_loops, scan_in
 from regraft.indexing.integers.algebra import product
 from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Operation, Scatter, as_scatter

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from tvm import tirx
 
 from regraft.indexing.access import Access, extents, flatten
-from regraft.indexing.dependence import colliding_loops, index_loops
+from regraft.indexing.analysis.dependence import colliding_loops, index_loops
 from regraft.indexing.integers.algebra import Index, Loop, product, stride_of
 from regraft.indexing.operations import Scatter
 from regraft.kernels.addressing import Scope

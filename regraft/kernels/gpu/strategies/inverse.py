@@ -12,7 +12,7 @@ from tvm import tirx
 
 from regraft.indexing.access import Access, extents, flatten, loops_over
 from regraft.indexing.integers.algebra import Index, Loop, loops_in, product
-from regraft.indexing.layouts import Layout, as_run
+from regraft.indexing.tensors.layouts import Layout, as_run
 from regraft.kernels.addressing import Scope, all_of
 from regraft.kernels.code import Buffer, Expr
 from regraft.kernels.gpu.code import GpuCode, address, count_of, load

@@ -7,7 +7,7 @@ from tvm import tirx
 
 from regraft.indexing.access import extents, flatten
 from regraft.indexing.integers.algebra import Index, Loop
-from regraft.indexing.integers.arithmetic import divide, maximum, minimum
+from regraft.indexing.integers.nonlinear import divide, maximum, minimum
 from regraft.kernels.code import Expr
 from regraft.kernels.gpu.code import GpuCode, Grid, Piece, Thread, count_of, load
 from regraft.kernels.gpu.strategies.collisions import Collisions

@@ -11,7 +11,7 @@ from regraft.graph.onnx.schemas import OnnxOperator, find_onnx_operator
 from regraft.matcher import Rule
 from regraft.matcher.engine.calls import Call
 from regraft.matcher.engine.node import Node, walk
-from regraft.rewrites.onnx_rules import apply_rules
+from regraft.rewrites.own.onnx_rules import apply_rules
 from regraft.testing.onnx_runtime import require_onnx_runtime
 from regraft.testing.soundness.graphs.draws import Draws
 from regraft.testing.soundness.graphs.site import Site

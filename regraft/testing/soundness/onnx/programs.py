@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from regraft.graph.onnx import build, tracing
+from regraft.graph.onnx.building import build, tracing
 from regraft.graph.onnx.model import graphs_of_model
 from regraft.graph.onnx.schemas import operator_of
 from regraft.graph.onnx.types import Scope, element_type

@@ -14,7 +14,7 @@ from tvm import tirx
 
 from regraft.indexing.fusion.products import Product
 from regraft.indexing.integers.algebra import Loop, stride_of
-from regraft.indexing.integers.arithmetic import divide, minimum
+from regraft.indexing.integers.nonlinear import divide, minimum
 from regraft.indexing.operations import as_scatter
 from regraft.kernels.addressing import Scope
 from regraft.kernels.code import Buffer, Code, Expr, int64

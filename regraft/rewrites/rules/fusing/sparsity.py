@@ -9,7 +9,7 @@ from regraft.describing.dense import computation_of
 from regraft.describing.indexed import Indexed, as_value, described, is_indexed
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, extents, is_stored
-from regraft.indexing.composition import nests_coordinates
+from regraft.indexing.analysis.composition import nests_coordinates
 from regraft.indexing.fusion.inlining import inlined
 from regraft.indexing.fusion.products import Product, products_in
 from regraft.indexing.integers.algebra import Index, Loop, product
@@ -26,7 +26,7 @@ from regraft.indexing.scalars import (
     reduced,
 )
 from regraft.matcher import require, rule
-from regraft.rewrites.rules.fusion import COMPUTED
+from regraft.rewrites.rules.fusing.fusion import COMPUTED
 from regraft.tvm_helpers.expressions import TUPLE
 
 # A branch that is mispredicted costs as much as this many multiplications.

@@ -20,7 +20,7 @@ from regraft.indexing.access import (
     loops_over,
 )
 from regraft.indexing.integers.algebra import Expression, Index, Loop, Shape, product
-from regraft.indexing.integers.arithmetic import divide, maximum, minimum
+from regraft.indexing.integers.nonlinear import divide, maximum, minimum
 from regraft.indexing.nests import canonical
 from regraft.indexing.operations import Gather, Reduction, Scatter
 

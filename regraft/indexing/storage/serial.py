@@ -10,7 +10,6 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from regraft.indexing import migrations
 from regraft.indexing.access import (
     Access,
     Coordinate,
@@ -23,10 +22,11 @@ from regraft.indexing.access import (
 )
 from regraft.indexing.computed import Computed
 from regraft.indexing.integers.algebra import Index, Loop, Polynomial, Symbol, product, total
-from regraft.indexing.integers.arithmetic import Binary, Maximum, Minimum, Quotient, Remainder
+from regraft.indexing.integers.nonlinear import Binary, Maximum, Minimum, Quotient, Remainder
 from regraft.indexing.operations import Gather, Gathers, Operation, Scatter
 from regraft.indexing.ordering import Group, Sort
 from regraft.indexing.scalars import Apply, Combiner, Fold, Reduce
+from regraft.indexing.storage import migrations
 
 FORMAT = 3
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from regraft.graph.conditions import outside_user_code, unwrapped
-from regraft.graph.onnx.adapters import NodeRequest
-from regraft.graph.onnx.forms import Form, form_of
+from regraft.graph.onnx.building.adapters import NodeRequest
+from regraft.graph.onnx.building.forms import Form, form_of
+from regraft.graph.onnx.building.operands import constant, current_scope, operands_for
 from regraft.graph.onnx.inference import INVALID
 from regraft.graph.onnx.nodes import Node, inferred
-from regraft.graph.onnx.operands import constant, current_scope, operands_for
 from regraft.graph.onnx.schemas import OnnxOperator, find_onnx_operator
 from regraft.graph.onnx.types import Scope
 from regraft.graph.onnx.value import Constant, Output

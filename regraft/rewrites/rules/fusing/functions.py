@@ -5,7 +5,7 @@ from dataclasses import replace
 from regraft.describing.dense import computation_of
 from regraft.describing.indexed import Indexed
 from regraft.graph.value import Value
-from regraft.indexing.composition import whole
+from regraft.indexing.analysis.composition import whole
 from regraft.indexing.nests import canonical
 from regraft.indexing.scalars import apply, cast
 from regraft.matcher import Pattern, capture, op, rule

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from regraft.indexing.access import Access, Coordinate, Load, strides
-from regraft.indexing.axes import Axis, axes_of
 from regraft.indexing.integers.algebra import (
     Atom,
     Index,
@@ -18,6 +17,7 @@ from regraft.indexing.integers.algebra import (
     substitute,
     total,
 )
+from regraft.indexing.tensors.axes import Axis, axes_of
 
 
 class Run(NamedTuple):

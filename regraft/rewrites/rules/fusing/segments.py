@@ -7,8 +7,8 @@ from regraft.describing.dense.elements import FLOATS, INTEGERS
 from regraft.describing.indexed import Indexed, as_value, described, gather, scatter, weights_of
 from regraft.graph.value import Value
 from regraft.indexing.access import Tensor
-from regraft.indexing.composition import nests_coordinates
-from regraft.indexing.folds import segment_loops
+from regraft.indexing.analysis.composition import nests_coordinates
+from regraft.indexing.analysis.folds import segment_loops
 from regraft.indexing.fusion.cost import best_product, saving_by_groups
 from regraft.indexing.grouping import Grouping, with_keys_known, with_reads_in_order
 from regraft.indexing.integers.algebra import product

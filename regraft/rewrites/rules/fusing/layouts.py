@@ -6,7 +6,7 @@ from regraft.indexing.access import Access, Outside, flatten, loops_over, unflat
 from regraft.indexing.fusion.lanes import is_regular
 from regraft.indexing.fusion.processor import processor
 from regraft.indexing.integers.algebra import Loop, Shape, loops_in, product, stride_of
-from regraft.indexing.integers.arithmetic import exact_quotient
+from regraft.indexing.integers.nonlinear import exact_quotient
 from regraft.indexing.nests import canonical, likely_length
 from regraft.indexing.operations import Gather
 from regraft.matcher import rule

@@ -1,10 +1,10 @@
 """Flat offsets back as one position per axis, for code that has to speak of axes."""
 
 from regraft.indexing.access import Access, Coordinate, strides, unflatten
+from regraft.indexing.analysis.dependence import magnitude
 from regraft.indexing.caching import shared
-from regraft.indexing.dependence import magnitude
 from regraft.indexing.integers.algebra import Index, Shape, linear_form, product, stride_of
-from regraft.indexing.integers.arithmetic import divide_simply, exact_quotient
+from regraft.indexing.integers.nonlinear import divide_simply, exact_quotient
 from regraft.indexing.nests import AnyOperation, estimate, split_divided_loops
 from regraft.indexing.operations import Operation
 

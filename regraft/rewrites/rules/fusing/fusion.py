@@ -17,11 +17,12 @@ from regraft.describing.indexed import (
 )
 from regraft.describing.indices import MOST_ATOMS
 from regraft.describing.views import VIEW, is_view
+from regraft.describing.writes import follows_write_into
 from regraft.graph.value import Value
 from regraft.indexing.access import Tensor, extents, operands_for
+from regraft.indexing.analysis.composition import is_in_order, nests_coordinates
+from regraft.indexing.analysis.folds import scan_in
 from regraft.indexing.caching import cached_on_first, shared
-from regraft.indexing.composition import is_in_order, nests_coordinates
-from regraft.indexing.folds import scan_in
 from regraft.indexing.fusion.cost import bytes_of, cost
 from regraft.indexing.fusion.indices import can_be_an_index, with_index_inlined
 from regraft.indexing.fusion.inlining import inlined
@@ -35,7 +36,6 @@ from regraft.indexing.ordering import Group, Sort
 from regraft.indexing.reference import ELEMENTARY
 from regraft.indexing.scalars import folds_in, nodes
 from regraft.matcher import Declined, is_op, require, rule
-from regraft.patterns.writes import follows_write_into
 from regraft.rewrites.rules.common import all_at_once
 from regraft.tvm_helpers.expressions import CONSTANT, TUPLE
 

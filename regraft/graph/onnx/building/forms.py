@@ -10,9 +10,9 @@ from onnx import helper, numpy_helper
 
 from regraft.graph.conditions import Inexpressible
 from regraft.graph.folding import fold
-from regraft.graph.onnx.adapters import NodeRequest, adapt
+from regraft.graph.onnx.building.adapters import NodeRequest, adapt
+from regraft.graph.onnx.building.operands import constant, listed
 from regraft.graph.onnx.meanings import ELEMENT_TYPES
-from regraft.graph.onnx.operands import constant, listed
 from regraft.graph.onnx.schemas import Formal, OnnxOperator, Version
 from regraft.graph.onnx.types import element_type
 from regraft.graph.operators import unknown_name

@@ -25,7 +25,7 @@ from regraft.matcher.pattern import require_pattern
 from regraft.matcher.search import is_candidate, matches_at
 from regraft.rewrites.driver import replacing
 from regraft.rewrites.driver.built_in import in_plain_relax
-from regraft.rewrites.own_rules import edit_descriptions
+from regraft.rewrites.own.relax_rules import edit_descriptions
 from regraft.tvm_helpers.expressions import TUPLE
 from regraft.tvm_helpers.modules import map_functions, module_pass
 

@@ -10,7 +10,7 @@ from regraft.indexing.combiners import reducing
 from regraft.indexing.fusion.cost import best_product, lanes_of_reduction
 from regraft.indexing.fusion.processor import processor
 from regraft.indexing.integers.algebra import Index, Loop, product
-from regraft.indexing.integers.arithmetic import divide
+from regraft.indexing.integers.nonlinear import divide
 from regraft.indexing.integers.proofs import at_most, is_within
 from regraft.indexing.nests import canonical, likely_length
 from regraft.indexing.operations import Gather, Gathers

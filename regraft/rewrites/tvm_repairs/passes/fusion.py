@@ -7,7 +7,12 @@ import tvm
 from tvm import relax
 from tvm.ir.transform import Pass, Sequential
 
-from regraft.rewrites.tvm_repairs.rounding import OPAQUE, PATTERN, is_fusable, with_rounding_kept
+from regraft.rewrites.tvm_repairs.passes.rounding import (
+    OPAQUE,
+    PATTERN,
+    is_fusable,
+    with_rounding_kept,
+)
 from regraft.tvm_helpers.modules import module_pass
 
 _MOST_ATTEMPTS = 64

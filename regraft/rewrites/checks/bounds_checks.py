@@ -15,12 +15,12 @@ from regraft.describing.views import RESHAPES, origin
 from regraft.graph.graph import Graph
 from regraft.graph.value import INPUT, Value
 from regraft.indexing.access import Coordinate, Load, Outside, Tensor, extents
+from regraft.indexing.analysis.tables import is_countable
 from regraft.indexing.integers.algebra import Index, atoms, loops_in, product
 from regraft.indexing.operations import Scatter
 from regraft.indexing.ordering import Sort
 from regraft.indexing.reference import Nest
 from regraft.indexing.scalars import is_inside
-from regraft.indexing.tables import is_countable
 from regraft.matcher import require
 from regraft.rewrites.driver.replacing import Changes, fresh_values
 from regraft.tvm_helpers.expressions import NESTED

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from types import EllipsisType
 
 from regraft.indexing.access import Access, Tensor, checked, loops_over
-from regraft.indexing.describe import Selection, broadcast_shapes, element
 from regraft.indexing.integers.algebra import Expression, Index, Shape
 from regraft.indexing.integers.slices import Window, window
+from regraft.indexing.tensors.describe import Selection, broadcast_shapes, element
 
 KeyItem = Index | slice | Window | Tensor | EllipsisType | None
 

@@ -15,7 +15,7 @@ from regraft.indexing.integers.algebra import (
     terms,
     total,
 )
-from regraft.indexing.integers.arithmetic import Quotient, Remainder, exact_quotient
+from regraft.indexing.integers.nonlinear import Quotient, Remainder, exact_quotient
 from regraft.indexing.integers.proofs import at_most
 from regraft.indexing.operations import Operation, Scatter
 

@@ -7,20 +7,16 @@ its indices after each store.
 import tvm
 from tvm import tirx
 
-from regraft.tvm_helpers.modules import module_pass
+from regraft.tvm_helpers.modules import kernel_pass
 
 
 def DeclareNoAlias() -> tvm.transform.Pass:
     """Gives the attribute to each function that has no two tensors that could overlap."""
 
-    def declare(mod: tvm.IRModule) -> tvm.IRModule:
-        changed = mod.clone()
-        for name, function in mod.functions_items():
-            if isinstance(function, tirx.PrimFunc) and _count_tensors(function) < 2:
-                changed[name] = function.with_attr("tirx.noalias", True)
-        return changed
+    def declare(kernel: tirx.PrimFunc) -> tirx.PrimFunc:
+        return kernel.with_attr("tirx.noalias", True) if _count_tensors(kernel) < 2 else kernel
 
-    return module_pass("regraft.DeclareNoAlias", declare)
+    return kernel_pass("regraft.DeclareNoAlias", declare)
 
 
 def _count_tensors(function: tirx.PrimFunc) -> int:

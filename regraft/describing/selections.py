@@ -16,7 +16,7 @@ from regraft.indexing.access import (
     loops_over,
     unflatten,
 )
-from regraft.indexing.composition import broadcasts_to, operand_access
+from regraft.indexing.analysis.composition import broadcasts_to, operand_access
 from regraft.indexing.integers.algebra import Index, Loop, Shape, loops_in, stride_of
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from regraft.indexing.access import Access, Load, Tensor, extents, flatten, loops_over, unflatten
-from regraft.indexing.composition import at_counters
+from regraft.indexing.analysis.composition import at_counters
 from regraft.indexing.integers.algebra import (
     Index,
     Loop,
@@ -17,7 +17,7 @@ from regraft.indexing.integers.algebra import (
     substitute,
     total,
 )
-from regraft.indexing.integers.arithmetic import BEYOND_ANY_SIZE, divide
+from regraft.indexing.integers.nonlinear import BEYOND_ANY_SIZE, divide
 from regraft.indexing.reference import Array, Nest
 
 _MOST_ENTRIES = 2**24

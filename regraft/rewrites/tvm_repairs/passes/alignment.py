@@ -10,20 +10,16 @@ from tvm import tirx
 from tvm.target import Target
 
 from regraft.kernels import backend_for
-from regraft.tvm_helpers.modules import module_pass
+from regraft.tvm_helpers.modules import kernel_pass
 
 
 def AllowAnyAlignment(target: Target) -> tvm.transform.Pass:
-    def allow(mod: tvm.IRModule) -> tvm.IRModule:
-        if not backend_for(target).kernels_run_on_host:
-            return mod
-        changed = mod.clone()
-        for name, function in mod.functions_items():
-            if isinstance(function, tirx.PrimFunc) and (demanding := _demanding(function)):
-                changed[name] = _replaced(function, {x: _element_aligned(x) for x in demanding})
-        return changed
+    def allow(kernel: tirx.PrimFunc) -> tirx.PrimFunc:
+        if not backend_for(target).kernels_run_on_host or not (demanding := _demanding(kernel)):
+            return kernel
+        return _replaced(kernel, {x: _element_aligned(x) for x in demanding})
 
-    return module_pass("regraft.AllowAnyAlignment", allow)
+    return kernel_pass("regraft.AllowAnyAlignment", allow)
 
 
 def alignment_of(mod: tvm.IRModule) -> int:

@@ -9,8 +9,8 @@ from regraft.describing.views import is_reshape, trace, traced, viewed
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, Load
 from regraft.indexing.integers.algebra import Atom, Index
-from regraft.indexing.layouts import unchecked
 from regraft.indexing.operations import Scatter
+from regraft.indexing.tensors.layouts import unchecked
 from regraft.tvm_helpers.expressions import CONSTANT
 
 Write = tuple[Value, Scatter]

@@ -20,7 +20,7 @@ from regraft.describing.views import is_view
 from regraft.graph.attributes import normalised
 from regraft.graph.value import Value
 from regraft.indexing.access import Access, extents, flatten
-from regraft.indexing.composition import is_in_order
+from regraft.indexing.analysis.composition import is_in_order
 from regraft.indexing.fusion.cost import best_product, cost
 from regraft.indexing.fusion.inlining import inlined
 from regraft.indexing.fusion.lanes import is_regular
@@ -34,7 +34,7 @@ from regraft.indexing.reference import evaluate
 from regraft.indexing.scalars import Fold, folds_in
 from regraft.matcher import build, is_op, rule
 from regraft.rewrites.rules.common import all_at_once
-from regraft.rewrites.rules.fusion import COMPUTED
+from regraft.rewrites.rules.fusing.fusion import COMPUTED
 from regraft.tvm_helpers.expressions import CONSTANT, TUPLE
 
 _MOST_FOLDED = 2**18

@@ -1,0 +1,1 @@
+"""What an imported function says of its inputs and outputs: sizes, nesting and state."""

@@ -1,0 +1,1 @@
+"""Descriptions as JSON, in this format and from earlier ones."""

@@ -1,0 +1,1 @@
+"""Between loops and the axes of tensors: indexed operators in, and positions on axes out."""

@@ -1,0 +1,1 @@
+"""Keeps the checks of indices and of sizes right while a graph is rewritten."""

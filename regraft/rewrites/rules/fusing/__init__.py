@@ -1,0 +1,1 @@
+"""The rules that fuse bodies, and that prepare and arrange dense work."""

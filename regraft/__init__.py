@@ -71,7 +71,7 @@ _HOMES = {
     "kernels.gpu": "check_indices",
     "inspection": "Report explain",
     "matcher": "rule",
-    "rewrites.own_rules": "find why_not",
+    "rewrites.own.relax_rules": "find why_not",
     "rewrites": "Lower Offload Partition Rewrite Simplify UseInPlace compile pipeline stages",
     "runtime": "Model",
     "runtime.dynamo": "backend_report",  # It needs torch, so `import *` leaves it out.

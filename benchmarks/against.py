@@ -46,7 +46,9 @@ def _build(name: str) -> None:
 def _turn(name: str) -> float:
     from benchmarks import timing
 
-    return timing.medians(_calls, 1)[name]
+    seconds = timing.medians(_calls, 1)[name]
+    timing._wait_until_idle()  # The other process cannot see these threads spin.
+    return seconds
 
 
 def _process(stack: ExitStack, package: Path, benchmarks: Path) -> ProcessPoolExecutor:

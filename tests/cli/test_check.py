@@ -39,7 +39,7 @@ def unplanned(mod):
 
 
 def test_the_model_is_called_as_a_user_calls_it(cli, monkeypatch):
-    monkeypatch.setattr("regraft.runtime.results._wrapped", lambda result, *_: result.numpy() + 1)
+    monkeypatch.setattr("regraft.runtime.tensors._NumPy.adopt", lambda _, x: x.numpy() + 1)
     assert statuses(cli.json("check step.onnx", code=1))["the graph before"] == "different"
 
 

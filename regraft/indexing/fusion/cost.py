@@ -28,7 +28,7 @@ from regraft.indexing.integers.nonlinear import divisions
 from regraft.indexing.nests import estimate, likely_length
 from regraft.indexing.operations import Operation, Scatter, as_scatter, stores_of
 from regraft.indexing.reference import ELEMENTARY
-from regraft.indexing.scalars import Fold, Reduce, Scalar, accesses_in
+from regraft.indexing.scalars import Fold, Reduce, Scalar, accesses_in, nodes
 
 _CALL = 2000
 _BYTES_PER_CYCLE = 6
@@ -117,10 +117,18 @@ def saving_by_groups(scatters: Sequence[Grouping], is_grouped: bool) -> float:
         points, rows = likely_length(each.point_count), _length(each.row)
         points = points if isinstance(each.point_count, int) else _TYPICAL_SEGMENT * rows
         vectors = -(-likely_length(each.width) // processor().lanes)
-        # Each band would go through the segment again.
-        saved += points * vectors * (-1 if each.has_bands else _UPDATE_IN_MEMORY) - rows * _SEGMENT
+        saved += points * vectors * _saving_per_vector(each, is_grouped) - rows * _SEGMENT
         saved -= 0 if is_grouped else points * _ORDERING * len(_read_by_point(each))
     return saved if is_grouped else saved - 2 * _CALL - points * _GROUPING
+
+
+def _saving_per_vector(each: Grouping, is_grouped: bool) -> float:
+    if each.has_bands:  # Each band would go through the segment again.
+        return -1
+    # A scatter's row arrives while a slow function of the last one is being computed.
+    steps = (x for x in nodes(each.scatter.body) if not x.free_loops <= set(each.points))
+    is_hidden = any(getattr(x, "function", "") in ELEMENTARY for x in steps)
+    return 1 if is_hidden and not is_grouped else _UPDATE_IN_MEMORY
 
 
 def _read_by_point(each: Grouping) -> set[Tensor]:

@@ -40,22 +40,22 @@ class Lines:
             with span.each(code, "element") as element:
                 self.at.given({self.row: element}).store_results(write)
             return
-        for is_zeros in code.either(self._is_zeros(span)):
-            if is_zeros:
+        for clears in code.either(self._clears(span, streams)):
+            if clears:
                 size = code.let("bytes", span.length * Element(write.dtype).size)
                 clear(code, self._address(span.begin), size)
             else:
                 self._by_lines(span, streams)
 
-    def _is_zeros(self, span: Span) -> Expr:
-        """Whether it fills a long run with zeros, which the C library does without reading it."""
+    def _clears(self, span: Span, streams: Expr) -> Expr:
+        """Whether it fills a long run with zeros in the cache, as the C library does fastest."""
         write, element = self.write, Element(self.write.dtype)
         is_fill = write.is_move and self.row not in write.source.free_loops
         if not is_fill or write.reduction != "update":
             return NEVER
         bits = reinterpret(element.bits, self.at.scope.read(write.source))
         is_long = span.length * element.size >= self.at.machine.batch
-        return tirx.if_then_else(is_long, tirx.EQ(bits, tirx.const(0, element.bits)), NEVER)
+        return tirx.if_then_else(tirx.all(is_long, ~streams), tirx.EQ(bits, tirx.const(0, element.bits)), NEVER)
 
     def _by_lines(self, span: Span, streams: Expr) -> None:
         code, width = self.at.code, self.width

@@ -21,6 +21,7 @@ from regraft.kernels.cpu import checks
 from regraft.kernels.cpu.emit.copies import UPDATES_PER_COPIED
 from regraft.kernels.cpu.emit.emitter import emit
 from regraft.kernels.cpu.emit.instructions import Instructions
+from regraft.kernels.cpu.emit.look_ahead import indexed_reads
 from regraft.kernels.cpu.emit.vectors import Vectors
 from regraft.kernels.cpu.machine import Machine
 from regraft.kernels.cpu.schedules.choice import Scheduler
@@ -52,7 +53,7 @@ def build_nest(operation: Operation, settings: Settings, machine: Machine) -> Ke
     signature, code = Signature(operation, settings, any_alignment=True), StackCode()
     scope = replace(signature.scope, wrapping_sum=wrapping_sum)
     scope = computing_indices(scope, Instructions(code))
-    start = Vectors(Instructions(code), scope, machine=machine, looks_ahead=True)
+    start = Vectors(Instructions(code), scope, machine=machine, looks_ahead=indexed_reads(operation))
     write = as_scatter(operation)
     raises = settings.bounds == "error" and bool(checks.strict_guards(write))
     checked = checks.once_checked(write) if raises else write

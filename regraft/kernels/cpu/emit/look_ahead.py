@@ -21,6 +21,7 @@ from regraft.indexing.integers.algebra import (
 )
 from regraft.indexing.integers.nonlinear import minimum
 from regraft.indexing.nests import estimate
+from regraft.indexing.operations import Operation
 from regraft.kernels.addressing import Scope
 from regraft.kernels.code import Code, Expr, int64
 from regraft.kernels.cpu.loops import quotient
@@ -39,15 +40,20 @@ def may_miss(tensor: Tensor, machine: Machine) -> bool:
     return not isinstance(size, int) or size > machine.cache
 
 
+def indexed_reads(nest: Operation) -> int:
+    return sum(any(isinstance(x, Load) for x in atoms(read.offset)) for read in nest.reads)
+
+
 def prefetch_later_row(
-    code: Code, scope: Scope, access: Access, lanes: int, machine: Machine
+    code: Code, scope: Scope, access: Access, lanes: int, machine: Machine, streams: int
 ) -> None:
     """Prefetch the `lanes` elements that `access` will read some indices from now.
 
-    Index tensors are mostly read in order, whatever the loops are.
+    Index tensors are mostly read in order, whatever the loops are. The body makes
+    `streams` such reads, which share the cache.
     """
     size = lanes * Element(access.dtype).size
-    distance = min(max(_BYTES_AHEAD // size, _FEWEST_AHEAD), _MOST_AHEAD)
+    distance = max(min(_BYTES_AHEAD // size, _MOST_AHEAD) // streams, _FEWEST_AHEAD)
     later = substitute(access.offset, partial(_later, distance))
     if later != access.offset and may_miss(access.tensor, machine):
         prefetch_run(code, scope, access.tensor, later, lanes, level=1)

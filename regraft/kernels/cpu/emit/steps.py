@@ -61,7 +61,7 @@ class Stepper:
 
     def _lines(self, scope: Scope, prefetch: Callable[[Expr], None]) -> Lines:
         write, row = self.write, self.schedule.vector
-        at = replace(self.start.at(scope), looks_ahead=False)
+        at = replace(self.start.at(scope), looks_ahead=0)
         if not write.is_move:
             at.hoist(write.body, [row])
         unguarded = replace(write, target=replace(write.target, guards=()))

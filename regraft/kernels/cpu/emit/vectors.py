@@ -46,8 +46,8 @@ class Vectors(Evaluator):
     arithmetic: Instructions
     machine: Machine = field(kw_only=True)
     lanes: Lanes | None = None
-    looks_ahead: bool = False
-    """Whether to ask for the rows that later indices name."""
+    looks_ahead: int = 0
+    """How many reads ask for the rows that later indices name."""
 
     def along(self, loop: Loop, first: Expr, width: int, count: Expr | None = None) -> Self:
         lanes = Lanes(loop, width, count) if width > 1 else None
@@ -250,8 +250,8 @@ class Vectors(Evaluator):
         if lanes is None or self._stride(access.offset) == 0:
             return self.arithmetic.keep(self.scope.read(access))
         buffer, element = self.scope.buffers[access.tensor], Element(access.dtype)
-        if self.looks_ahead:
-            prefetch_later_row(self.code, self.scope, access, lanes.width, self.machine)
+        if streams := self.looks_ahead:
+            prefetch_later_row(self.code, self.scope, access, lanes.width, self.machine, streams)
         mask = self._mask(access, None if _can_overshoot(access, lanes) else lanes.count)
         if mask is None:
             value = tirx.BufferLoad(buffer, [self._ramp(access.offset)])

@@ -53,7 +53,9 @@ def build_nest(operation: Operation, settings: Settings, machine: Machine) -> Ke
     signature, code = Signature(operation, settings, any_alignment=True), StackCode()
     scope = replace(signature.scope, wrapping_sum=wrapping_sum)
     scope = computing_indices(scope, Instructions(code))
-    start = Vectors(Instructions(code), scope, machine=machine, looks_ahead=indexed_reads(operation))
+    start = Vectors(
+        Instructions(code), scope, machine=machine, looks_ahead=indexed_reads(operation)
+    )
     write = as_scatter(operation)
     raises = settings.bounds == "error" and bool(checks.strict_guards(write))
     checked = checks.once_checked(write) if raises else write

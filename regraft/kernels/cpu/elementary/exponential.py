@@ -76,6 +76,12 @@ def exp(x: Register) -> Register:
     return scaled.unless(vanishes, 0)
 
 
+def moderate_exp(x: Register) -> Register:
+    """exp(x) in fewer steps, for an x whose result is neither huge nor tiny."""
+    n, r = _reduced(x)
+    return _curvature(r).fma(r, 1).fma(r, 1) * _power_of_two(n, x.dtype)
+
+
 def expm1(x: Register) -> Register:
     return patched(bounded_expm1(x), x > LARGEST_EXPONENT, lambda: from_library("expm1", x))
 

@@ -2,7 +2,13 @@
 
 import math
 
-from regraft.kernels.cpu.elementary.exponential import LARGEST_EXPONENT, bounded_expm1, exp, log1p
+from regraft.kernels.cpu.elementary.exponential import (
+    LARGEST_EXPONENT,
+    bounded_expm1,
+    exp,
+    log1p,
+    moderate_exp,
+)
 from regraft.kernels.cpu.elementary.registers import Register, from_library, patched, polynomial
 
 # A minimax fit of tanh(x) / x in x**2, for a float32 with |x| <= 0.625
@@ -30,7 +36,8 @@ def tanh(x: Register) -> Register:
     if x.is_double:
         grown = bounded_expm1(size + size)
         return (grown / (grown + 2)).unless(size > 20, 1).with_sign_of(x)
-    large = (1 - 2 / (exp(size + size) + 1)).with_sign_of(x)
+    twice = size + size
+    large = (1 - 2 / (moderate_exp(twice.unless(twice > 40, 40)) + 1)).with_sign_of(x)
     return large.where(size > 0.625, x * polynomial(_TANH, x * x))
 
 

@@ -55,7 +55,9 @@ class Lines:
             return NEVER
         bits = reinterpret(element.bits, self.at.scope.read(write.source))
         is_long = span.length * element.size >= self.at.machine.batch
-        return tirx.if_then_else(tirx.all(is_long, ~streams), tirx.EQ(bits, tirx.const(0, element.bits)), NEVER)
+        return tirx.if_then_else(
+            tirx.all(is_long, ~streams), tirx.EQ(bits, tirx.const(0, element.bits)), NEVER
+        )
 
     def _by_lines(self, span: Span, streams: Expr) -> None:
         code, width = self.at.code, self.width

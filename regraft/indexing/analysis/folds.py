@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from regraft.indexing.access import Load, Offsets
+from regraft.indexing.access import Load, Offsets, extents
 from regraft.indexing.caching import cached_on_first
-from regraft.indexing.integers.algebra import Loop, atoms, product
+from regraft.indexing.integers.algebra import Loop, atoms, loops_in, product
 from regraft.indexing.integers.proofs import at_most
 from regraft.indexing.nests import likely_length
 from regraft.indexing.operations import Gather, Operation
@@ -69,4 +69,4 @@ def _segment_count(fold: Fold) -> int:
     reads = [access for bound in fold.bounds for access in accesses_in(bound)]
     offsets = (access.offset for access in reads if isinstance(access.tensor, Offsets))
     loads = [atom for atom in atoms(*offsets) if isinstance(atom, Load)]
-    return max((likely_length(product(x.tensor.shape)) for x in loads), default=0)
+    return max((likely_length(product(extents(loops_in(x)))) for x in loads), default=0)

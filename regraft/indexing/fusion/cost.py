@@ -296,6 +296,8 @@ def _work_of_product(each: Product, form: Form, weights: Weights) -> float:
     right = _Tally(weights).of(each.right, [_Level([*depth, column], column)])
     steps = _count(depth) * _vectors(column)
     right = max(right - steps / 2, 0)
+    if each.panels and _vectors(column) == 1:
+        left += steps / 2  # A tile that is one vector wide waits for its loads.
     if form is Form.PACKED:
         right += steps * (2 + rows / tile_rows / 2)
     else:

@@ -28,28 +28,6 @@ def empty_tensor(shape: Sequence[int], dtype: str) -> Tensor:
     return tensor
 
 
-def raw(tensor: Tensor) -> np.ndarray[Any, Any]:
-    """A tensor's own memory, as bytes."""
-    size = tensor.numel() * tvm.DataType(tensor.dtype).itemsize
-    return np.from_dlpack(tensor._create_view([size], "uint8"))
-
-
-class Draft(np.ndarray[Any, Any]):
-    """The memory of a constant that is still being written, as an array."""
-
-    tensor: Tensor | None = None
-    """None in a view, which is only a part of it."""
-
-    @staticmethod
-    def empty(shape: Sequence[int], dtype: np.dtype[Any]) -> "Draft":
-        tensor = empty_tensor(shape, dtype.name)
-        draft = raw(tensor).view(dtype).reshape(shape).view(Draft)
-        draft.tensor = tensor
-        return draft
-
-
 def tensor_of(array: np.ndarray[Any, Any]) -> Tensor:
-    """A copy of `array`, unless that is a draft."""
-    if isinstance(array, Draft) and array.tensor is not None:
-        return array.tensor
+    """A copy of `array`."""
     return empty_tensor(array.shape, array.dtype.name).copyfrom(array)

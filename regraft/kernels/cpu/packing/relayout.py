@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from regraft.indexing.reference import Array
-from regraft.tvm_helpers.tensors import Draft
 
 Observer = Callable[[Array, "Relayout", Array], None]
 """Is told of a weight, a layout, and the weight in that layout."""
@@ -36,7 +35,7 @@ class Relayout:
         return (*others[: self.outer], count, *others[self.outer :], self.width)
 
     def applied(self, weight: Array) -> Array:
-        result, bits = Draft.empty(self.packed_shape, weight.dtype), f"u{weight.itemsize}"
+        result, bits = np.empty(self.packed_shape, weight.dtype), f"u{weight.itemsize}"
         self.fill(weight.reshape(-1).view(bits), result.view(bits))
         if observer := _observer.get():
             observer(weight, self, result)

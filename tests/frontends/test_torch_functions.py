@@ -89,6 +89,16 @@ def test_the_sum_of_a_batch_of_products():
     check(function, (floats(5), floats(3, 2, 4), floats(3, 4, 5)))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: torch.addbmm(x[0], x, x), lambda x: x + torch.logspace(0, 3, 2, dtype=torch.uint8)],
+    ids=["addbmm", "logspace"],
+)
+def test_types_in_which_eager_would_differ_are_refused(function):
+    with pytest.raises(regraft.ModelError, match=r"(float16|uint8) is not supported"):
+        regraft.from_torch(exported(function, floats(2, 2, 2).astype("float16")))
+
+
 @pytest.mark.parametrize("dynamic", [False, slow(True)])
 def test_adaptive_maximum_pooling(dynamic):
     def function(x):

@@ -31,6 +31,7 @@ def correct(module: torch.fx.GraphModule) -> None:
         if isinstance(each, torch.fx.GraphModule):
             for node in each.graph.nodes:
                 _refuse_write_into_broadcast(node)
+                _refuse_integer_logspace(node)
                 if _SPATIAL.match(str(node.target)):
                     node.target = _on_images(node.target)
                 elif node.target is aten.scaled_dot_product_attention.default:
@@ -48,6 +49,13 @@ def _refuse_write_into_broadcast(node: torch.fx.Node) -> None:
             raise ModelError(f"{node.target} writes into a tensor that is broadcast")
         is_view = view.target is operator.getitem or getattr(view.target, "is_view", False)
         view = view.args[0] if is_view else None
+
+
+def _refuse_integer_logspace(node: torch.fx.Node) -> None:
+    """Eager raises for a power that does not fit the type, where its decomposition wraps round."""
+    is_logspace = getattr(node.target, "overloadpacket", None) is aten.logspace
+    if is_logspace and not node.meta["val"].is_floating_point():
+        raise ModelError(f"aten.logspace in {node.meta['val'].dtype} is not supported")
 
 
 def _strided(x: torch.Tensor, size: Any, stride: Any, storage_offset: Any = None) -> torch.Tensor:

@@ -70,6 +70,10 @@ def _widened(x):
     return x.to(torch.float64 if x.is_floating_point() else x.dtype, copy=True)
 
 
+class NotLoaded(Exception):
+    """ONNX Runtime cannot load the exported model."""
+
+
 class _Trial:
     def __init__(self, program):
         self.program, sizes = program, program.settings.calls[0]
@@ -85,7 +89,10 @@ class _Trial:
         """The exported model in its own runtime."""
         if self.program.settings.route == "export":
             return self.source.module()(*inputs)
-        session = onnxruntime.InferenceSession(self.source.SerializeToString())
+        try:
+            session = onnxruntime.InferenceSession(self.source.SerializeToString())
+        except Exception as error:
+            raise NotLoaded from error
         feeds = {name: x.numpy() for name, x in zip(self.taken, inputs, strict=True)}
         return [torch.from_numpy(x) for x in session.run(None, feeds)]
 
@@ -130,6 +137,8 @@ class _Trial:
             return True
         try:
             self.taking_all_inputs(self.peer)(*(x.clone() for x in inputs))
+        except NotLoaded:  # It refuses every input, and so says nothing of these.
+            return False
         except Exception:
             return True
         return False

@@ -132,6 +132,8 @@ def addmm(b: Builder, node: Node, bias: Expr, x: Expr, y: Expr, beta: Any, alpha
 @converts("addbmm")
 def addbmm(b: Builder, node: Node, bias: Expr, x: Expr, y: Expr, *factors: Any) -> Expr:
     """The sum of a batch of products is one product, whose inner axis runs over the batch too."""
+    if accumulator(dtype_of(x)) != dtype_of(x):
+        raise ModelError(f"{dtype_of(x)} is not supported: eager rounds after each product")
     (count, rows, depth), columns = dims(x), dims(y)[2]
     x = arrays.reshape(b, arrays.move_axis(b, x, 0, 1), [rows, count * depth])
     y = arrays.reshape(b, b.conform(y, [count, depth, columns]), [count * depth, columns])

@@ -60,7 +60,8 @@ def _frozen(workload: Workload, backend: object) -> Call:
     function = workload.function
     options = {"freezing": isinstance(function, torch.nn.Module)}
     compiled = torch.compile(function, backend=backend, dynamic=False, options=options)
-    with torch._inductor.config.patch(**options):
+    # Dynamo counts the versions of a function for all back ends together, and then runs it eagerly.
+    with torch._inductor.config.patch(**options), torch._dynamo.config.patch(recompile_limit=64):
         compiled(*workload.inputs)
     return partial(compiled, *workload.inputs)
 

@@ -39,7 +39,7 @@ _COMBINE: dict[str, np.ufunc] = {
     "max": np.maximum,
 }
 
-NOT_IN_RELAX = ("log1p", "expm1", "log2", "log10")
+NOT_IN_RELAX = ("log1p", "expm1", "exp2", "log2", "log10")
 ELEMENTARY = (
     *("exp", "log", "tanh", "erf", "power", "sin", "cos", "tan", "sinh", "cosh"),
     *("asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2"),

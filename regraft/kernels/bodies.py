@@ -195,9 +195,12 @@ class Evaluator:
         """The fold, an iteration at a time."""
         state, (begin, count) = State.of(self, node, lanes), self.range_of(node)
         with self.steps(state, count) as (part, step):
-            at = self.given({node.loop: begin + step})
+            at = self.at_item(node, begin + step)
             part.add([at.value(item) for item in node.items])
         return self.ended(node, state.get())
+
+    def at_item(self, node: Fold, counter: Expr) -> Self:
+        return self.given({node.loop: counter})
 
     def range_of(self, node: Fold) -> tuple[Expr, Expr]:
         """The first iteration of a fold, and how many it takes."""

@@ -109,6 +109,20 @@ def test_bad_offsets_are_named(target):
         model(table, ids.index_fill(0, tensor(5), -1), offsets, weights)
 
 
+@pytest.mark.parametrize("place", [0, 7, 29, 30, 39])
+@pytest.mark.parametrize("bad", [-1, 9, 2**62])
+def test_a_bad_index_is_named_inside_a_bag_or_after_the_last(short_bags, place, bad):
+    table, ids, offsets, weights = bag_inputs()
+    with pytest.raises(IndexError, match=f"index {bad} is out of bounds"):
+        short_bags(table, ids.index_fill(0, tensor(place), bad), offsets, weights)
+
+
+@pytest.fixture(scope="module")
+def short_bags():
+    total = partial(bags, mode="sum", include_last_offset=True)
+    return regraft.Model(exported(total, bag_inputs()))
+
+
 def test_only_a_sum_may_end_before_the_last_index():
     total, mean = (partial(bags, mode=x, include_last_offset=True) for x in ("sum", "mean"))
     agrees(regraft.Model(exported(total, bag_inputs())), total, *bag_inputs())

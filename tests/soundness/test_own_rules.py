@@ -36,6 +36,7 @@ def logarithm(x, base):
 
 EXAMPLES = {
     "join_in_groups": [module(lambda x, y: R.concat([x, y] * 9, 1), x=(2, 3), y=(2, 1))],
+    "lift_exp2": [module(lambda x: R.power(const(2, "float32"), x), x=(2, 3))],
     "lift_logarithm": [module(functools.partial(logarithm, base=n), x=(2, 3)) for n in (2, 10)],
 }
 

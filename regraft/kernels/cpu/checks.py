@@ -20,11 +20,13 @@ from regraft.indexing.integers.algebra import (
     outermost_first,
     substitute,
 )
+from regraft.indexing.integers.proofs import at_most
 from regraft.indexing.operations import Scatter
 from regraft.indexing.reference import fault_message
+from regraft.indexing.scalars import Fold, folds_in, integer
 from regraft.kernels.addressing import Scope, any_of
-from regraft.kernels.code import Buffer, Code, Expr
-from regraft.kernels.cpu.loops import Worker, count_of, nest, runs, workers
+from regraft.kernels.code import Buffer, Code, Expr, int64
+from regraft.kernels.cpu.loops import Span, Worker, choice, count_of, nest, runs, workers
 from regraft.kernels.cpu.machine import Machine
 from regraft.kernels.cpu.support import raise_error
 
@@ -66,6 +68,17 @@ class Watch:
         with code.when(any_of(map(scope.is_fault, self.guards))):
             self.flag.set(code)
         return code.otherwise()
+
+    def with_faults_at_zero(self, code: Code, scope: Scope) -> Scope:
+        """For loops that cannot skip an iteration. No axis of the guards may be empty."""
+        positions = []
+        for guard in self.guards:
+            position = code.let("position", scope.value(guard).astype("int64"))
+            is_fault = code.let("is_fault", scope.given({guard: position}).is_fault(guard))
+            with code.when(is_fault):
+                self.flag.set(code)
+            positions.append((guard, code.let("safe", choice(is_fault, 0, position))))
+        return scope.given(positions)
 
 
 def strict_guards(scatter: Scatter) -> list[Coordinate]:
@@ -109,6 +122,39 @@ def check_first(code: Code, scope: Scope, scatter: Scatter, machine: Machine) ->
                 with code.when(own.is_set):
                     flag.set(code)
     report(code, scope, scatter, flag)
+
+
+def watching_segments(code: Code, scope: Scope, scatter: Scatter, fold: Fold) -> Watch | None:
+    """Checks the items that lie in no segment of `fold`, if it can check the others as it goes.
+
+    Each segment has to begin where the one before it ends, so that together they have no gap.
+    """
+    guards, (begin, end) = strict_guards(scatter), fold.bounds
+    if (
+        not isinstance(begin, Access)
+        or begin != integer(begin.offset)
+        or len(begin.free_loops) != 1
+    ):
+        return None
+    [row] = begin.free_loops
+    is_chain = begin.at_iteration({row: row + 1}) == end and scatter.body.height == 1
+    # A fold without bounds may run in vectors, where nothing watches its items.
+    are_stepwise = all(isinstance(x, Fold) and x.bounds for x in folds_in(scatter.body))
+    if not is_chain or not are_stepwise or not all(_is_on_items(guard, fold) for guard in guards):
+        return None
+    watch, extent = Watch(guards, FaultFlag.new(code)), scope.value(fold.loop.extent)
+    for _ in code.provided(scope.value(scatter.iterations) > 0):
+        edges = (scope.value(begin.at_iteration({row: at}).offset) for at in (0, row.extent))
+        first, last = (code.let("edge", tirx.max(tirx.min(x, extent), int64(0))) for x in edges)
+        for outside in (Span(int64(0), first), Span(last, extent)):
+            with outside.each(code, "item") as item:
+                watch.with_faults_at_zero(code, scope.given({fold.loop: item}))
+    return watch
+
+
+def _is_on_items(guard: Coordinate, fold: Fold) -> bool:
+    is_plain = guard.outside is Outside.FAULT and at_most(1, guard.size)
+    return is_plain and loops_in(guard) == {fold.loop}
 
 
 def report(code: Code, scope: Scope, scatter: Scatter, flag: FaultFlag) -> None:

@@ -27,7 +27,7 @@ from regraft.kernels.cpu.machine import Machine
 from regraft.kernels.cpu.schedules.choice import Scheduler
 from regraft.kernels.cpu.schedules.moves import MoveScheduler
 from regraft.kernels.cpu.schedules.one_pass import in_one_pass
-from regraft.kernels.cpu.schedules.schedule import Columns, Schedule, Steps, Sweep
+from regraft.kernels.cpu.schedules.schedule import Columns, Schedule, Segments, Steps, Sweep
 from regraft.kernels.cpu.stack import StackCode
 from regraft.kernels.cpu.support import with_support, wrapping_sum
 from regraft.kernels.settings import Kernel, Settings
@@ -75,7 +75,7 @@ def build_nest(operation: Operation, settings: Settings, machine: Machine) -> Ke
         for _ in code.provided(
             tirx.any(tirx.const(is_one_pass), scope.value(write.iterations) > 0)
         ):
-            emit(version.nest, version.schedule, start, watch)
+            emit(version.nest, version.schedule, replace(start, watch=watch))
         if watch:
             checks.report(code, scope, write, watch.flag)
         words.append(str(version.schedule))
@@ -143,7 +143,11 @@ def _moving(scheduler: MoveScheduler, has_base: bool, start: Vectors) -> Iterato
 def _checks(
     write: Scatter, schedule: Schedule, start: Vectors, may_watch: bool
 ) -> checks.Watch | None:
-    """Checks all indices now, unless the steps of `schedule` can do that along the way."""
+    """Checks all indices now, unless the loops of `schedule` can do that along the way."""
+    if isinstance(schedule.inner, Segments) and (
+        watch := checks.watching_segments(start.code, start.scope, write, schedule.inner.fold)
+    ):
+        return watch
     is_stepwise = isinstance(schedule.inner, Steps)
     if may_watch and is_stepwise and loops_in(*write.guards) <= set(schedule.parallel):
         return checks.Watch(checks.strict_guards(write), checks.FaultFlag.new(start.code))

@@ -21,6 +21,7 @@ _OF_BOTH: tuple[Function, ...] = (
 _OF_FLOAT32: tuple[Function, ...] = (
     *_OF_BOTH,
     *(exponential.erf, exponential.power, exponential.log2, exponential.log10, division.fmod),
+    exponential.exp2,
 )
 
 VECTORISED: dict[str, dict[str, Function]] = {

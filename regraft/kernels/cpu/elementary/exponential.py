@@ -76,6 +76,15 @@ def exp(x: Register) -> Register:
     return scaled.unless(vanishes, 0)
 
 
+def exp2(x: Register) -> Register:
+    """Of float32. A whole number gives an exact power."""
+    x = x.unless(x < -160, -160).unless(x > 160, 160)
+    whole, low_bits = nearest(x, 1)
+    r, n = (x - whole) * math.log(2), low_bits << 16 >> 16
+    near_one, half = _curvature(r).fma(r, 1).fma(r, 1), n >> 1
+    return near_one * _power_of_two(half, x.dtype) * _power_of_two(n - half, x.dtype)
+
+
 def moderate_exp(x: Register) -> Register:
     """exp(x) in fewer steps, for an x whose result is neither huge nor tiny."""
     n, r = _reduced(x)

@@ -11,7 +11,6 @@ from functools import partial
 from regraft.indexing.analysis.folds import Scan
 from regraft.indexing.operations import Operation, as_scatter
 from regraft.kernels.addressing import Scope
-from regraft.kernels.cpu.checks import Watch
 from regraft.kernels.cpu.emit import rows, scans
 from regraft.kernels.cpu.emit.blocks import Strips
 from regraft.kernels.cpu.emit.columns import ColumnWriter
@@ -36,8 +35,7 @@ from regraft.kernels.cpu.schedules.schedule import (
 )
 
 
-def emit(nest: Operation, schedule: Schedule, start: Vectors, watch: Watch | None = None) -> None:
-    """Only `Steps` can `watch` their guards along the way."""
+def emit(nest: Operation, schedule: Schedule, start: Vectors) -> None:
     # The first three sort the iterations, and only then know what there is to share out.
     match schedule.inner:
         case Sweep() as sweep:
@@ -48,18 +46,16 @@ def emit(nest: Operation, schedule: Schedule, start: Vectors, watch: Watch | Non
             GroupedTiles(tiling, start).emit(schedule)
         case Steps(sharing=Sharing.COPIES):
             with on_copies(as_scatter(nest), start) as (write, at, worker):
-                _emit_share(write, schedule, at, worker, watch)
+                _emit_share(write, schedule, at, worker)
         case _:
             with workers(start.code, schedule.is_threaded) as worker:
-                _emit_share(nest, schedule, start, worker, watch)
+                _emit_share(nest, schedule, start, worker)
 
 
-def _emit_share(
-    nest: Operation, schedule: Schedule, start: Vectors, worker: Worker, watch: Watch | None
-) -> None:
+def _emit_share(nest: Operation, schedule: Schedule, start: Vectors, worker: Worker) -> None:
     code, share = start.code, share_of(nest, schedule, start, worker)
     with (
-        _run_emitter(nest, schedule, start, share, watch) as emit_run,
+        _run_emitter(nest, schedule, start, share) as emit_run,
         _each_block(schedule, start) as block,
         runs(code, start.scope, schedule.parallel, share.iterations) as (at, run),
     ):
@@ -67,14 +63,14 @@ def _emit_share(
 
 
 def _run_emitter(
-    nest: Operation, schedule: Schedule, start: Vectors, share: Share, watch: Watch | None
+    nest: Operation, schedule: Schedule, start: Vectors, share: Share
 ) -> AbstractContextManager[Callable[[Scope, Span], None]]:
     """The function that emits a run, within what a thread sets up for all of its runs."""
     match schedule.inner:
         case Tiling() as tiling:
             return Tiles(tiling, start).on_a_thread(schedule)
         case Steps() as steps:
-            return Stepper(as_scatter(nest), schedule, steps, start, share, watch).on_a_thread()
+            return Stepper(as_scatter(nest), schedule, steps, start, share).on_a_thread()
     return nullcontext(partial(_emit_rows, nest, schedule, start))
 
 

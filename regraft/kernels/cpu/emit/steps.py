@@ -11,7 +11,6 @@ from regraft.indexing.integers.algebra import atoms, loops_in
 from regraft.indexing.operations import Scatter
 from regraft.kernels.addressing import Scope
 from regraft.kernels.code import Expr
-from regraft.kernels.cpu.checks import Watch
 from regraft.kernels.cpu.emit.lines import NEVER, Lines
 from regraft.kernels.cpu.emit.look_ahead import prefetcher, steps_ahead
 from regraft.kernels.cpu.emit.shares import Share, owned_steps
@@ -32,7 +31,6 @@ class Stepper:
     steps: Steps
     start: Vectors
     share: Share
-    watch: Watch | None
 
     @contextmanager
     def on_a_thread(self) -> Iterator[Callable[[Scope, Span], None]]:
@@ -52,7 +50,8 @@ class Stepper:
         code, last, row = self.start.code, self.schedule.parallel[-1], self.schedule.vector
         with self._each_step(outer, run) as (step, later):
             scope, ahead = self._at_step(outer, step), code.let("later", later(distance))
-            watching = self.watch.unless_faulty(code, scope) if self.watch else nullcontext()
+            watch = self.start.watch
+            watching = watch.unless_faulty(code, scope) if watch else nullcontext()
             with watching, nest(code, scope, self.steps.bands) as at:
                 future = outer.given({last: ahead} | {x: at.value(x) for x in self.steps.bands})
                 prefetch = prefetcher(code, future, self.steps.prefetched, row)

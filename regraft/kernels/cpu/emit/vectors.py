@@ -11,7 +11,7 @@ from regraft.indexing.access import Access, Coordinate, Number, Offsets, is_stor
 from regraft.indexing.fusion.cost import lanes_of_reduction
 from regraft.indexing.fusion.lanes import is_regular, lane_stride
 from regraft.indexing.fusion.unpacking import can_be_unpacked, made_up
-from regraft.indexing.integers.algebra import Index, Loop, atoms, product
+from regraft.indexing.integers.algebra import Index, Loop, atoms, loops_in, product
 from regraft.indexing.integers.nonlinear import divide
 from regraft.indexing.integers.proofs import is_within
 from regraft.indexing.operations import Operation, Scatter, stores_of
@@ -21,6 +21,7 @@ from regraft.kernels.addressing import all_of
 from regraft.kernels.arithmetic import working_type
 from regraft.kernels.bodies import Accumulator, Evaluator, State, combined
 from regraft.kernels.code import Expr, first_lanes, int64
+from regraft.kernels.cpu.checks import Watch
 from regraft.kernels.cpu.emit.instructions import Instructions
 from regraft.kernels.cpu.emit.look_ahead import prefetch_later_row
 from regraft.kernels.cpu.emit.windows import may_fit_a_window, read_window
@@ -48,6 +49,14 @@ class Vectors(Evaluator):
     lanes: Lanes | None = None
     looks_ahead: int = 0
     """How many reads ask for the rows that later indices name."""
+    watch: Watch | None = None
+    """The guards that are checked along the way: in each step, or for each item of a segment."""
+
+    def at_item(self, node: Fold, counter: Expr) -> Self:
+        at = super().at_item(node, counter)
+        if self.watch is None or loops_in(*self.watch.guards) != {node.loop}:
+            return at
+        return replace(at, scope=self.watch.with_faults_at_zero(self.code, at.scope))
 
     def along(self, loop: Loop, first: Expr, width: int, count: Expr | None = None) -> Self:
         lanes = Lanes(loop, width, count) if width > 1 else None

@@ -60,6 +60,10 @@ class Partition:
         with code.when(place.value < row.kept), share.in_blocks(code, "word", WORD) as word:
             mask = self.masks[word.begin // WORD]
             mask = mask if is_first else tirx.bitwise_not(mask) & first_bits(word.length)
-            with each_bit(code, mask) as bit, code.when(place.value < row.kept):
+            with code.when(tirx.all(count_bits(mask) >= WORD, place.value + WORD <= row.kept)):
+                with code.loop("bit", WORD) as bit:  # This one becomes vector code.
+                    row.result[place.value + bit] = word.begin + bit
+                place.value += WORD
+            with code.otherwise(), each_bit(code, mask) as bit, code.when(place.value < row.kept):
                 row.result[place.value] = word.begin + bit
                 place.value += 1

@@ -22,10 +22,15 @@ def _near_zero(direct: Pattern, curvature: float) -> Pattern:
     return narrowed
 
 
+def _is_described(root: Value) -> bool:
+    """A cast from float64 to a half has no description, so then its operand is asked."""
+    return computation_of(root.operands[0] if root.op == "astype" else root) is not None
+
+
 def _in_float32(function: str, root: Value, x: Value) -> Value | None:
     if x.dtype not in _NARROW or root.dtype not in _NARROW or x.known_shape is None:
         return None
-    if root.known_shape != x.shape or computation_of(root.operands[0]) is None:
+    if root.known_shape != x.shape or not _is_described(root):
         return None
     elements = whole(x)
     body = cast(apply(function, cast(elements.body, "float32")), root.dtype)
@@ -51,4 +56,10 @@ def lift_logarithm(root: Value, x: Value, base: Value) -> Value | None:
     return _in_float32(f"log{number:.0f}", root, x) if number in (2, 10) else None
 
 
-RULES = (lift_log1p, lift_expm1, lift_logarithm)
+@rule(op.power(2, capture("x")))
+def lift_exp2(root: Value, x: Value) -> Value | None:
+    """2 ** x -> exp2(x) in float32"""
+    return _in_float32("exp2", root, x)
+
+
+RULES = (lift_log1p, lift_expm1, lift_logarithm, lift_exp2)

@@ -23,6 +23,8 @@ from regraft.kernels.elements import Element
 
 # Finding a row takes about as long as moving this many bytes.
 _BYTES_PER_STEP = 16
+# A core overlaps the misses of single elements by itself, in a tensor of up to this many caches.
+_OVERLAPPED = 4
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,9 @@ class MoveScheduler:
             for part, stride in linear_form(access.offset)[0].items()
             if self._steps[-1] in loops_in(*(x for x in atoms(part) if isinstance(x, Load)))
         )
-        return not self._fits(size, self.machine.cache) and not self._fits(span, self.machine.batch)
+        is_lone_move = self._row.extent == 1 and self.write.reduction == "update"
+        room = self.machine.cache * (_OVERLAPPED if is_lone_move else 1)
+        return not self._fits(size, room) and not self._fits(span, self.machine.batch)
 
     def _fits(self, elements: Index, room: int) -> bool:
         return isinstance(elements, int) and abs(elements) * self._element_size <= room

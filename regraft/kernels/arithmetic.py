@@ -12,8 +12,17 @@ from tvm import tirx
 
 from regraft.indexing.reference import ELEMENTARY, INTEGER_DIVISIONS
 from regraft.kernels.code import Code, Expr, first_lanes
-from regraft.kernels.elements import Element, cast, lanes_of, reinterpret, splat
+from regraft.kernels.elements import (
+    Element,
+    cast,
+    lanes_of,
+    reinterpret,
+    rounded_to_high_half,
+    splat,
+    uint32_like,
+)
 
+_QUIET, _HIGH_HALF = 0x0040_0000, 0xFFFF_0000
 _COMPARISONS = {"equal": tirx.EQ, "less": tirx.LT, "less_equal": tirx.LE}
 OPERATORS = {"add": tirx.Add, "subtract": tirx.Sub, "multiply": tirx.Mul, "divide": tirx.Div}
 _INTRINSICS = {
@@ -102,6 +111,8 @@ class Arithmetic(ABC):
         return self.keep(self.element(dtype).widened(stored)) if is_narrow else stored
 
     def stored(self, value: Expr, dtype: str) -> Expr:
+        if dtype == "bfloat16":  # It has been rounded.
+            return cast("uint16", reinterpret("uint32", value) >> uint32_like(16, value))
         return cast("uint8", value) if dtype == "bool" else self.element(dtype).narrowed(value)
 
     def apply(self, function: str, operands: Sequence[Expr], given: str, dtype: str) -> Expr:
@@ -196,7 +207,9 @@ class Arithmetic(ABC):
         value = self.keep(value)
         if working_type(dtype) == dtype:
             return value
-        rounded = self.loaded(self.keep(self.stored(value, dtype)), dtype)
-        # Rounding the low bits of a NaN could carry into its sign.
-        is_fragile = dtype == "bfloat16"
-        return self.keep(tirx.Select(tirx.isnan(value), value, rounded)) if is_fragile else rounded
+        if dtype != "bfloat16":
+            return self.loaded(self.keep(self.stored(value, dtype)), dtype)
+        # Rounding the low bits of a NaN could carry into its exponent, or leave an infinity.
+        quiet = reinterpret("uint32", value) | uint32_like(_QUIET, value)
+        bits = tirx.Select(tirx.isnan(value), quiet, rounded_to_high_half(value))
+        return self.keep(reinterpret("float32", bits & uint32_like(_HIGH_HALF, value)))

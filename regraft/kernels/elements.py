@@ -89,7 +89,7 @@ class Element:
         if self.storage == self.dtype:
             return value
         if self.dtype == "bfloat16":
-            return reinterpret("float32", cast("uint32", value) << _uint32(16, value))
+            return reinterpret("float32", cast("uint32", value) << uint32_like(16, value))
         return cast("float32", reinterpret(self.dtype, value))
 
     def narrowed(self, number: Expr) -> Expr:
@@ -99,10 +99,15 @@ class Element:
         if self.dtype != "bfloat16":
             return reinterpret(self.storage, cast(self.dtype, number))
         # A NaN computed from bfloat16 values has no low bits, so nothing carries out of it.
-        bits, half = reinterpret("uint32", number), _uint32(16, number)
-        is_odd = (bits >> half) & _uint32(1, number)
-        return cast("uint16", (bits + _uint32(0x7FFF, number) + is_odd) >> half)
+        return cast("uint16", rounded_to_high_half(number) >> uint32_like(16, number))
 
 
-def _uint32(number: int, like: Expr) -> Expr:
+def rounded_to_high_half(number: Expr) -> Expr:
+    """The bits of a float32, of which the upper 16 are the nearest bfloat16."""
+    bits = reinterpret("uint32", number)
+    is_odd = (bits >> uint32_like(16, number)) & uint32_like(1, number)
+    return bits + uint32_like(0x7FFF, number) + is_odd
+
+
+def uint32_like(number: int, like: Expr) -> Expr:
     return splat(tirx.const(number, "uint32"), lanes_of(like))

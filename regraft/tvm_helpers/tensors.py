@@ -1,31 +1,31 @@
-"""Allocates the tensors that hold constants."""
+"""The memory of constants."""
 
-import ctypes
+import math
 import mmap
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import tvm
+import tvm_ffi
 from tvm.runtime import Tensor
 
-_HUGE_PAGE = 2 << 20
-_madvise = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
-    ("madvise", ctypes.CDLL(None))
-)
+_LARGE = 4 << 20
 
 
 def empty_tensor(shape: Sequence[int], dtype: str) -> Tensor:
-    """An uninitialised tensor, in huge pages where Linux grants them.
+    """A large one starts a page, so that no row of a table straddles more lines than it must.
 
-    With small pages, each row that is picked from a large table would miss the TLB.
+    It asks for huge pages, or each row that is picked would miss the TLB.
     """
-    tensor = tvm.runtime.empty(shape, dtype)
-    start, size = tensor.data_ptr(), tensor.numel() * tvm.DataType(dtype).bits // 8
-    if size >= 2 * _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
-        skipped = -start % mmap.PAGESIZE
-        _madvise(start + skipped, size - skipped, mmap.MADV_HUGEPAGE)
-    return tensor
+    size = math.prod(shape) * tvm.DataType(dtype).itemsize
+    if size < _LARGE or not hasattr(mmap, "MADV_HUGEPAGE"):
+        return tvm.runtime.empty(shape, dtype)
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    with suppress(OSError):  # The kernel may have been built without them.
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return tvm_ffi.from_dlpack(np.frombuffer(memory, np.uint8))._create_view(shape, dtype)
 
 
 def tensor_of(array: np.ndarray[Any, Any]) -> Tensor:

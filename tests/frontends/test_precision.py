@@ -145,3 +145,15 @@ def test_a_float64_convolution_keeps_its_precision():
     mod = regraft.from_torch(exported(torch.nn.functional.conv1d, x, w, bias))
     expected = torch.nn.functional.conv1d(*map(torch.tensor, (x, w, bias)))
     np.testing.assert_allclose(run(mod, x, w, bias), expected, rtol=1e-13)
+
+
+@pytest.mark.parametrize("dense", [True, False])
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_cast_to_bfloat16_keeps_every_nan_and_rounds_the_rest(dtype, dense):
+    halves = np.arange(2**16, dtype="uint16")
+    low_bits = np.array([0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF], "uint32")
+    x = (halves if dtype == "float16" else halves[:, None] * np.uint32(2**16) + low_bits).view(
+        dtype
+    )
+    got = regraft.Model(exported(torch.Tensor.bfloat16, x), dense=dense)(torch.from_numpy(x))
+    torch.testing.assert_close(got, torch.from_numpy(x).bfloat16(), rtol=0, atol=0, equal_nan=True)

@@ -28,7 +28,7 @@ def with_nans_kept(call: Value) -> Value | None:
 
 
 def with_nans_kept_in_layers(call: Value) -> Value | None:
-    """The same for `relu` and pooling, which libraries look for, so that they are repaired last."""
+    """The same for `relu`, pooling and casts. Libraries look for these, so they come last."""
     return _of_floats(call, _LAYERS)
 
 
@@ -107,6 +107,13 @@ def _truth(cast: Value, x: Value) -> Value | None:
     return _differ(cast, x, build.const(0, x.dtype)) if cast.dtype == "bool" else None
 
 
+def _narrowed(cast: Value, x: Value) -> Value | None:
+    """TVM rounds the low bits of a NaN like a number's, which can carry into its exponent."""
+    if cast.dtype != "bfloat16" or x.dtype not in ("float16", "float32", "float64"):
+        return None
+    return with_operands(cast, build.where(is_nan(x), build.const(math.nan, x.dtype), x))
+
+
 def _kinds(x: Value, infinity: Value, dtype: str) -> Value:
     lowest, number, nan = (build.const(kind, dtype) for kind in (_ONLY_INFINITY, _NUMBER, _NAN))
     return build.where(is_nan(x), nan, build.where(build.equal(x, infinity), lowest, number))
@@ -149,5 +156,6 @@ _ARITHMETIC: dict[str, Callable[..., Value | None]] = {
 }
 _LAYERS: dict[str, Callable[..., Value | None]] = {
     "nn.relu": _elementwise,
+    "astype": _narrowed,
     **{f"nn.max_pool{rank}d": _pooled for rank in (1, 2, 3)},
 }

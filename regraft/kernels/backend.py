@@ -33,7 +33,7 @@ class Backend(ABC):
     has_dense_kernels: ClassVar[bool] = False
     """Whether it beats TVM's own code for operators that use no index."""
     is_in_host_memory: ClassVar[bool] = False
-    """Whether every tensor lies there, so that the host can slice it and share it."""
+    """Whether every tensor lies in the host's memory, where it can be sliced and shared."""
     maps_weights: ClassVar[bool] = False
     """Whether its kernels can read a weight where it lies in the file of a library."""
 

@@ -70,7 +70,7 @@ class Watch:
         return code.otherwise()
 
     def with_faults_at_zero(self, code: Code, scope: Scope) -> Scope:
-        """For loops that cannot skip an iteration. No axis of the guards may be empty."""
+        """`scope`, in which a bad index sets the flag and reads at 0. No axis may be empty."""
         positions = []
         for guard in self.guards:
             position = code.let("position", scope.value(guard).astype("int64"))
@@ -125,9 +125,10 @@ def check_first(code: Code, scope: Scope, scatter: Scatter, machine: Machine) ->
 
 
 def watching_segments(code: Code, scope: Scope, scatter: Scatter, fold: Fold) -> Watch | None:
-    """Checks the items that lie in no segment of `fold`, if it can check the others as it goes.
+    """A watch by which `fold` checks each index as it reads it, or None if it cannot.
 
-    Each segment has to begin where the one before it ends, so that together they have no gap.
+    Each segment has to begin where the one before it ends. Only the items before the first and
+    after the last are then never read, and this emits their checks.
     """
     guards, (begin, end) = strict_guards(scatter), fold.bounds
     if (

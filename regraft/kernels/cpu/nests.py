@@ -41,7 +41,7 @@ _SPARSE = 4
 
 @dataclass(frozen=True)
 class _Version:
-    """One branch of a kernel. `condition` tells it from the branches before it."""
+    """One branch of a kernel. `condition` is the text by which `explain` introduces it."""
 
     nest: Operation
     schedule: Schedule
@@ -87,7 +87,7 @@ def _is_large(nest: Operation, machine: Machine) -> bool:
 
 
 def _is_computed(nest: Operation, machine: Machine) -> bool:
-    """Whether its form decides its schedule. So it is for a move that only rearranges, too."""
+    """Whether `Scheduler` takes it: a product, a body, or a large join or transposition."""
     if not isinstance(nest, Gather):
         return not nest.is_move and best_product(nest) is not None
     if not nest.is_move:

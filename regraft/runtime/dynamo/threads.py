@@ -27,7 +27,10 @@ _ADDRESS = 0 if _RUNTIME is None else ctypes.addressof(_RUNTIME)
 
 
 def on_pytorchs_threads(function: Callable[..., Any], threads: int) -> Callable[..., Any]:
-    """Only where eager would use as many. After a fork, OpenMP waits for threads that are gone."""
+    """`function`, whose kernels run on OpenMP's threads if PyTorch uses as many as `threads`.
+
+    A forked process keeps to regraft's pool, since OpenMP would wait for threads that are gone.
+    """
 
     def compiled_part(*inputs: Any) -> Any:
         if threads != torch.get_num_threads() or os.getpid() != _FIRST_PROCESS:

@@ -95,6 +95,17 @@ def test_the_pipeline_plans_scratch_memory_instead_of_taking_it_from_a_pool():
         assert ("TVMBackendAllocWorkspace" in host.inspect_source()) == uses_pool
 
 
+@needs.OPENCL
+def test_a_kernel_with_scratch_memory_is_called_twice():
+    def body(keys, values, slots, new):
+        return [relax.op.scatter_nd(cache, slots, new) for cache in (keys, values)]
+
+    written = CACHE.copy()
+    written[SLOTS[:, 0]] = NEW
+    mod = support.module(body, keys=CACHE, values=CACHE, slots=SLOTS, new=NEW)
+    support.assert_same(pocl.run(mod, CACHE, CACHE, SLOTS, NEW), [written, written])
+
+
 def test_launches_can_be_captured_in_a_cuda_graph():
     def body(cache, slots, new):
         written = relax.op.scatter_nd(relax.op.exp(cache), relax.op.abs(slots), new + new)

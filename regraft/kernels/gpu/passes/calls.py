@@ -1,6 +1,6 @@
 """Replaces kernels by others that take more arguments, in a module after `CallTIRRewrite`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import tvm
@@ -11,8 +11,8 @@ from tvm import relax, tirx
 @dataclass(frozen=True)
 class Extended:
     function: tirx.PrimFunc
-    extra_arguments: Sequence[relax.Expr]
-    """Evaluated anew before each call, and passed after the others."""
+    extra_arguments: Sequence[Callable[[], relax.Expr]]
+    """Each makes an argument for one call. TVM plans an allocation by its node's identity."""
 
 
 def with_extended_kernels(
@@ -29,7 +29,7 @@ def with_extended_kernels(
         call = binding.value
         if not isinstance(call, relax.Call) or call.op not in kernels:
             return [binding]
-        values = map(builder.normalize, kernels[call.op].extra_arguments)
+        values = (builder.normalize(make()) for make in kernels[call.op].extra_arguments)
         extras = [relax.VarBinding(relax.Var("extra", value.ty), value) for value in values]
         call = builder.normalize(names[call.op](*call.args, *(each.var for each in extras)))
         return [*extras, relax.VarBinding(binding.var, call)]

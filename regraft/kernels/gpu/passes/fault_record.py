@@ -121,7 +121,7 @@ def _calling(callee: relax.GlobalVar, record: relax.Expr) -> relax.Binding:
 def with_recording_kernels(mod: tvm.IRModule, target: Target, device: Device) -> tvm.IRModule:
     """`mod`, which has been through `CallTIRRewrite`, with kernels that take the record."""
     kernels = {
-        name: Extended(x.attached_to(build_recording(x.operation, device, x.settings)), [_record()])
+        name: Extended(x.attached_to(build_recording(x.operation, device, x.settings)), [_record])
         for name, x in _recording(mod, target).items()
     }
     return with_extended_kernels(mod, kernels, "_checked")

@@ -4,6 +4,8 @@ Left inside the kernel it comes from a pool, which frees a block once a larger o
 A CUDA graph that had captured the old block would then write into freed memory.
 """
 
+from functools import partial
+
 import tvm
 import tvm_ffi
 from tvm import relax, tirx
@@ -32,7 +34,7 @@ def _lifted(kernel: tirx.PrimFunc) -> Extended:
 
     body = tvm_ffi.structural_map(kernel.body, (tirx.AllocBuffer, lift))
     function = tirx.PrimFunc([*kernel.params, *buffers], body, attrs=kernel.attrs)
-    return Extended(function, list(map(_allocation, buffers)))
+    return Extended(function, [partial(_allocation, each) for each in buffers])
 
 
 def _allocation(buffer: Buffer) -> relax.Expr:

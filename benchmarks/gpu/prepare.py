@@ -5,6 +5,7 @@ This needs a CUDA compiler but no GPU. On the machine that has one, run `python 
 
 import argparse
 import json
+import multiprocessing
 import os
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ import sys
 import tempfile
 import zipfile
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 
@@ -23,7 +25,7 @@ from tvm.target import Target
 
 import regraft
 from benchmarks import workloads
-from benchmarks.gpu import measure
+from benchmarks.gpu import bundle
 from regraft.kernels import Kernel, build_kernel
 from regraft.kernels.gpu.toolkit import choose_compiler
 from regraft.kernels.settings import Settings
@@ -37,9 +39,11 @@ from tests.kernels.ordering_cases import ORDERINGS
 
 _BENCHMARKS = Path(__file__).parents[1]
 _TARGETS = ("sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120", "cpu")
-# The other machine has only PyTorch, and these are made of transformers or torch-geometric.
-_NEED_A_LIBRARY = ("mixtral", "qwen3", "rgcn", "sage", "gat_v2")
-_NAMES = [name for name in workloads.WORKLOADS if not name.startswith(_NEED_A_LIBRARY)]
+_MAIN = """from benchmarks.gpu.measure import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())
+"""
 _RUNTIME = ("apache-tvm", "apache-tvm-ffi", "typing_extensions")
 _CUDA_RUNTIME = "nvidia-cuda-runtime>=13,<14"
 _PLATFORMS = ("manylinux_2_28_x86_64", "manylinux_2_24_x86_64", "manylinux2014_x86_64")
@@ -55,26 +59,30 @@ def main() -> None:
     (folder / "cubins").mkdir(parents=True, exist_ok=True)
     # So that a library holds source, which names its cubin, even if this machine has a GPU.
     os.environ["TVM_COMPILE_FORCE_FALLBACK"] = "1"
-    target = (
-        resolve_target("cpu") if options.target == "cpu" else cuda_target(int(options.target[3:]))
-    )
-    names = options.names or _NAMES
+    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+        checks = pool.submit(write_checks, folder, options.target)
+        # The last take longest.
+        written = {
+            name: pool.submit(write_workload, folder, options.target, name, options.scale)
+            for name in reversed(options.names)
+        }
+    failures = {name: error for name, each in written.items() if (error := each.exception())}
     plan = {
         "device": "cpu" if options.target == "cpu" else "cuda",
         "target": options.target,
         "scale": options.scale,
-        "workloads": names,
-        "checks": write_checks(folder, target),
+        "workloads": [x for x in options.names if x not in failures and written[x].result()],
+        "checks": checks.result(),
     }
-    for name in names:
-        write_workload(folder, target, name, options.scale)
     (folder / "plan.json").write_text(json.dumps(plan, indent=1))
-    shutil.copy(measure.__file__, folder / "__main__.py")
-    unneeded = shutil.ignore_patterns("gpu", "__pycache__")
+    (folder / "__main__.py").write_text(_MAIN)
+    unneeded = shutil.ignore_patterns(".cache", "__pycache__")
     shutil.copytree(_BENCHMARKS, folder / "benchmarks", ignore=unneeded, dirs_exist_ok=True)
     if options.runtime:
         write_runtime(folder, options.runtime)
     print(f"Copy {folder} to the machine, and there run: python {folder.name}")
+    if failures:
+        raise ExceptionGroup(f"left out: {', '.join(failures)}", list(failures.values()))
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -82,16 +90,22 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--target", choices=_TARGETS, default="sm_90")
     parser.add_argument("--scale", type=float, default=4, help="multiplies the amount of work")
-    parser.add_argument("--names", nargs="+", choices=_NAMES, metavar="NAME")
+    names = list(workloads.WORKLOADS)
+    parser.add_argument("--names", nargs="+", choices=names, default=names, metavar="NAME")
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument(
         "--runtime", metavar="3.12", help="include TVM's runtime for this version of Python"
     )
     return parser.parse_args()
 
 
-def write_checks(folder: Path, target: Target) -> dict[str, dict]:
+def _target(name: str) -> Target:
+    return resolve_target("cpu") if name == "cpu" else cuda_target(int(name.removeprefix("sm_")))
+
+
+def write_checks(folder: Path, target_name: str) -> dict[str, dict]:
     """One library of small kernels, with their inputs and NumPy's results."""
-    functions, arrays, checks = {}, {}, {}
+    target, functions, arrays, checks = _target(target_name), {}, {}, {}
     for name, trial, kernel in _kernels(target):
         case = trial.comparable_case
         functions[name] = kernel.function.with_attr("global_symbol", name)
@@ -120,17 +134,24 @@ def _kernels(target: Target) -> Iterator[tuple[str, Trial, Kernel]]:
             yield name, trial, build_kernel(trial.case.operation, target, settings)
 
 
-def write_workload(folder: Path, target: Target, name: str, scale: float) -> None:
-    workload = workloads.make(name, scale)
+def write_workload(folder: Path, target_name: str, name: str, scale: float) -> bool:
+    """Writes each build of a workload. False if PyTorch cannot export it."""
+    torch.set_num_threads(1)
+    target, workload = _target(target_name), workloads.make(name, scale)
+    if not workload.is_exportable:
+        return False
     module = regraft.from_torch(torch.export.export(workload.model, workload.inputs))
-    write_library(folder / f"{name}.so", regraft.compile(module, target), target)
+    for build, bounds in bundle.BOUNDS.items():
+        executable = regraft.compile(module, target, bounds=bounds)
+        write_library(bundle.library_of(name, build, folder), executable, target)
+    return True
 
 
 def write_library(path: Path, executable: tvm.runtime.Executable, target: Target) -> None:
     """The library, and beside it its kernels as a cubin."""
     executable.export_library(path)
     if source := device_source(executable.mod):
-        cubin = measure.cubin_of(source, path.parent)
+        cubin = bundle.cubin_of(source, path.parent)
         with target:
             cubin.write_bytes(nvcc.compile_cuda(source, "cubin", compiler=choose_compiler()))
         cubin.with_suffix(".cu").write_text(source)

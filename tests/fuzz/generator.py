@@ -12,7 +12,7 @@ from tests.fuzz.program import Program, Settings
 from tests.fuzz.shrinking import without_dead_lines
 
 SHARES = {"pipeline": 14, "simplify": 10, "saved": 6, "saved_fused": 8, "opencl": 1, "npu": 1}
-"""How often each of `paths.PATHS` is taken."""
+"""How often each of `paths.PATHS` is taken. "cuda" needs a GPU, and is taken only on request."""
 
 _DTYPES = (*["float32"] * 9, "float64", "float16", "int32", "int64", "int8", "uint8", "bool")
 _DEVICE_DTYPES = ("float32", "float32", "int32", "int64")
@@ -21,20 +21,20 @@ _ATTEMPTS = 12
 
 
 def _begin(draw, paths):
-    path = draw(st.sampled_from([path for path in paths for _ in range(SHARES[path])]))
+    path = draw(st.sampled_from([path for path in paths for _ in range(SHARES.get(path, 1))]))
     d = Draft(draw, Settings(path, sizes=draw(st.sampled_from(_SIZES))))
-    on_device = path in ("opencl", "npu")
+    on_device = d.settings.on_gpu or path == "npu"
     d.settings.drop = path != "simplify" and d.one_in(4)
     d.settings.strays = path != "simplify" and not d.settings.drop and d.one_in(5)
     d.settings.distinct = path != "simplify" and not d.settings.strays and d.one_in(10)
-    d.settings.deterministic = path == "opencl" and d.one_in(2)
+    d.settings.deterministic = d.settings.on_gpu and d.one_in(2)
     d.settings.eager = path != "simplify" and not on_device and d.one_in(5)
-    d.settings.grouped = path not in ("simplify", "opencl") and d.one_in(2)
+    d.settings.grouped = path != "simplify" and not d.settings.on_gpu and d.one_in(2)
     d.settings.finite = d.one_in(16)
     d.settings.dataflow = not d.one_in(6)
     d.settings.cse = path.startswith("saved") and d.one_in(3)
     d.settings.optimise = d.one_in(12)
-    d.dtype = d.pick(*(_DEVICE_DTYPES if on_device else _DTYPES))
+    d.dtype = d.pick(*(_DEVICE_DTYPES if path in ("opencl", "npu") else _DTYPES))
     d.is_symbolic = d.one_in(4)
     d.calls_functions = d.one_in(8)
     d.flavour = ", special=True" * (not d.settings.finite and d.one_in(2))

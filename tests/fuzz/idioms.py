@@ -158,7 +158,7 @@ def write_masked(d, x):
         mask = d.parameter(f"data({x.shape}, 'bool', seed=0)")
         return d.let(f"ops.masked_scatter({x}, {mask}, {operands.values(d, x.shape)})")
     mask = d.parameter(f"data({x.shape[:1]}, 'bool', seed=0)")
-    if d.settings.path not in ("opencl", "npu") and d.one_in(2):
+    if d.settings.path not in ("opencl", "cuda", "npu") and d.one_in(2):
         values = operands.fresh(d, x.shape[d.pick(0, 1) :])
         return d.let(f"write_at_nonzero({x}, {mask}, {values})")
     return d.let(f"ops.setitem({x}, {mask}, {operands.values(d, x.shape[1:])})")
@@ -277,7 +277,9 @@ def arithmetic(d, x):
         pair = "{}, {}".format(*d.shuffled([x, y]))
         if d.dtype == "bool":
             # Stock TVM cannot compare bools.
-            differs = "not_equal" if d.settings.path in ("pipeline", "opencl") else "logical_xor"
+            differs = (
+                "not_equal" if d.settings.path in ("pipeline", "opencl", "cuda") else "logical_xor"
+            )
             steps = [f"logical_and({pair})", f"{differs}({pair})", f"where({y}, {x}, {y})"]
         else:
             wide = d.pick(

@@ -324,7 +324,7 @@ class Call:
             raise Undefined("the indices were promised to be distinct")
         result = _combined(x, places, values, reduction)
         path = self.settings.path
-        has_atomics = path == "opencl" and not self.settings.deterministic
+        has_atomics = self.settings.on_gpu and not self.settings.deterministic
         if path == "npu" or (has_atomics and reduction != "update"):
             order = np.random.default_rng(0).permutation(len(places))
             for each in (order, slice(None, None, -1)):

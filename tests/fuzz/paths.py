@@ -27,7 +27,7 @@ from tests.fuzz.translation import NOTED, to_relax
 from tests.kernels.ascend import support as ascend
 from tests.kernels.cpu.harness import EAGER, on_threads
 from tests.kernels.gpu import pocl
-from tests.support import compile_stock, machine, to_numpy
+from tests.support import compile_stock, to_numpy
 
 
 class Mismatch(AssertionError):
@@ -90,6 +90,11 @@ def _on_opencl(mod, settings):
 
 
 @contextmanager
+def _on_cuda(mod, settings):
+    yield regraft.compile(mod, "gpu", donate=settings.donate, **_options(settings))
+
+
+@contextmanager
 def _on_npu(mod, settings):
     target = _target("npu", settings.optimise)
     with ascend.audited():
@@ -102,6 +107,7 @@ PATHS = {
     "saved": functools.partial(_saved, False),
     "saved_fused": functools.partial(_saved, True),
     "opencl": _on_opencl,
+    "cuda": _on_cuda,
     "npu": _on_npu,
 }
 """Each gives an executable, and may check more once its results have been found right."""
@@ -145,12 +151,14 @@ def _result_of(main, tensors, program, call):
     return result
 
 
-def _run(main, program):
+def _run(executable, program):
     """Results are read only after the last call, which must not have touched them."""
     settings, calls, results, kept = program.settings, oracle.evaluate(program), [], []
+    device = tvm.cuda() if settings.path == "cuda" else tvm.cpu()
+    main = relax.VirtualMachine(executable, device)["main"]
     for call in [*calls, calls[0]]:
         arrays = {name: np.array(call.names[name]) for name in program.parameter_names}
-        tensors = {name: tvm.runtime.tensor(array) for name, array in arrays.items()}
+        tensors = {name: tvm.runtime.tensor(array, device) for name, array in arrays.items()}
         if (result := _result_of(main, tensors.values(), program, call)) is not None:
             results.append((call, result))
         for name in arrays.keys() - settings.donate:
@@ -230,8 +238,8 @@ def check(program):
         PATHS[settings.path](mod := to_relax(program), settings) as executable,
     ):
         if settings.eager:
-            on_threads(3, lambda: _run(machine(executable), program))
+            on_threads(3, lambda: _run(executable, program))
         else:
-            _run(machine(executable), program)
+            _run(executable, program)
         if settings.path == "pipeline":
             _compare_with_report(mod, executable, program)

@@ -39,6 +39,10 @@ class Settings:
     optimise: bool = False
     """Let LLVM optimise, which is slower."""
 
+    @property
+    def on_gpu(self):
+        return self.path in ("opencl", "cuda")
+
     def __str__(self):
         default = Settings()
         names = [each.name for each in fields(self)]

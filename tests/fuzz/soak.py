@@ -105,7 +105,7 @@ def _options():
     add("files", nargs="*", type=Path, help="saved programs to check again")
     add("--count", type=int, default=1000)
     add("--seed", type=int, default=0)
-    add("--paths", nargs="+", choices=SHARES, default=list(SHARES))
+    add("--paths", nargs="+", choices=[*SHARES, "cuda"], default=list(SHARES))
     add("--shrink", type=int, default=5, help="how many failures of each kind to shrink")
     add("--out", type=Path, default=Path("build/soak"), help="where failures are saved")
     return parser.parse_args()

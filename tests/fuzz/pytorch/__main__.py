@@ -11,7 +11,7 @@ from collections import Counter
 
 import torch
 
-from tests.fuzz.pytorch.generator import ROUTES, generate
+from tests.fuzz.pytorch.generator import ROUTES, generate, on_gpu
 from tests.fuzz.pytorch.shrinking import shrink
 from tests.fuzz.pytorch.worker import Worker
 from tests.fuzz.soak import described
@@ -25,6 +25,7 @@ def _options():
     add("--count", type=int, default=100)
     add("--seed", type=int, default=0)
     add("--routes", nargs="+", choices=ROUTES, default=list(ROUTES))
+    add("--gpu", action="store_true", help="run each as a Model on this machine's GPU")
     add("--tries", type=int, default=30, help="how many smaller programs to try for each failure")
     return parser.parse_args()
 
@@ -46,6 +47,7 @@ def main():
     with Worker() as worker:
         for number in range(options.count):
             program = generate(f"{options.seed} {number}", options.routes)
+            program = on_gpu(program) if options.gpu else program
             outcome, route = worker.check(program), program.settings.route
             verdict = "failed" if outcome.fault else "passed" if outcome.calls else "not compared"
             counts[route, verdict] += 1

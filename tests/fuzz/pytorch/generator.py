@@ -67,7 +67,7 @@ def _settings(rng, routes):
     return Settings(
         route=route,
         way=_weighted(rng, {"model": 7, "library": 1, "compile": 2, "opencl": 1}),
-        cpu=_weighted(rng, {"host": 3, "haswell": 1, "generic": 1}),
+        target=_weighted(rng, {"host": 3, "haswell": 1, "generic": 1}),
         threads=rng.choice([1, 1, 2]),
         bounds=rng.choice(["error", "error", "drop"]),
         assume_finite=rng.random() < 0.3,
@@ -75,6 +75,12 @@ def _settings(rng, routes):
         symbols=symbols,
         calls=tuple(calls),
     )
+
+
+def on_gpu(program):
+    """`program` as a `Model` on this machine's GPU."""
+    way = "library" if program.settings.way == "library" else "model"
+    return replace(program, settings=replace(program.settings, target="gpu", way=way))
 
 
 def generate(seed, routes=tuple(ROUTES)):

@@ -54,7 +54,7 @@ class Settings:
     """Into regraft: "export", "onnx", "legacy_onnx" or "torch.compile"."""
     way: str = "model"
     """Out of it: "model", "library", "compile" or "opencl"."""
-    cpu: str = "host"
+    target: str = "host"
     threads: int = 1
     bounds: str = "error"
     assume_finite: bool = False

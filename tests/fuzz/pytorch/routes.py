@@ -20,6 +20,7 @@ _TARGETS = {
     "host": "cpu",
     "haswell": {"kind": "llvm", "mcpu": "haswell"},
     "generic": {"kind": "llvm"},
+    "gpu": "gpu",
 }
 
 
@@ -74,7 +75,7 @@ def compiled(program, source):
         options = {"freezing": settings.way != "model"}
         dynamic = settings.symbols is not None
         return torch.compile(source, backend=backend, dynamic=dynamic, options=options)
-    target = _TARGETS[settings.cpu]
+    target = _TARGETS[settings.target]
     options = {"bounds": settings.bounds, "donate": [x for x in settings.donate if x in names]}
     options["assume_finite"] = settings.assume_finite
     if settings.way in ("compile", "opencl"):

@@ -14,12 +14,13 @@ from regraft.kernels import Kernel, Settings, gpu
 from regraft.kernels.gpu.cuda import Cuda
 from regraft.kernels.gpu.device import Device, Limits
 from regraft.kernels.gpu.opencl import OpenCl
+from regraft.kernels.gpu.toolkit import why_no_device
 from tests import needs
 from tests.kernels.cases import Case, assert_same_bits, numpy_dtype
 from tests.kernels.gpu import hosted, pocl
-from tests.kernels.gpu.standin import emulated
+from tests.kernels.gpu.standin import emulated, on_stand_in
 
-REAL = ["cuda"] if tvm.cuda().exist else []
+REAL = [] if why_no_device() else ["cuda"]
 RUNNERS = [
     pytest.param("opencl", marks=needs.OPENCL),
     pytest.param("emulated", marks=needs.CXX),
@@ -29,6 +30,11 @@ RUNNERS = [
 CHIP = Limits()
 TINY = Limits(32, resident_threads=16, bytes_per_launch=0, comparisons_per_launch=0, serial_steps=0)
 """Makes small cases take the strategies meant for large ones, with many blocks."""
+
+
+def on_cuda(test):
+    """Makes `test` run on this machine's GPU, or if there is none on the stand-in."""
+    return test if REAL else on_stand_in(test)
 
 
 def cuda_target(architecture: int) -> Target:

@@ -14,7 +14,7 @@ import regraft
 from regraft.testing.running import Runner
 from tests import needs, support
 from tests.kernels.gpu import pocl, tools
-from tests.kernels.gpu.harness import cuda_target
+from tests.kernels.gpu.harness import cuda_target, on_cuda
 from tests.kernels.gpu.standin import on_stand_in
 
 MODELS = sorted(path for path in support.CORPUS.glob("*") if path.suffix in (".onnx", ".pt2"))
@@ -68,7 +68,7 @@ def test_recorded_outputs_as_opencl(path):
 
 @pytest.mark.slow
 @for_each(MODELS)
-@on_stand_in
+@on_cuda
 def test_recorded_outputs_as_cuda(path):
     mod = regraft.load(path)
     runner = Runner(regraft.compile(mod, "gpu"), "main", tvm.cuda())
@@ -134,7 +134,7 @@ def test_edge_sizes(path):
 
 @pytest.mark.corpus
 @for_each(MASKED)
-@on_stand_in
+@on_cuda
 def test_masks_of_nothing_and_of_everything(path):
     mod = regraft.load(path)
     (inputs, _), *_ = recorded_calls(path, mod)

@@ -1,4 +1,4 @@
-"""Whole modules through TVM's real CUDA runtime, over the stand-in for NVIDIA's driver."""
+"""Whole modules through TVM's real CUDA runtime, on a GPU or over the stand-in for its driver."""
 
 import json
 import os
@@ -18,6 +18,7 @@ from regraft import ops
 from regraft.cli import main as command
 from regraft.kernels.targets import resolve_target
 from tests.cli.conftest import STEP
+from tests.kernels.gpu.harness import on_cuda
 from tests.kernels.gpu.standin import on_stand_in, take_launches
 from tests.support import assert_same, emit, floats, ints, module, to_numpy
 
@@ -121,14 +122,14 @@ def weighted_sums(x_shape, w_shape, axis):
     ],
     ids=str,
 )
-@on_stand_in
+@on_cuda
 def test_a_product_of_a_matrix_and_a_vector(sizes):
     mod, x, w, expected = weighted_sums(*sizes)
     result = call(on_gpu(regraft.compile(mod, "gpu")), x, w)
     np.testing.assert_allclose(result, expected, 1e-5, 1e-5)
 
 
-@on_stand_in
+@on_cuda
 def test_stock_tvm_still_gets_one_of_them_wrong():
     """Once it does not, the schedules need not be verified."""
     mod, x, w, expected = weighted_sums((2, 6, 4), (6, 4), 2)
@@ -137,7 +138,7 @@ def test_stock_tvm_still_gets_one_of_them_wrong():
     )
 
 
-@on_stand_in
+@on_cuda
 def test_barriers_under_a_guard():
     """A grid of at most 2³¹ - 1 blocks needs no cutting, but may still be empty."""
     rows = tirx.Var("rows", "int64")
@@ -185,7 +186,7 @@ def out_of_bounds(index, axis, size):
 
 
 @pytest.mark.parametrize("count", [3, 700])
-@on_stand_in
+@on_cuda
 def test_a_call_raises_for_its_first_bad_index(count):
     machine, rows = on_gpu(checked()), floats(count, 4)
     good = np.arange(count) % 18 - 9
@@ -201,7 +202,7 @@ def test_a_call_raises_for_its_first_bad_index(count):
     regraft.check_indices(machine)
 
 
-@on_stand_in
+@on_cuda
 def test_an_exported_library_raises(tmp_path):
     checked(donate=["x"]).export_library(tmp_path / "model.so")
     machine = on_gpu(tvm.runtime.load_module(tmp_path / "model.so"))
@@ -210,7 +211,7 @@ def test_an_exported_library_raises(tmp_path):
     assert_same(call(machine, TABLE, ints(), floats(0, 4), ints(0, 0)), TABLE[:, [0, 0]])
 
 
-@on_stand_in
+@on_cuda
 def test_dropping_is_a_choice_and_stock_tvm_raises_too():
     mod = module(ops.getitem, t=TABLE, i=ints(0, 0))
     dropping = on_gpu(regraft.compile(mod, "gpu", bounds="drop"))
@@ -223,7 +224,7 @@ def test_dropping_is_a_choice_and_stock_tvm_raises_too():
 
 @pytest.mark.parametrize("count", [2, 300])
 @pytest.mark.parametrize("is_stock", [False, pytest.param(True, marks=pytest.mark.slow)])
-@on_stand_in
+@on_cuda
 def test_nothing_is_written_after_a_bad_index(count, is_stock):
     def body(before, cache, after, table, picks, at):
         before = emit(ops.setitem(before, 0, 1.0))
@@ -247,7 +248,7 @@ def test_nothing_is_written_after_a_bad_index(count, is_stock):
         assert_same(to_numpy(tensors[1:3]), [TABLE, TABLE])
 
 
-@on_stand_in
+@on_cuda
 def test_a_bad_index_stops_a_call_with_side_effects():
     seen = []
     tvm.register_global_func("regraft.tests.see", lambda x: seen.append(x), override=True)

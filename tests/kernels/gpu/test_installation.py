@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -122,7 +123,7 @@ def prepare(folder: Path, target: str) -> None:
 @needs.CXX
 def test_the_benchmark_times_on_the_runtime_alone(tmp_path):
     prepare(tmp_path, "cpu")
-    assert "MAIN. Geometric mean of 2" in python(tmp_path, "--eager-only")
+    assert re.search(r"Geometric mean[ |]+[\d.]+x", python(tmp_path, "--eager-only"))
 
 
 @pytest.mark.slow

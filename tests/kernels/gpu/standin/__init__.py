@@ -8,6 +8,7 @@ import ctypes
 import functools
 import hashlib
 import importlib
+import inspect
 import multiprocessing
 import os
 import subprocess
@@ -107,4 +108,4 @@ def _start(stand_in: StandIn) -> None:
 
 def _run(module: str, name: str, arguments: dict) -> None:
     take_launches()
-    getattr(importlib.import_module(module), name).__wrapped__(**arguments)
+    inspect.unwrap(getattr(importlib.import_module(module), name))(**arguments)

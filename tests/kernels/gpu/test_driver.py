@@ -17,8 +17,10 @@ import regraft
 from regraft import ops
 from regraft.cli import main as command
 from regraft.kernels.targets import resolve_target
+from tests import needs
 from tests.cli.conftest import STEP
-from tests.kernels.gpu.harness import on_cuda
+from tests.kernels.gpu import tools
+from tests.kernels.gpu.harness import cuda_target, on_cuda
 from tests.kernels.gpu.standin import on_stand_in, take_launches
 from tests.support import assert_same, emit, floats, ints, module, to_numpy
 
@@ -136,6 +138,17 @@ def test_stock_tvm_still_gets_one_of_them_wrong():
     assert not np.allclose(
         call(on_gpu(tvm.compile(mod, resolve_target("gpu"))), x, w), expected, 1e-3
     )
+
+
+@pytest.mark.parametrize("length", [20_000, N], ids=str)
+@needs.NVCC
+def test_a_schedule_has_to_fit_in_shared_memory(length):
+    def body(x, w):
+        convolved = emit(relax.op.nn.conv1d(x, w, padding=2, groups=2))
+        return relax.op.exp(relax.op.strided_slice(convolved, [2], [0], [-1]))
+
+    executable = regraft.compile(module(body, x=(2, 8, length), w=(8, 4, 4)), cuda_target(90))
+    assert b"conv1d" in tools.nvcc(tools.device_source(executable.mod), 90)
 
 
 @on_cuda

@@ -1,11 +1,12 @@
 """TVM's own GPU schedules for the other operators, guarded against their known faults."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import tvm_ffi
-from tvm import tirx
+from tvm import DataType, tirx
 from tvm.ir.transform import Pass
 from tvm.s_tir import dlight
 from tvm.target import Target
@@ -14,6 +15,9 @@ from regraft.kernels.gpu.passes.blocks import with_blocks_safe_to_inline
 from regraft.kernels.gpu.passes.threads import binds_an_axis, with_blocks_lowered
 from regraft.tvm_helpers.modules import kernel_pass
 
+# What Vulkan and WebGPU guarantee.
+_LEAST_SHARED_BYTES = 2**14
+
 
 @dataclass(frozen=True)
 class _Attempt:
@@ -21,7 +25,8 @@ class _Attempt:
 
     The matrix-vector rule raises on the state update of Mamba, for one. For
     `(x[a, b, :] * w[b, :]).sum(-1)`, it has one thread compute a sum in its registers and another
-    store it, which `verifies` detects.
+    store it. For a grouped convolution that is then sliced, the general rule keeps a whole channel
+    in shared memory, however long. `verifies` detects both.
     """
 
     rule: Any
@@ -30,14 +35,32 @@ class _Attempt:
     def apply(self, function: tirx.PrimFunc, target: Target, tunable: bool) -> Any:
         try:
             schedule = self.rule.apply(function, target, tunable)
-            if schedule is None or (self.verifies and _mixes_up_registers(schedule.mod["main"])):
+            if schedule is None or (self.verifies and _is_faulty(schedule.mod["main"], target)):
                 return None
         except Exception:  # The rules raise many kinds of error on shapes that surprise them.
             return None
         return schedule
 
 
-def _mixes_up_registers(function: tirx.PrimFunc) -> bool:
+def _is_faulty(function: tirx.PrimFunc, target: Target) -> bool:
+    body = with_blocks_lowered(function).body
+    room = int(target.attrs.get("max_shared_memory_per_block", _LEAST_SHARED_BYTES))
+    return _mixes_up_registers(body) or _shared_bytes(body) > room
+
+
+def _shared_bytes(body: tirx.Stmt) -> float:
+    """Infinity if a size is symbolic."""
+    allocations: list[tirx.AllocBuffer] = []
+    tvm_ffi.structural_walk(body, (tirx.AllocBuffer, allocations.append))
+    shared = (each.buffer for each in allocations if each.buffer.scope() == "shared")
+    return sum(
+        math.prod(getattr(size, "value", math.inf) for size in each.shape)
+        * DataType(str(each.dtype)).itemsize
+        for each in shared
+    )
+
+
+def _mixes_up_registers(body: tirx.Stmt) -> bool:
     """Whether a thread's number indexes its registers, which lowering removes in a sound kernel."""
     ranks: set[tirx.Var] = set()
     used: set[tirx.Var] = set()
@@ -48,7 +71,6 @@ def _mixes_up_registers(function: tirx.PrimFunc) -> bool:
         elif isinstance(node, tirx.BufferStore) and node.buffer.scope() == "local":
             tvm_ffi.structural_walk(node.indices, (tirx.Var, used.add))
 
-    body = with_blocks_lowered(function).body
     tvm_ffi.structural_walk(body, ((tirx.AttrStmt, tirx.BufferStore), visit))
     return not ranks.isdisjoint(used)
 

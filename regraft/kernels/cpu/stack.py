@@ -35,7 +35,8 @@ class StackCode(Code):
 @contextmanager
 def workspace(code: Code, name: str, size: Expr, dtype: str = "int64") -> Iterator[Buffer]:
     """An uninitialised array from the pool that TVM keeps for each thread."""
-    count = (size * Element(dtype).size).astype("uint64")
+    # Inside a declaration, TVM's CSE may use a subexpression ahead of its definition.
+    count = code.let("bytes", (size * Element(dtype).size).astype("uint64"))
     buffer = _view(code, name, dtype, size, tirx.TVMBackendAllocWorkspace(*_CPU, count, *_INT64))
     yield buffer
     code.run(tirx.TVMBackendFreeWorkspace(*_CPU, tirx.buffer_data(buffer)))

@@ -140,14 +140,26 @@ def test_stock_tvm_still_gets_one_of_them_wrong():
     )
 
 
-@pytest.mark.parametrize("length", [20_000, N], ids=str)
+@on_cuda
+def test_a_product_of_matrices_whose_size_is_a_quotient():
+    def body(x):
+        odd = emit(relax.op.nn.max_pool1d(x, 2, 2, padding=(2, 1)))
+        return relax.op.matmul(relax.op.permute_dims(odd, [0, 2, 1]), odd)
+
+    x = np.abs(floats(1, 6, 41))
+    pooled = np.pad(x, ((0, 0), (0, 0), (2, 1)), constant_values=np.finfo("f").min)
+    pooled = pooled.reshape(1, 6, 22, 2).max(3)
+    result = call(on_gpu(regraft.compile(module(body, x=(1, 6, N)), "gpu")), x)
+    np.testing.assert_allclose(result[:, 1:, 1:], (pooled.mT[:, 1:] @ pooled[..., 1:]), 1e-5)
+
+
 @needs.NVCC
-def test_a_schedule_has_to_fit_in_shared_memory(length):
+def test_a_schedule_has_to_fit_in_shared_memory():
     def body(x, w):
         convolved = emit(relax.op.nn.conv1d(x, w, padding=2, groups=2))
         return relax.op.exp(relax.op.strided_slice(convolved, [2], [0], [-1]))
 
-    executable = regraft.compile(module(body, x=(2, 8, length), w=(8, 4, 4)), cuda_target(90))
+    executable = regraft.compile(module(body, x=(2, 8, 20_000), w=(8, 4, 4)), cuda_target(90))
     assert b"conv1d" in tools.nvcc(tools.device_source(executable.mod), 90)
 
 

@@ -25,38 +25,37 @@ class _Attempt:
 
     The matrix-vector rule raises on the state update of Mamba, for one. For
     `(x[a, b, :] * w[b, :]).sum(-1)`, it has one thread compute a sum in its registers and another
-    store it. For a grouped convolution that is then sliced, the general rule keeps a whole channel
-    in shared memory, however long. `verifies` detects both.
+    store it. The general rule keeps a sliced convolution's whole channel in shared memory, and the
+    matrix rule gives its tiles a symbolic size if a length is a quotient.
     """
 
     rule: Any
-    verifies: bool = True
+    may_mix_up_registers: bool = True
 
     def apply(self, function: tirx.PrimFunc, target: Target, tunable: bool) -> Any:
         try:
             schedule = self.rule.apply(function, target, tunable)
-            if schedule is None or (self.verifies and _is_faulty(schedule.mod["main"], target)):
-                return None
+            return schedule if schedule and self._is_sound(schedule.mod["main"], target) else None
         except Exception:  # The rules raise many kinds of error on shapes that surprise them.
             return None
-        return schedule
+
+    def _is_sound(self, function: tirx.PrimFunc, target: Target) -> bool:
+        body = with_blocks_lowered(function).body
+        if self.may_mix_up_registers and _mixes_up_registers(body):
+            return False
+        room = int(target.attrs.get("max_shared_memory_per_block", _LEAST_SHARED_BYTES))
+        return _bytes_in("shared", body) <= room and _bytes_in("local", body) < math.inf
 
 
-def _is_faulty(function: tirx.PrimFunc, target: Target) -> bool:
-    body = with_blocks_lowered(function).body
-    room = int(target.attrs.get("max_shared_memory_per_block", _LEAST_SHARED_BYTES))
-    return _mixes_up_registers(body) or _shared_bytes(body) > room
-
-
-def _shared_bytes(body: tirx.Stmt) -> float:
+def _bytes_in(scope: str, body: tirx.Stmt) -> float:
     """Infinity if a size is symbolic."""
     allocations: list[tirx.AllocBuffer] = []
     tvm_ffi.structural_walk(body, (tirx.AllocBuffer, allocations.append))
-    shared = (each.buffer for each in allocations if each.buffer.scope() == "shared")
     return sum(
-        math.prod(getattr(size, "value", math.inf) for size in each.shape)
-        * DataType(str(each.dtype)).itemsize
-        for each in shared
+        math.prod(getattr(size, "value", math.inf) for size in each.buffer.shape)
+        * DataType(str(each.buffer.dtype)).itemsize
+        for each in allocations
+        if each.buffer.scope() == scope
     )
 
 
@@ -89,6 +88,6 @@ def with_forgiving_schedules(passes: Iterable[Pass], target: Target) -> list[Pas
 
 def _scheduling() -> Pass:
     gpu = dlight.gpu
-    matmul = _Attempt(gpu.Matmul(), verifies=False)
+    matmul = _Attempt(gpu.Matmul(), may_mix_up_registers=False)
     reductions = map(_Attempt, (gpu.GEMV(), gpu.Reduction(), gpu.GeneralReduction()))
     return dlight.ApplyDefaultSchedule(matmul, *reductions, gpu.Fallback())

@@ -247,7 +247,18 @@ class Call:
         reach = np.matmul(*(np.abs(each.astype("float64")) for each in (x, y)))
         for each in (x, y):
             self._require_any_order(each, reach, x.size)
-        return np.matmul(x, y) + np.zeros((), x.dtype)
+        result = np.matmul(x, y) + np.zeros((), x.dtype)
+        is_negative = [np.signbit(each).astype("int64") for each in (x, y)]
+        negative_terms = (
+            is_negative[0] @ (1 - is_negative[1]) + (1 - is_negative[0]) @ is_negative[1]
+        )
+        if (
+            self.settings.on_gpu
+            and is_float(x)
+            and (negative_terms == x.shape[-1])[result == 0].any()
+        ):
+            raise Undefined("a sum of nothing but -0.0 may be either zero")
+        return result
 
     def _require_any_order(self, x, reach, count):
         """Sums may be reordered, so they have to be exact."""

@@ -6,6 +6,7 @@ import warnings
 
 import onnxruntime
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tests.fuzz.grouping import always_grouping
 from tests.fuzz.pytorch import routes
@@ -99,7 +100,8 @@ class _Trial:
     def agrees(self, function, inputs, eager, call):
         """Returns the results of `function`, once they are checked."""
         program, precision = self.program, _precision(self.program)
-        wide = _outcome(self.wide, list(map(_widened, inputs)))
+        with sdpa_kernel(SDPBackend.MATH):  # With few keys, the fast kernel loses a query's NaN.
+            wide = _outcome(self.wide, list(map(_widened, inputs)))
         got = _outcome(self.taking_all_inputs(function), [_fenced(x, call != 1) for x in inputs])
         for name, *values in zip([*program.results, *self.names], got, eager, wide, strict=True):
             if name not in program.settings.donate:

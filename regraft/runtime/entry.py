@@ -10,7 +10,7 @@ from typing import Any
 from regraft.kernels import backend_for
 from regraft.kernels.cpu.threads import pool
 from regraft.kernels.gpu.passes.fault_record import check_indices, records_faults
-from regraft.runtime import memory, turns
+from regraft.runtime import memory, streams, turns
 from regraft.runtime.arguments import Arguments, require_fitting
 from regraft.runtime.caches import Caches
 from regraft.runtime.compiled import Compiled
@@ -48,6 +48,7 @@ class Entry:
             and backend_for(compiled.target).is_in_host_memory
             and [each.kind for each in manifest.outputs or ()] == ["tensor"]
         )
+        self._is_on_cuda = compiled.target.kind.name == "cuda"
         self._trimmer = memory.trimmer_for(manifest)
         self._overriding = manifest.overriding and _Overriding(
             compiled, manifest.overriding, threads, lock
@@ -55,6 +56,9 @@ class Entry:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run the model. The results are nested like its own, and are the first tensor's kind."""
+        if self._is_on_cuda and (stream := streams.wait_for_pytorch(self._compiled.device.index)):
+            with streams.in_place_of(stream):
+                return Entry.__call__(self, *args, **kwargs)
         values = args
         if kwargs or len(args) != self._flat_count:
             if self._overriding and self._overriding.is_needed(args, kwargs):

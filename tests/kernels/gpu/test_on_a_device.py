@@ -138,6 +138,13 @@ def test_a_call_keeps_its_place_in_pytorchs_stream(bounds):
             assert model(table.fill_(value), at)[-1, -1].item() == value
 
 
+def test_pytorch_cannot_capture_a_call():
+    [x] = cuda(torch.randn(8))
+    model = on_gpu(torch.exp, x)
+    with torch.cuda.graph(torch.cuda.CUDAGraph()), pytest.raises(RuntimeError, match="capture a"):
+        model(x + 1)
+
+
 def test_a_saved_library_runs(tmp_path):
     table, at = torch.randn(90, 8), torch.randint(90, (700,))
     on_gpu(lambda table, at: table[at].sum(0), table, at).save(tmp_path / "model.so")

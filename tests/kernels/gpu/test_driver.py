@@ -153,6 +153,17 @@ def test_a_product_of_matrices_whose_size_is_a_quotient():
     np.testing.assert_allclose(result[:, 1:, 1:], (pooled.mT[:, 1:] @ pooled[..., 1:]), 1e-5)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@on_cuda
+def test_a_product_along_a_symbolic_length(dtype):
+    """It chooses zeros if that length is zero, and the schedule vectorises the choice."""
+    mod = module(relax.op.matmul, x=((40, N), dtype), y=((N, 24), dtype))
+    machine = on_gpu(regraft.compile(mod, "gpu"))
+    for length in (0, 19):
+        x, y = (floats(*shape).round().astype(dtype) for shape in ((40, length), (length, 24)))
+        np.testing.assert_array_equal(call(machine, x, y), x @ y)
+
+
 @needs.NVCC
 def test_a_schedule_has_to_fit_in_shared_memory():
     def body(x, w):

@@ -12,6 +12,7 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from regraft.kernels.code import Expr
+from regraft.kernels.gpu.cuda.lanes import with_simple_vectors
 from regraft.kernels.gpu.cuda.ptx import device_call, dtype_of, instruction
 from regraft.kernels.gpu.passes.threads import map_launches, with_blocks_lowered
 from regraft.kernels.recipe import Recipe
@@ -52,7 +53,7 @@ def without_fast_math(function: tirx.PrimFunc) -> tirx.PrimFunc:
         return function
     # First, since TVM recognises a reduction across threads by its plain sum.
     lowered = with_blocks_lowered(function)
-    return lowered.with_body(map_launches(lowered.body, with_ieee_floats))
+    return lowered.with_body(map_launches(with_simple_vectors(lowered.body), with_ieee_floats))
 
 
 def with_ieee_floats(launch: tirx.Stmt) -> tirx.Stmt:

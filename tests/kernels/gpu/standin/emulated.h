@@ -25,6 +25,18 @@ using uchar = unsigned char;
 using ushort = unsigned short;
 using half = _Float16;
 
+struct nv_bfloat16 {
+  ushort bits;
+  nv_bfloat16() = default;
+  template <class T> nv_bfloat16(T number) {
+    uint wide = __builtin_bit_cast(uint, float(number));
+    bits = number != number ? 0x7FFF : (wide + 0x7FFF + (wide >> 16 & 1)) >> 16;
+  }
+  operator float() const { return __builtin_bit_cast(float, uint(bits) << 16); }
+};
+#define __float2half_rn half
+#define __float2bfloat16_rn nv_bfloat16
+
 #define VECTOR2(name, T) \
   struct alignas(2 * sizeof(T)) name##2 { T x, y; }; \
   static name##2 make_##name##2(T x, T y) { return {x, y}; }
@@ -37,6 +49,7 @@ using half = _Float16;
 VECTOR4(char, signed char) VECTOR4(uchar, uchar) VECTOR4(short, short) VECTOR4(ushort, ushort)
 VECTOR4(int, int) VECTOR4(uint, uint) VECTOR4(float, float)
 VECTOR4(longlong, long long) VECTOR4(ulonglong, unsigned long long) VECTOR4(double, double)
+VECTOR4(half, half) VECTOR4(nv_bfloat16, nv_bfloat16)
 
 template <class A, class B> auto min(A a, B b) { return b < a ? b : a; }
 template <class A, class B> auto max(A a, B b) { return a < b ? b : a; }

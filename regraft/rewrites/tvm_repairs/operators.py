@@ -18,7 +18,7 @@ from regraft.rewrites.tvm_repairs.nans import (
     with_nans_kept_in_layers,
     with_position_searched,
 )
-from regraft.rewrites.tvm_repairs.signs import with_unsigned_sign_clamped
+from regraft.rewrites.tvm_repairs.signs import with_unsigned_signs_respelt
 from regraft.rewrites.tvm_repairs.simplifier import shielded, with_negation_hidden
 from regraft.rewrites.tvm_repairs.sorts import with_integer_keys
 from regraft.tvm_helpers.modules import map_functions, module_pass
@@ -52,7 +52,7 @@ def RepairOperators() -> tvm.transform.Pass:
 
 
 def _repair_arithmetic(graph: Graph) -> None:
-    _replace_each(graph, with_unsigned_sign_clamped)
+    _replace_each(graph, with_unsigned_signs_respelt)
     _replace_each(graph, with_position_searched)  # It adds a reduction, for the next two to repair.
     _replace_each(graph, with_empty_axis_handled)
     _replace_each(graph, with_nans_kept)

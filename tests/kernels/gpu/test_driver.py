@@ -164,6 +164,33 @@ def test_a_product_along_a_symbolic_length(dtype):
         np.testing.assert_array_equal(call(machine, x, y), x @ y)
 
 
+@on_cuda
+def test_an_operator_that_no_rule_schedules():
+    mod = module(lambda x: relax.op.nn.adaptive_avg_pool1d(x, 3), x=(N, 30, 7))
+    machine = on_gpu(regraft.compile(mod, "gpu"))
+    for x in (floats(5, 30, 7), floats(0, 30, 7)):
+        expected = np.stack([x[..., at : at + 3].mean(2) for at in (0, 2, 4)], 2)
+        np.testing.assert_allclose(call(machine, x), expected, 1e-5, 1e-6)
+
+
+@on_cuda
+def test_an_operator_on_which_every_rule_raises():
+    def body(x, y):
+        joined = emit(relax.op.expand_dims(relax.op.concat([x, y, -x], 1), 2))
+        twice = relax.op.broadcast_to(joined, (4, 2 * N + 16, 2))
+        return relax.op.exp(relax.op.reshape(twice, (4, 4 * N + 32)))
+
+    x, y = floats(4, 19), floats(4, 16)
+    result = call(on_gpu(regraft.compile(module(body, x=(4, N), y=y), "gpu")), x, y)
+    np.testing.assert_allclose(result, np.exp(np.hstack([x, y, -x]).repeat(2, 1)), 1e-5)
+
+
+@on_cuda
+def test_the_negative_of_an_unsigned_number():
+    x = ints(0, 1, 200, dtype="uint8")
+    assert_same(call(on_gpu(regraft.compile(module(relax.op.negative, x=x), "gpu")), x), -x)
+
+
 @needs.NVCC
 def test_a_schedule_has_to_fit_in_shared_memory():
     def body(x, w):

@@ -9,6 +9,7 @@ from tvm import ir, tirx
 
 from regraft.kernels.code import Expr
 from regraft.kernels.gpu.cuda.ptx import dtype_of
+from regraft.kernels.gpu.passes.threads import found_in
 
 
 def with_simple_vectors(body: tirx.Stmt) -> tirx.Stmt:
@@ -19,9 +20,7 @@ def with_simple_vectors(body: tirx.Stmt) -> tirx.Stmt:
 def _unrolled_unless_simple(loop: tirx.For) -> tirx.For:
     if loop.kind != tirx.ForKind.VECTORIZED:
         return loop
-    stores: list[tirx.BufferStore] = []
-    tvm_ffi.structural_walk(loop.body, (tirx.BufferStore, stores.append))
-    if all(_is_simple(each.value) for each in stores):
+    if all(_is_simple(each.value) for each in found_in(loop.body, tirx.BufferStore)):
         return loop
     return tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.UNROLLED, loop.body)
 

@@ -12,7 +12,8 @@ from tvm.s_tir import dlight
 from tvm.target import Target
 
 from regraft.kernels.gpu.passes.blocks import with_blocks_safe_to_inline
-from regraft.kernels.gpu.passes.threads import binds_an_axis, with_blocks_lowered
+from regraft.kernels.gpu.passes.last_resort import with_a_thread_for_each_result
+from regraft.kernels.gpu.passes.threads import binds_an_axis, found_in, with_blocks_lowered
 from regraft.tvm_helpers.modules import kernel_pass
 
 # What Vulkan and WebGPU guarantee.
@@ -49,12 +50,10 @@ class _Attempt:
 
 def _bytes_in(scope: str, body: tirx.Stmt) -> float:
     """Infinity if a size is symbolic."""
-    allocations: list[tirx.AllocBuffer] = []
-    tvm_ffi.structural_walk(body, (tirx.AllocBuffer, allocations.append))
     return sum(
         math.prod(getattr(size, "value", math.inf) for size in each.buffer.shape)
         * DataType(str(each.buffer.dtype)).itemsize
-        for each in allocations
+        for each in found_in(body, tirx.AllocBuffer)
         if each.buffer.scope() == scope
     )
 
@@ -81,6 +80,7 @@ def with_forgiving_schedules(passes: Iterable[Pass], target: Target) -> list[Pas
         if each.info.name == "ApplyDefaultSchedule":
             guarded.append(kernel_pass("regraft.RespellBlocks", with_blocks_safe_to_inline))
             guarded.append(each if has_own_rules else _scheduling())
+            guarded.append(kernel_pass("regraft.ScheduleTheRest", with_a_thread_for_each_result))
         else:
             guarded.append(each)
     return guarded
@@ -88,6 +88,8 @@ def with_forgiving_schedules(passes: Iterable[Pass], target: Target) -> list[Pas
 
 def _scheduling() -> Pass:
     gpu = dlight.gpu
-    matmul = _Attempt(gpu.Matmul(), may_mix_up_registers=False)
+    matmul, fallback = (
+        _Attempt(x, may_mix_up_registers=False) for x in (gpu.Matmul(), gpu.Fallback())
+    )
     reductions = map(_Attempt, (gpu.GEMV(), gpu.Reduction(), gpu.GeneralReduction()))
-    return dlight.ApplyDefaultSchedule(matmul, *reductions, gpu.Fallback())
+    return dlight.ApplyDefaultSchedule(matmul, *reductions, fallback)

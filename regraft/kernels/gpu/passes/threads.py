@@ -1,6 +1,7 @@
 """Finds the launches in a function that TVM has scheduled, which takes lowering its blocks."""
 
 from collections.abc import Callable
+from typing import Any
 
 import tvm
 import tvm_ffi
@@ -35,6 +36,13 @@ def map_launches(body: tirx.Stmt, change: Callable[[tirx.AttrStmt], tirx.Stmt]) 
 
     tvm_ffi.structural_walk(body, (tirx.AttrStmt, find), order="pre")
     return tvm_ffi.structural_map(body, (tirx.AttrStmt, lambda each: launches.get(each, each)))
+
+
+def found_in(code: Any, kind: type) -> list[Any]:
+    """The nodes of this kind in a statement or an expression."""
+    found: list[Any] = []
+    tvm_ffi.structural_walk(code, (kind, found.append))
+    return found
 
 
 def binds_an_axis(statement: tirx.Stmt) -> bool:

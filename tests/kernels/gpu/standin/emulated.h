@@ -17,6 +17,8 @@
 #define __cosf cosf
 #define CUDART_INF_F INFINITY
 #define CUDART_NAN_F NAN
+#define CUDART_INF double(INFINITY)
+#define CUDART_NAN double(NAN)
 // The emulation's own accesses need no check.
 #define UNCHECKED __attribute__((no_sanitize_address)) static
 
@@ -54,6 +56,7 @@ VECTOR4(half, half) VECTOR4(nv_bfloat16, nv_bfloat16)
 template <class A, class B> auto min(A a, B b) { return b < a ? b : a; }
 template <class A, class B> auto max(A a, B b) { return a < b ? b : a; }
 static float rsqrtf(float x) { return 1 / sqrtf(x); }
+static double rsqrt(double x) { return 1 / sqrt(x); }
 static int __ffs(uint bits) { return __builtin_ffs(bits); }
 
 // A test may ask to be told the address of each atomic.

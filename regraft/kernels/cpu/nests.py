@@ -20,9 +20,9 @@ from regraft.kernels.bodies import computing_indices
 from regraft.kernels.cpu import checks
 from regraft.kernels.cpu.emit.copies import UPDATES_PER_COPIED
 from regraft.kernels.cpu.emit.emitter import emit
-from regraft.kernels.cpu.emit.instructions import Instructions
-from regraft.kernels.cpu.emit.look_ahead import indexed_reads
-from regraft.kernels.cpu.emit.vectors import Vectors
+from regraft.kernels.cpu.evaluation.instructions import Instructions
+from regraft.kernels.cpu.evaluation.look_ahead import indexed_reads
+from regraft.kernels.cpu.evaluation.vectors import Vectors
 from regraft.kernels.cpu.machine import Machine
 from regraft.kernels.cpu.schedules.choice import Scheduler
 from regraft.kernels.cpu.schedules.moves import MoveScheduler

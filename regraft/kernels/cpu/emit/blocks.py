@@ -10,8 +10,8 @@ from regraft.indexing.integers.nonlinear import divide
 from regraft.indexing.operations import Operation, as_scatter
 from regraft.indexing.scalars import Scalar
 from regraft.kernels.code import Buffer, Expr, int64
-from regraft.kernels.cpu.emit.look_ahead import prefetch_run
-from regraft.kernels.cpu.emit.vectors import Vectors
+from regraft.kernels.cpu.evaluation.look_ahead import prefetch_run
+from regraft.kernels.cpu.evaluation.vectors import Vectors
 from regraft.kernels.cpu.loops import Span
 from regraft.kernels.cpu.schedules.schedule import Block, counting
 from regraft.kernels.elements import Element, splat

@@ -17,7 +17,7 @@ from regraft.indexing.operations import Scatter
 from regraft.kernels.addressing import Scope
 from regraft.kernels.code import Expr, int64
 from regraft.kernels.cpu.emit.lines import Run, copying
-from regraft.kernels.cpu.emit.vectors import Vectors
+from regraft.kernels.cpu.evaluation.vectors import Vectors
 from regraft.kernels.cpu.loops import Span, blocks, count_of, nest, quotient, workers
 from regraft.kernels.cpu.machine import LINE
 from regraft.kernels.cpu.schedules.schedule import Columns

@@ -11,7 +11,7 @@ from regraft.indexing.reference import identity
 from regraft.kernels.code import int64
 from regraft.kernels.cpu.counting import Team
 from regraft.kernels.cpu.emit.lines import Run, copying
-from regraft.kernels.cpu.emit.vectors import Vectors
+from regraft.kernels.cpu.evaluation.vectors import Vectors
 from regraft.kernels.cpu.loops import Span, Worker, quotient
 from regraft.kernels.cpu.machine import LINE
 from regraft.kernels.cpu.scratch import Scratch

@@ -20,7 +20,7 @@ from regraft.kernels.cpu.emit.products.tiles import Tiles
 from regraft.kernels.cpu.emit.shares import Share, share_of
 from regraft.kernels.cpu.emit.steps import Stepper
 from regraft.kernels.cpu.emit.sweep import Sweeper
-from regraft.kernels.cpu.emit.vectors import Vectors
+from regraft.kernels.cpu.evaluation.vectors import Vectors
 from regraft.kernels.cpu.loops import Span, Worker, runs, workers
 from regraft.kernels.cpu.machine import LINE
 from regraft.kernels.cpu.schedules.schedule import (

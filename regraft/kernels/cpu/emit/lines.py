@@ -10,7 +10,7 @@ from regraft.indexing.access import Access, Tensor
 from regraft.indexing.integers.algebra import Loop, Symbol
 from regraft.indexing.operations import Reduction, Scatter
 from regraft.kernels.code import Expr, int64
-from regraft.kernels.cpu.emit.vectors import Vectors
+from regraft.kernels.cpu.evaluation.vectors import Vectors
 from regraft.kernels.cpu.loops import Span, choice
 from regraft.kernels.cpu.machine import LINE
 from regraft.kernels.cpu.support import bytes_to_next_line, clear, stream

@@ -11,7 +11,7 @@ from tvm import tirx
 from regraft.indexing.fusion.pieces import Piece
 from regraft.indexing.integers.algebra import Loop
 from regraft.indexing.operations import Operation, stores_of
-from regraft.kernels.cpu.emit.vectors import Vectors
+from regraft.kernels.cpu.evaluation.vectors import Vectors
 from regraft.kernels.cpu.loops import Span, blocks
 from regraft.kernels.cpu.schedules.widths import width_for
 

@@ -5,7 +5,7 @@ from regraft.indexing.operations import Operation
 from regraft.indexing.scalars import Fold
 from regraft.kernels.bodies import State
 from regraft.kernels.code import Expr
-from regraft.kernels.cpu.emit.vectors import Vectors, shuffled
+from regraft.kernels.cpu.evaluation.vectors import Vectors, shuffled
 from regraft.kernels.cpu.loops import Span
 from regraft.kernels.elements import splat
 

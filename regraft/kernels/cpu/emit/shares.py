@@ -15,7 +15,7 @@ from regraft.indexing.operations import Operation, Scatter
 from regraft.indexing.scalars import Fold
 from regraft.kernels.bodies import Evaluator
 from regraft.kernels.code import Buffer, Expr, int64
-from regraft.kernels.cpu.emit.vectors import Vectors
+from regraft.kernels.cpu.evaluation.vectors import Vectors
 from regraft.kernels.cpu.loops import Span, Worker, choice, count_of, quotient
 from regraft.kernels.cpu.machine import LINE
 from regraft.kernels.cpu.schedules.schedule import Schedule, Segments, Sharing, Steps

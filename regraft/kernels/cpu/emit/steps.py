@@ -12,9 +12,9 @@ from regraft.indexing.operations import Scatter
 from regraft.kernels.addressing import Scope
 from regraft.kernels.code import Expr
 from regraft.kernels.cpu.emit.lines import NEVER, Lines
-from regraft.kernels.cpu.emit.look_ahead import prefetcher, steps_ahead
 from regraft.kernels.cpu.emit.shares import Share, owned_steps
-from regraft.kernels.cpu.emit.vectors import Vectors
+from regraft.kernels.cpu.evaluation.look_ahead import prefetcher, steps_ahead
+from regraft.kernels.cpu.evaluation.vectors import Vectors
 from regraft.kernels.cpu.loops import Span, count_of, nest
 from regraft.kernels.cpu.schedules.schedule import Schedule, Steps
 from regraft.kernels.cpu.support import streaming

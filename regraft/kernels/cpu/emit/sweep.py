@@ -12,8 +12,8 @@ from regraft.indexing.integers.algebra import product
 from regraft.indexing.operations import Scatter
 from regraft.kernels.code import Expr, int64
 from regraft.kernels.cpu.emit.lines import Lines, Run, copying
-from regraft.kernels.cpu.emit.look_ahead import prefetcher, steps_ahead
-from regraft.kernels.cpu.emit.vectors import Vectors
+from regraft.kernels.cpu.evaluation.look_ahead import prefetcher, steps_ahead
+from regraft.kernels.cpu.evaluation.vectors import Vectors
 from regraft.kernels.cpu.loops import Span, choice, count_of, nest, quotient, workers
 from regraft.kernels.cpu.machine import LINE
 from regraft.kernels.cpu.schedules.schedule import Schedule, Sweep

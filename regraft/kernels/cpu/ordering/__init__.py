@@ -7,8 +7,8 @@ from regraft.indexing.ordering import Group, Ordering, Sort
 from regraft.kernels.addressing import Signature
 from regraft.kernels.bodies import computing_indices
 from regraft.kernels.cpu import checks
-from regraft.kernels.cpu.emit.instructions import Instructions
-from regraft.kernels.cpu.emit.vectors import Vectors
+from regraft.kernels.cpu.evaluation.instructions import Instructions
+from regraft.kernels.cpu.evaluation.vectors import Vectors
 from regraft.kernels.cpu.machine import Machine
 from regraft.kernels.cpu.ordering.grouping import emit_group
 from regraft.kernels.cpu.ordering.sorting import emit_sort

@@ -11,7 +11,7 @@ from regraft.indexing.scalars import cast
 from regraft.kernels.code import int64
 from regraft.kernels.cpu.counting import Counters, Team
 from regraft.kernels.cpu.emit.emitter import emit
-from regraft.kernels.cpu.emit.vectors import Vectors
+from regraft.kernels.cpu.evaluation.vectors import Vectors
 from regraft.kernels.cpu.loops import quotient
 from regraft.kernels.cpu.ordering.keys import is_monotonic
 from regraft.kernels.cpu.schedules.choice import Scheduler

@@ -7,7 +7,7 @@ from tvm import tirx
 
 from regraft.indexing.ordering import Sort
 from regraft.kernels.code import Code, Expr
-from regraft.kernels.cpu.emit.vectors import Vectors
+from regraft.kernels.cpu.evaluation.vectors import Vectors
 from regraft.kernels.cpu.loops import Span
 from regraft.kernels.cpu.machine import Machine
 from regraft.kernels.cpu.ordering.bits import WORD

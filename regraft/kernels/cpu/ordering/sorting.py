@@ -7,7 +7,7 @@ from tvm import tirx
 from regraft.indexing.ordering import Sort
 from regraft.kernels.code import Expr
 from regraft.kernels.cpu.counting import Team
-from regraft.kernels.cpu.emit.vectors import Vectors
+from regraft.kernels.cpu.evaluation.vectors import Vectors
 from regraft.kernels.cpu.loops import at_iteration, count_of, quotient
 from regraft.kernels.cpu.ordering.bits import WORD
 from regraft.kernels.cpu.ordering.keys import Row, is_monotonic, key_array

@@ -15,7 +15,7 @@ from regraft.indexing.integers.nonlinear import maximum
 from regraft.indexing.nests import estimate, likely_length
 from regraft.indexing.operations import Operation, as_scatter
 from regraft.indexing.scalars import Fold
-from regraft.kernels.cpu.emit.windows import may_fit_a_window
+from regraft.kernels.cpu.evaluation.windows import may_fit_a_window
 from regraft.kernels.cpu.machine import Machine
 from regraft.kernels.cpu.schedules.pairs import in_pairs
 from regraft.kernels.cpu.schedules.schedule import (

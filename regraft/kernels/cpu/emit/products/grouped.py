@@ -14,7 +14,7 @@ from regraft.kernels.addressing import Scope
 from regraft.kernels.code import Expr
 from regraft.kernels.cpu.counting import Counters, Team
 from regraft.kernels.cpu.emit.products.tiles import Tiles
-from regraft.kernels.cpu.emit.vectors import Vectors
+from regraft.kernels.cpu.evaluation.vectors import Vectors
 from regraft.kernels.cpu.loops import (
     Span,
     at_iteration,

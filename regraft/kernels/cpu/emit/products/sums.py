@@ -18,8 +18,8 @@ from regraft.indexing.scalars import accesses_in
 from regraft.kernels.bodies import Accumulator
 from regraft.kernels.code import Buffer, Code, Expr, int64
 from regraft.kernels.cpu.elementary.registers import Register
-from regraft.kernels.cpu.emit.look_ahead import may_miss, prefetch_run
-from regraft.kernels.cpu.emit.vectors import Vectors
+from regraft.kernels.cpu.evaluation.look_ahead import may_miss, prefetch_run
+from regraft.kernels.cpu.evaluation.vectors import Vectors
 from regraft.kernels.cpu.loops import Span
 from regraft.kernels.cpu.schedules.tiling import DOTS, Tile
 from regraft.kernels.cpu.stack import workspace

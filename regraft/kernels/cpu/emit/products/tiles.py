@@ -18,7 +18,6 @@ from regraft.indexing.integers.nonlinear import divide, minimum
 from regraft.indexing.operations import as_scatter
 from regraft.kernels.addressing import Scope
 from regraft.kernels.code import Buffer, Code, Expr, int64
-from regraft.kernels.cpu.emit.look_ahead import may_miss, prefetch_run
 from regraft.kernels.cpu.emit.products.sums import (
     DirectProducts,
     DotProducts,
@@ -26,7 +25,8 @@ from regraft.kernels.cpu.emit.products.sums import (
     PairedProducts,
     Sums,
 )
-from regraft.kernels.cpu.emit.vectors import Vectors
+from regraft.kernels.cpu.evaluation.look_ahead import may_miss, prefetch_run
+from regraft.kernels.cpu.evaluation.vectors import Vectors
 from regraft.kernels.cpu.loops import Span, at_iteration
 from regraft.kernels.cpu.schedules.schedule import Operands, Schedule, Tiling, parts
 from regraft.kernels.cpu.schedules.tiling import Tile

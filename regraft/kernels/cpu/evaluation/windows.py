@@ -21,7 +21,7 @@ from regraft.kernels.cpu.support import instruction
 from regraft.kernels.elements import Element, reinterpret, splat
 
 if TYPE_CHECKING:
-    from regraft.kernels.cpu.emit.vectors import Vectors
+    from regraft.kernels.cpu.evaluation.vectors import Vectors
 
 _PERMUTED_LANES = (8, 16)
 _FAR = 2**30

@@ -22,9 +22,9 @@ from regraft.kernels.arithmetic import working_type
 from regraft.kernels.bodies import Accumulator, Evaluator, State, combined
 from regraft.kernels.code import Expr, first_lanes, int64
 from regraft.kernels.cpu.checks import Watch
-from regraft.kernels.cpu.emit.instructions import Instructions
-from regraft.kernels.cpu.emit.look_ahead import prefetch_later_row
-from regraft.kernels.cpu.emit.windows import may_fit_a_window, read_window
+from regraft.kernels.cpu.evaluation.instructions import Instructions
+from regraft.kernels.cpu.evaluation.look_ahead import prefetch_later_row
+from regraft.kernels.cpu.evaluation.windows import may_fit_a_window, read_window
 from regraft.kernels.cpu.loops import Span
 from regraft.kernels.cpu.machine import Machine
 from regraft.kernels.cpu.schedules.widths import INDEPENDENT, fitted

@@ -1,0 +1,1 @@
+"""Computes a body at one point of a kernel, on scalars or on vectors."""

@@ -9,7 +9,7 @@ from tvm.relax import op
 
 import regraft
 from tests.rewrites.checks import operators
-from tests.support import assert_same, call, compile_stock, const, emit, ints, module, run
+from tests.support import assert_same, call, compile_stock, const, emit, floats, ints, module, run
 
 SPECIAL = np.array([0.0, -0.0, 1.0, -2.5, np.inf, -np.inf, np.nan], "float32")
 LLVM = tvm.target.Target("llvm")
@@ -115,3 +115,13 @@ def test_bools_are_compared(dense):
 def test_nan_is_true(dense):
     mod = module(lambda x: op.astype(x, "bool"), x=SPECIAL)
     assert_same(call(regraft.compile(mod, LLVM, dense=dense), SPECIAL), SPECIAL.astype("bool"))
+
+
+@pytest.mark.parametrize("axes", [(1, 2), (0, 1, 2), (1,)])
+def test_a_layer_norm_of_doubles(axes):
+    x = floats(2, 3, 4).astype("float64")
+    gain = floats(*(x.shape[axis] for axis in axes), seed=1).astype("float64")
+    mod = module(lambda x, w: relax.op.nn.layer_norm(x, w, w, axes, 0.25), x=x, w=gain)
+    spread = np.expand_dims(gain, [axis for axis in range(3) if axis not in axes])
+    normal = (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 0.25)
+    np.testing.assert_allclose(run(mod, x, gain, dense=False), (normal + 1) * spread, 1e-12)

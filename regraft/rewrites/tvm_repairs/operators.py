@@ -18,6 +18,7 @@ from regraft.rewrites.tvm_repairs.nans import (
     with_nans_kept_in_layers,
     with_position_searched,
 )
+from regraft.rewrites.tvm_repairs.norms import with_layer_norm_of_any_float
 from regraft.rewrites.tvm_repairs.signs import with_unsigned_signs_respelt
 from regraft.rewrites.tvm_repairs.simplifier import shielded, with_negation_hidden
 from regraft.rewrites.tvm_repairs.sorts import with_integer_keys
@@ -39,6 +40,7 @@ def RepairOperators() -> tvm.transform.Pass:
 
     def repair(graph: Graph) -> None:
         _replace_each(graph, with_integer_keys)
+        _replace_each(graph, with_layer_norm_of_any_float)
         _replace_each(graph, with_nans_kept_in_layers)
         _replace_each(graph, with_division_guarded)
         _repair_arithmetic(graph)

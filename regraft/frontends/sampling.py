@@ -32,7 +32,8 @@ def sample(b: Builder, x: Expr, grid: Expr, how: Sampling) -> Expr:
     axes = []
     for axis, length in enumerate(plane):  # A point gives x before y.
         coordinates = b.emit(ops.getitem(grid, (..., -1 - axis)))
-        axes.append(_taps(b, how, coordinates, length, math.prod(plane[axis + 1 :])))
+        at = _position(b, how, coordinates, length, len(plane))
+        axes.append(_taps(b, how, at, length, math.prod(plane[axis + 1 :])))
     x, terms = arrays.reshape(b, x, [batch, channels, math.prod(plane)]), []
     for corner in itertools.product(*axes):
         offsets, weights, are_inside = zip(*corner, strict=True)
@@ -49,21 +50,33 @@ def sample(b: Builder, x: Expr, grid: Expr, how: Sampling) -> Expr:
     return arrays.reshape(b, total, [batch, channels, *points])
 
 
+def _position(b: Builder, how: Sampling, coordinate: Expr, length: Size, rank: int) -> Expr:
+    """Where a coordinate lies along its axis, in elements."""
+    zero, one, half, size = (arrays.cast(b, n, dtype_of(coordinate)) for n in (0, 1, 0.5, length))
+    shifted, last = coordinate + one, b.emit(size - one)
+    at = b.emit(shifted * half * last if how.aligns_corners else (shifted * size - one) * half)
+    if how.mode == "cubic" or (how.padding == "zeros" and rank != 3):
+        return at
+    if how.padding == "border":
+        at = b.emit(relax.op.minimum(relax.op.maximum(at, zero), last))
+    # Where PyTorch puts a point that has no place. Its kernels for images and volumes differ.
+    nowhere = size if how.padding == "zeros" else last if rank == 3 else zero
+    return b.emit(relax.op.where(relax.op.isfinite(at), at, nowhere))
+
+
 def _taps(
     b: Builder, how: Sampling, at: Expr, length: Size, stride: Size
 ) -> list[tuple[Expr, Expr, Expr]]:
     """For each read along one axis: its offset, its weight, and whether it lies inside."""
     dtype, mode = dtype_of(at), how.mode
-    one, half, size = (arrays.cast(b, n, dtype) for n in (1, 0.5, length))
+    one, size = (arrays.cast(b, n, dtype) for n in (1, length))
     is_aligned, reflects = how.aligns_corners, how.padding == "reflection"
-    at = b.emit(
-        (at + one) * half * (size - one) if is_aligned else ((at + one) * size - one) * half
-    )
     first = b.emit(relax.op.round(at) if mode == "nearest" else relax.op.floor(at))
-    taps = []
+    fraction, taps = b.emit(at - first), []
     for step in range(-1, 3) if mode == "cubic" else range(1 if mode == "nearest" else 2):
         tap = b.emit(first + constant(step, dtype))
-        distance = b.emit(relax.op.abs(at - tap))
+        # Far from the image, `tap` rounds to `first` whatever the step.
+        distance = b.emit(relax.op.abs(fraction - constant(step, dtype)))
         weight = cubic_weight(distance, -0.75) if mode == "cubic" else one - distance
         is_inside = relax.op.logical_and(tap >= constant(0, dtype), tap < size)
         index = _index_within(b, tap, length, reflects, is_aligned)

@@ -339,3 +339,12 @@ def test_a_take_from_an_empty_axis_that_gives_nan():
 def test_the_labels_of_a_margin_loss_end_at_the_first_minus_one():
     labels = ints(2, -1, 1, -1, 0, 0, 0, 1, 2, 1, 0, -1).reshape(4, 3)
     check(lambda x, y: functional.multilabel_margin_loss(x, y, reduction="none"), (X, labels))
+
+
+@pytest.mark.parametrize("rank", [2, slow(3)])
+@pytest.mark.parametrize("padding", ["border", slow("reflection"), slow("zeros")])
+def test_a_sample_far_outside_the_image(padding, rank):
+    grid = np.full((1, *[1] * (rank - 1), 6, rank), 0.2, "float32")
+    grid[..., 0] = [NAN, np.inf, -np.inf, 1e9, -1e9, 5.7]
+    inputs = floats(1, 2, *[4] * rank), grid
+    check(lambda x, at: functional.grid_sample(x, at, "bilinear", padding, False), inputs)

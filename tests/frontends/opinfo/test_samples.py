@@ -15,7 +15,7 @@ _UNSETTLED = {
     r"kthvalue, .*dtype=torch.u?int": "so it does here, and samples of integers have some",
     r"unique, nan": "a NaN has no place in eager's order of slices",
     r".*conv\w+, (nan|-?inf) in tensor [01]": "eager's back ends differ in multiplying the padding",
-    r".*conv_transpose3d, .*bfloat16": "eager rounds each partial sum, and regraft does not",
+    r".*conv_transpose[23]d, .*bfloat16": "eager rounds each partial sum, and regraft does not",
     r".*conv_transpose.*Output size is too small": "with a larger batch, eager gives no elements",
     r".*multi_margin_loss, nan": "eager skips a NaN that PyTorch's own decomposition keeps",
     r".*(interpolate.bi|upsample_bi).*uint8": "eager's fixed point depends on the CPU",

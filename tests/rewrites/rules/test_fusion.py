@@ -224,3 +224,11 @@ def test_a_long_body_is_not_copied_into_many_users(users, kernels):
 
     lowered = regraft.Lower("llvm", dense=True)(module(body, x=(4,)))
     assert operators(lowered).count("call_tir") == kernels
+
+
+@pytest.mark.parametrize("mask_shape", [(5,), (4, 1), (4, 5)], ids=str)
+def test_the_tensors_of_an_index_keep_their_places(mask_shape):
+    """The index is a product of the mask and its running sum, whose order fusion may change."""
+    inputs = tensors((floats(4, 5), floats(*mask_shape, seed=1) > 0, floats(4, 5, seed=2)))
+    model = regraft.Model(torch.export.export(Function(torch.masked_scatter), tuple(inputs)))
+    assert model(*inputs).equal(torch.masked_scatter(*inputs))

@@ -19,7 +19,7 @@ from regraft.describing.indices import MOST_ATOMS
 from regraft.describing.views import VIEW, is_view
 from regraft.describing.writes import follows_write_into
 from regraft.graph.value import Value
-from regraft.indexing.access import Tensor, extents, operands_for
+from regraft.indexing.access import Operand, Tensor, extents, operands_for
 from regraft.indexing.analysis.composition import is_in_order, nests_coordinates
 from regraft.indexing.analysis.folds import scan_in
 from regraft.indexing.caching import cached_on_first, shared
@@ -145,7 +145,9 @@ def _joined(
     user: Operation, root: Tensor, producer: Gather, places: tuple[Tensor, ...]
 ) -> Operation:
     """`user` computing `root` itself. `places` are the producer's tensors, as the user has them."""
-    producer = producer.on(places)
+    # Renaming tensors can reorder the terms of an index, and with them `producer.tensors`.
+    operands = (each for each in producer.tensors if isinstance(each, Operand))
+    producer = producer.with_tensors({each: places[each.position] for each in operands})
     if root in user.index_tensors:
         user = with_index_inlined(user, root, producer)
     return inlined(user, root, producer)

@@ -348,3 +348,14 @@ def test_a_sample_far_outside_the_image(padding, rank):
     grid[..., 0] = [NAN, np.inf, -np.inf, 1e9, -1e9, 5.7]
     inputs = floats(1, 2, *[4] * rank), grid
     check(lambda x, at: functional.grid_sample(x, at, "bilinear", padding, False), inputs)
+
+
+def test_a_write_through_windows_is_refused_or_left_to_pytorch():
+    def function(x):
+        x.unfold(0, 2, 3).fill_(1)
+        return x * 2
+
+    with pytest.raises(regraft.ModelError, match="into the windows"):
+        regraft.from_torch(exported(function, floats(8)))
+    result = torch.compile(function, backend="regraft")(torch.arange(8.0))
+    assert result.tolist() == [2, 2, 4, 2, 2, 10, 2, 2]

@@ -30,7 +30,7 @@ def correct(module: torch.fx.GraphModule) -> None:
     for each in module.modules():
         if isinstance(each, torch.fx.GraphModule):
             for node in each.graph.nodes:
-                _refuse_write_into_broadcast(node)
+                _refuse_untraceable_write(node)
                 _refuse_integer_logspace(node)
                 if _SPATIAL.match(str(node.target)):
                     node.target = _on_images(node.target)
@@ -41,12 +41,14 @@ def correct(module: torch.fx.GraphModule) -> None:
             each.recompile()
 
 
-def _refuse_write_into_broadcast(node: torch.fx.Node) -> None:
-    """Refuses a write through `expand`, which tracing would sum as if it were a gradient."""
+def _refuse_untraceable_write(node: torch.fx.Node) -> None:
+    """Refuses a write through `expand` or `unfold`, which tracing would sum like a gradient."""
     view = node.args[0] if is_write(node.target) and node.args else None
     while isinstance(view, torch.fx.Node) and view.op == "call_function":
         if getattr(view.target, "overloadpacket", None) in _BROADCASTS:
             raise ModelError(f"{node.target} writes into a tensor that is broadcast")
+        if view.target is aten.unfold.default:
+            raise ModelError(f"{node.target} writes into the windows of aten.unfold")
         is_view = view.target is operator.getitem or getattr(view.target, "is_view", False)
         view = view.args[0] if is_view else None
 

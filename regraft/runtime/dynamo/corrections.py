@@ -17,7 +17,7 @@ aten = torch.ops.aten
 
 Function = Callable[..., Any]
 
-_UNTRACEABLE_VIEWS = ("expand", "broadcast_t", "meshgrid", "unsafe_split", "unsafe_chunk")
+_UNTRACEABLE_VIEWS = ("expand", "broadcast_t", "meshgrid", "unfold", "unsafe_split", "unsafe_chunk")
 _WRITING_OPERATORS = {
     *("setitem", "iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow"),
     *("iand", "ior", "ixor", "ilshift", "irshift"),
@@ -51,7 +51,7 @@ def eager_dropout() -> Iterator[None]:
 def untraceable_write(graph: Graph) -> str | None:
     """A write in Dynamo's graph that tracing would get wrong, because of the view it goes through.
 
-    Tracing undoes a broadcast by a sum, and takes the pieces of an unsafe split for copies.
+    Tracing undoes a broadcast or windows by a sum, and takes an unsafe split's pieces for copies.
     """
     for node in graph.nodes:
         view = node.kwargs.get("out") or (node.args[0] if _writes(node) and node.args else None)

@@ -14,7 +14,10 @@ _readers: set[Any] = set()
 
 
 def wait_for_pytorch(device: int) -> Any | None:
-    """Makes the default stream wait for the others. Returns the current one, if it is another."""
+    """Makes the default stream wait for each stream under which a model has been called.
+
+    Returns PyTorch's current stream, or None if that is the default one.
+    """
     torch = sys.modules.get("torch")
     if torch is None or not torch.cuda.is_initialized():
         return None

@@ -7,8 +7,8 @@ import tvm
 from tvm import relax
 
 import regraft
-from benchmarks.workload import Model
 from regraft.runtime.dynamo import backend
+from tests.frontends.programs import Function
 from tests.kernels.gpu.harness import REAL
 
 pytestmark = pytest.mark.skipif(
@@ -18,7 +18,7 @@ MANY = 2_000_000
 
 
 def exported(function, *inputs):
-    return torch.export.export(Model(function), inputs)
+    return torch.export.export(Function(function), inputs)
 
 
 def on_gpu(function, *inputs, **options):

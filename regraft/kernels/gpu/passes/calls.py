@@ -12,7 +12,7 @@ from tvm import relax, tirx
 class Extended:
     function: tirx.PrimFunc
     extra_arguments: Sequence[Callable[[], relax.Expr]]
-    """Each makes an argument for one call. TVM plans an allocation by its node's identity."""
+    """Called for each call of the kernel, since TVM cannot plan one allocation node twice."""
 
 
 def with_extended_kernels(

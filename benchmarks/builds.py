@@ -1,16 +1,19 @@
 """The time to a first result, in a first process and in a second: python -m benchmarks.builds
 
 The clock starts once the libraries are imported and the model is in memory or in its file.
+With `--against FOLDER`, first processes of this checkout and of that one take turns instead.
 """
 
 import argparse
-import multiprocessing
 import os
+import statistics
+import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -25,6 +28,15 @@ from regraft import Model
 from regraft.runtime.dynamo import backend
 
 Call = Callable[[], object]
+
+_ROUNDS = 3
+# regraft comes from the working directory, and the benchmark from this checkout.
+_ONE_BUILD = """
+import sys, regraft
+sys.path.insert(0, sys.argv[3])
+from benchmarks.builds import seconds
+print(seconds(*sys.argv[1:3]))
+"""
 
 
 def _bert() -> tuple[torch.nn.Module, dict]:
@@ -76,21 +88,38 @@ def seconds(name: str, cache: str) -> float:
     return time.perf_counter() - start
 
 
-def _alone(name: str, cache: str) -> float:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(seconds, name, cache).result()
+def _alone(name: str, cache: str, checkout: Path = pages.ROOT) -> float:
+    command = [sys.executable, "-c", _ONE_BUILD, name, cache, str(pages.ROOT)]
+    return float(subprocess.check_output(command, cwd=checkout).split()[-1])
+
+
+def _twice(name: str) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as cache:
+        return _alone(name, cache), _alone(name, cache)
+
+
+def _beside(other: Path, name: str) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as theirs, tempfile.TemporaryDirectory() as ours:
+        return _alone(name, theirs, other), _alone(name, ours)
+
+
+def _row(name: str, pairs: Sequence[tuple[float, float]]) -> list[str]:
+    slower, faster = map(statistics.median, zip(*pairs, strict=True))
+    return [name, duration(slower), duration(faster), f"**{times(slower / faster)}**"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.builds", description=__doc__)
     parser.add_argument("--names", nargs="+", choices=list(BUILDS), default=list(BUILDS))
-    rows = []
-    for name in (names := parser.parse_args().names):
-        with tempfile.TemporaryDirectory() as cache:
-            first, second = _alone(name, cache), _alone(name, cache)
-        rows.append([name, duration(first), duration(second), f"**{times(first / second)}**"])
-    print(text := table(["Model", "First process", "Second process", "Speed-up"], rows))
-    if names == list(BUILDS):
+    parser.add_argument("--against", type=Path, metavar="FOLDER")
+    options = parser.parse_args()
+    if other := options.against:
+        pair, columns, rounds = partial(_beside, other.resolve()), [other.name, "This"], _ROUNDS
+    else:
+        pair, columns, rounds = partial(_twice), ["First process", "Second process"], 1
+    rows = [_row(name, [pair(name) for _ in range(rounds)]) for name in options.names]
+    print(text := table(["Model", *columns, "Speed-up"], rows))
+    if options.names == list(BUILDS) and not other:
         pages.rewrite({"builds": text}, pages.ROOT / "docs" / "building.md")
 
 

@@ -28,8 +28,15 @@ Functions = dict[relax.GlobalVar, tirx.PrimFunc]
 
 # Each piece starts LLVM anew.
 _LEAST_PER_PIECE, _PIECES_PER_CORE = 2, 3
-# On regraft's kernels these take a sixth of the time, and LLVM does the same work again.
-_LEFT_TO_LLVM = ["s_tir.HoistIfThenElse", "s_tir.StmtSimplify", "tirx.RemoveNoOp"]
+# In regraft's kernels these find nothing to do, or only what LLVM does again.
+_LEFT_TO_LLVM = [
+    "s_tir.CompactBufferAllocation",
+    "s_tir.HoistIfThenElse",
+    "s_tir.InjectPermutedLayout",
+    "s_tir.InjectVirtualThread",
+    "s_tir.StmtSimplify",
+    "tirx.RemoveNoOp",
+]
 _LINKING_ATTRIBUTES = ("external_mods", "const_name_to_constant", "system_lib_prefix")
 
 

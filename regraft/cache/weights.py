@@ -17,19 +17,13 @@ from tvm import relax
 from regraft.cache.digests import bytes_of, digest_of_elements
 from regraft.indexing.reference import Array
 from regraft.kernels.cpu.packing.relayout import Relayout
-from regraft.tvm_helpers.tensors import empty_tensor
+from regraft.tvm_helpers.tensors import empty_tensor, raw
 
 _LARGE_BYTES = 2**10
 _MARK = b"regraft weight "
 
 Weights = Mapping[str, Callable[[], Array]]
 """A function that reads each, by its digest. Reading may copy, so they are not all held."""
-
-
-def raw(tensor: tvm.runtime.Tensor) -> Array:
-    """A tensor's own memory, as bytes."""
-    size = tensor.numel() * tvm.DataType(tensor.dtype).itemsize
-    return np.from_dlpack(tensor._create_view([size], "uint8"))
 
 
 @dataclass(frozen=True)

@@ -142,25 +142,27 @@ def _as_tensor(item: Any, dtype: str) -> Any:
 def apply(function: Any, *args: Any, **attrs: Any) -> Value:
     """Call a function on Relax expressions with `Value`s in their place."""
     known: dict[int, Value] = {}
-
-    def unwrap(item: Any) -> Any:
-        if isinstance(item, Value):
-            if item.is_onnx:
-                raise TypeError(f"{item} is in an ONNX graph; build on it with build.onnx")
-            known[identity(item.leaf)] = item
-            return item.leaf
-        if isinstance(item, list | tuple):
-            return type(item)(map(unwrap, item))
-        if isinstance(item, tirx.PrimFunc):
-            return declare_kernel(item)
-        return to_expr(item) if isinstance(item, Expression) else item
-
-    expr = function(*map(unwrap, args), **{name: unwrap(each) for name, each in attrs.items()})
+    operands = _unwrapped(args, known)
+    expr = function(*operands, **{name: _unwrapped(each, known) for name, each in attrs.items()})
     scope = best_scope(known.values())
     return _from_expr(expr, known, scope or SizeContext([_NO_SCOPE.typed(expr).ty]))
 
 
 _NO_SCOPE = SizeContext()
+
+
+def _unwrapped(item: Any, known: dict[int, Value]) -> Any:
+    """`item` in TVM's terms. Each value in it is noted in `known`."""
+    if isinstance(item, Value):
+        if item.is_onnx:
+            raise TypeError(f"{item} is in an ONNX graph; build on it with build.onnx")
+        known[identity(item.leaf)] = item
+        return item.leaf
+    if isinstance(item, list | tuple):
+        return type(item)(_unwrapped(each, known) for each in item)
+    if isinstance(item, tirx.PrimFunc):
+        return declare_kernel(item)
+    return to_expr(item) if isinstance(item, Expression) else item
 
 
 def _from_expr(expr: relax.Expr, known: dict[int, Value], scope: SizeContext) -> Value:

@@ -141,7 +141,9 @@ def _edit_body(
     graph = Graph(body, scope)
     with sharing_results():
         edit(graph)
-    return _with_type(write_back(graph), body.ty)
+    edited = _with_type(write_back(graph), body.ty)
+    graph.dissolve()
+    return edited
 
 
 def _with_type(expr: relax.Expr, ty: relax.Type) -> relax.Expr:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 from regraft.indexing.access import (
@@ -17,6 +17,7 @@ from regraft.indexing.access import (
     is_stored,
     operands_for,
 )
+from regraft.indexing.caching import shared
 from regraft.indexing.integers.algebra import (
     Atom,
     Index,
@@ -133,28 +134,43 @@ class Operation:
         return replace(moved, loops=tuple(loops))
 
     def with_tensors(self, new: Mapping[Tensor, Tensor]) -> Self:
-        def reload(atom: Atom) -> Index | None:
-            if isinstance(atom, Load) and atom.tensor in new:
-                return Load(new[atom.tensor], substitute(atom.offset, reload), atom.below)
-            return None
-
         def retarget(access: Access) -> Access:
-            moved = access.substituted(reload) if self.index_tensors else access
+            moved = access.substituted(partial(_reloaded, new)) if self.index_tensors else access
             return Access(new.get(access.tensor, access.tensor), moved.offset, moved.guards)
 
         return self.map_accesses(retarget)
 
     def on(self, arguments: Sequence[Tensor]) -> Self:
         """This operation on other tensors, given in the order of `tensors`."""
-        return self.with_tensors(dict(zip(self.tensors, arguments, strict=True)))
+        new = self.with_tensors(dict(zip(self.tensors, arguments, strict=True)))
+        if new.tensors == (*arguments,) and _types(arguments) == _types(self.tensors):
+            vars(new)["abstract"] = self.abstract  # Only saves time.
+        return new
 
+    @cached_property
     def abstract(self) -> Self:
         """This operation on `Operand`s, which say nothing of any graph."""
-        return self.with_tensors(operands_for(self.tensors))
+        return _first_like(self.with_tensors(operands_for(self.tensors)))  # type: ignore[return-value]
 
     def _format_loops(self) -> str:
         ranges = ", ".join(f"{loop} < {loop.extent}" for loop in self.loops)
         return f" for {ranges}" if ranges else ""
+
+
+def _reloaded(new: Mapping[Tensor, Tensor], atom: Atom) -> Index | None:
+    if isinstance(atom, Load) and atom.tensor in new:
+        return Load(new[atom.tensor], substitute(atom.offset, partial(_reloaded, new)), atom.below)
+    return None
+
+
+def _types(tensors: Sequence[Tensor]) -> list[tuple[Shape, str]]:
+    return [(each.shape, each.dtype) for each in tensors]
+
+
+@shared
+def _first_like(operation: Operation) -> Operation:
+    """Equal operations as one object, which keeps what was worked out about it."""
+    return operation
 
 
 @dataclass(frozen=True)

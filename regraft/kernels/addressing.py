@@ -15,7 +15,7 @@ from regraft.indexing.integers.nonlinear import Binary, Maximum, Minimum, Quotie
 from regraft.indexing.integers.overflow import may_overflow
 from regraft.indexing.operations import Gathers, Operation, stores_of
 from regraft.indexing.scalars import Scalar
-from regraft.kernels.code import Buffer, Expr
+from regraft.kernels.code import Buffer, Expr, constant
 from regraft.kernels.elements import Element
 from regraft.kernels.settings import Settings
 
@@ -87,7 +87,7 @@ class Scope:
         dtype = self.width(index)
         products = [self._factors(term, dtype) for term in terms(index)]
         wraps = dtype == "int64" and may_overflow(index)
-        return (self.wrapping_sum if wraps else plain_sum)(products or [[tirx.IntImm(dtype, 0)]])
+        return (self.wrapping_sum if wraps else plain_sum)(products or [[constant(0, dtype)]])
 
     def position(self, guard: Coordinate) -> Expr:
         """Where `guard` points, at a width that holds even if it misses its axis."""
@@ -124,7 +124,7 @@ class Scope:
         if may_overflow(number):
             raise ValueError(f"a tensor is too large: a size or stride of {number} exceeds int64")
         factors = [self._atom(atom).astype(dtype) for atom in monomial]
-        return factors if factors and number == 1 else [*factors, tirx.IntImm(dtype, number)]
+        return factors if factors and number == 1 else [*factors, constant(number, dtype)]
 
     def _atom(self, atom: Atom) -> Expr:
         if atom in self.known:

@@ -18,8 +18,8 @@ from regraft.indexing.reference import Array
 from regraft.kernels.settings import Kernel, Settings
 from regraft.tvm_helpers.donation import Donation
 
-NewConstant = Callable[[Array, str], Tensor]
-"""Makes a tensor of an array and its dtype."""
+NewConstant = Callable[[tvm.runtime.Tensor], Tensor]
+"""Makes a constant of the graph that holds these elements."""
 
 
 @dataclass(frozen=True)

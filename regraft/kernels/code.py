@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache, lru_cache
 from typing import TypeAlias
 
 from tvm import tirx
@@ -12,9 +13,16 @@ Buffer: TypeAlias = tirx.Buffer
 
 def int64(value: Expr | int) -> Expr:
     """Every index is an int64: a mix with int32 crashes TVM's fusion."""
-    return tirx.IntImm("int64", value) if isinstance(value, int) else value
+    return constant(value, "int64") if isinstance(value, int) else value
 
 
+@lru_cache(4096)
+def constant(value: int, dtype: str) -> Expr:
+    """Half the nodes of a kernel would be a few numbers, each made and stored again and again."""
+    return tirx.IntImm(dtype, value)
+
+
+@cache
 def first_lanes(count: int) -> Expr:
     """The offsets of a vector of `count` lanes at the start of an array."""
     return int64(0) if count == 1 else tirx.Ramp(int64(0), int64(1), count)

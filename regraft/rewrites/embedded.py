@@ -29,7 +29,7 @@ def embedded(
 ) -> relax.Expr:
     """A call that computes what `describe` makes of `tensors`. `builder` gets its function."""
     gather = canonical(describe(*stand_ins(tensors)))
-    stored = from_json(text := to_json(abstract := gather.abstract()))
+    stored = from_json(text := to_json(abstract := gather.abstract))
     assert isinstance(stored, Gather)
     function = builder.add_func(portable_function(stored).with_attr(_DESCRIPTION, text), name)
     arguments = arguments_for(gather.tensors, abstract.symbols, stored)

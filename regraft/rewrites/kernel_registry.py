@@ -60,7 +60,7 @@ class KernelRegistry:
         self, operation: Operation, ty: relax.Type, target: Target, settings: Settings
     ) -> tuple[Value, str]:
         """A call of the kernel for `operation`, whose tensors are values, and its strategy."""
-        abstract = operation.abstract()
+        abstract = operation.abstract
         recipe = Recipe(to_json(abstract), str(target), settings)
         arguments = arguments_for(operation.tensors, abstract.symbols, recipe.operation)
         types = list(ty.fields) if isinstance(ty, relax.TupleType) else ty

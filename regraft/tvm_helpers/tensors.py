@@ -4,6 +4,7 @@ import math
 import mmap
 from collections.abc import Sequence
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,13 @@ def empty_tensor(shape: Sequence[int], dtype: str) -> Tensor:
     with suppress(OSError):  # The kernel may have been built without them.
         memory.madvise(mmap.MADV_HUGEPAGE)
     return tvm_ffi.from_dlpack(np.frombuffer(memory, np.uint8))._create_view(shape, dtype)
+
+
+def raw(tensor: Tensor) -> np.ndarray[Any, Any]:
+    """A tensor's own memory, as bytes. Through DLPack, NumPy before 2.2.5 could not write to it."""
+    size = tensor.numel() * tvm.DataType(tensor.dtype).itemsize
+    interface = {"data": (tensor.data_ptr(), False), "shape": (size,), "typestr": "|u1"}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor))
 
 
 def tensor_of(array: np.ndarray[Any, Any]) -> Tensor:

@@ -106,7 +106,7 @@ class Inputs:
     def case(self, operation: Operation) -> Case:
         operation = canonical(operation)
         arrays = tuple(self._arrays[tensor] for tensor in operation.tensors)
-        return Case(operation.abstract(), arrays, tuple(map(self._sizes.get, operation.symbols)))
+        return Case(operation.abstract, arrays, tuple(map(self._sizes.get, operation.symbols)))
 
     def _shape(self, shape) -> tuple[int, ...]:
         return Nest((), {}, self._sizes).shape(shape)

@@ -6,12 +6,12 @@ TVM would serialise them with the executable, and copy them several times to wri
 import string
 from pathlib import Path
 
-import numpy as np
 import tvm
 from tvm import relax, tirx
 
 from regraft.tvm_helpers.expressions import bindings_of, parts_of, with_bindings_replaced
 from regraft.tvm_helpers.modules import map_functions
+from regraft.tvm_helpers.tensors import raw
 
 _GETTER = "regraft_weight"
 _LARGE_BYTES = 2**16
@@ -121,7 +121,7 @@ def _size(tensor: tvm.runtime.Tensor) -> int:
 def _data_file(tensor: tvm.runtime.Tensor, number: int, folder: Path) -> Path:
     source = folder / f"weight_{number}.S"
     data = source.with_suffix(".bin")
-    np.from_dlpack(tensor._create_view([_size(tensor)], "uint8")).tofile(data)
+    raw(tensor).tofile(data)
     source.write_text(_DATA.substitute(number=number, file=data.name))
     return source
 

@@ -20,6 +20,7 @@ from regraft.indexing.access import (
     Outside,
     Result,
 )
+from regraft.indexing.caching import cached_on_first
 from regraft.indexing.computed import Computed
 from regraft.indexing.integers.algebra import Index, Loop, Polynomial, Symbol, product, total
 from regraft.indexing.integers.nonlinear import Binary, Maximum, Minimum, Quotient, Remainder
@@ -60,6 +61,7 @@ _RECORDS: dict[str, Any] = {
 _TAGS = {record: tag for tag, record in _RECORDS.items()}
 
 
+@cached_on_first
 def to_json(operation: Operation) -> str:
     """`operation`, with its symbols renamed s0, s1, ... in the order of `operation.symbols`."""
     names = {symbol: f"s{at}" for at, symbol in enumerate(operation.symbols)}

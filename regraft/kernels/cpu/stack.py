@@ -6,6 +6,7 @@ bounds. LLVM sees through all of this, and keeps the variables in registers.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 from tvm import tirx
 
@@ -29,7 +30,12 @@ class StackCode(Code):
 
     def local(self, name: str, dtype: str, size: int = 1) -> Buffer:
         words = -(-size * Element(dtype).size // _WORD)
-        return _view(self, name, dtype, int64(size), tirx.tvm_stack_alloca("shape", words))
+        return _view(self, name, dtype, int64(size), _stack_memory(words))
+
+
+@cache
+def _stack_memory(words: int) -> Expr:
+    return tirx.tvm_stack_alloca("shape", words)
 
 
 @contextmanager

@@ -33,6 +33,23 @@ define i64 @regraft_address(ptr %pointer) {
   %number = ptrtoint ptr %pointer to i64
   ret i64 %number
 }
+define ptr @regraft_pointer(i64 %number) {
+  %pointer = inttoptr i64 %number to ptr
+  ret ptr %pointer
+}
+@regraft_no_tensor = private constant [6 x i64] zeroinitializer
+define ptr @regraft_tensor_in(ptr %tuple, i64 %at) {
+  %cell = getelementptr i8, ptr %tuple, i64 24
+  %items = load ptr, ptr %cell
+  %place = getelementptr {i32, i32, ptr}, ptr %items, i64 %at
+  %item = load {i32, i32, ptr}, ptr %place
+  %kind = extractvalue {i32, i32, ptr} %item, 0
+  %object = extractvalue {i32, i32, ptr} %item, 2
+  %is_tensor = icmp eq i32 %kind, 70
+  %held = getelementptr i8, ptr %object, i64 24
+  %tensor = select i1 %is_tensor, ptr %held, ptr @regraft_no_tensor
+  ret ptr %tensor
+}
 define void @regraft_stream(ptr %address, <16 x i32> %line) {
   store <16 x i32> %line, ptr %address, align 64, !nontemporal !{i32 1}
   ret void
@@ -114,6 +131,15 @@ def address_of(pointer: Expr) -> Expr:
     return tirx.call_pure_extern("int64", "regraft_address", pointer)
 
 
+def pointer_to(address: Expr) -> Expr:
+    return tirx.call_extern("handle", "regraft_pointer", address)
+
+
+def tensor_in(items: Expr, at: Expr) -> Expr:
+    """The DLTensor at a place in a tuple, or an empty one. The layouts are those of TVM's C ABI."""
+    return tirx.call_extern("handle", "regraft_tensor_in", items, at)
+
+
 def bytes_to_next_line(address: Expr) -> Expr:
     return -address_of(address) & int64(LINE - 1)
 
@@ -137,7 +163,7 @@ def clear(code: Code, address: Expr, size: Expr) -> None:
     code.run(tirx.call_extern("void", "regraft_clear", address, size))
 
 
-def raise_error(code: Code, kind: str, form: str, first: Expr, second: Expr) -> None:
+def raise_error(code: Code, kind: str, form: str | Expr, first: Expr, second: Expr) -> None:
     """`form` is a line of text with two `%lld`. TVM's own pool may lose a worker's error."""
     # TVM may narrow a counter to 32 bits, even as an argument, but not an element of an array.
     numbers = code.local("numbers", "int64", 2)

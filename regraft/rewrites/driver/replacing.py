@@ -1,8 +1,8 @@
 """Checking a rule's replacements, and putting them into the graph."""
 
+import graphlib
 from collections.abc import Mapping, Sequence
 
-import networkx as nx
 import tvm
 import tvm_ffi
 from tvm import relax
@@ -176,4 +176,11 @@ def _closes_a_cycle(changes: Changes, fresh: Sequence[Value]) -> bool:
                 seen.add(source)
     if all(value in new for value, _ in edges):  # Only saves time.
         return False
-    return not nx.is_directed_acyclic_graph(nx.DiGraph(edges))
+    order = graphlib.TopologicalSorter[Value]()
+    for edge in edges:
+        order.add(*edge)
+    try:
+        order.prepare()
+    except graphlib.CycleError:
+        return True
+    return False

@@ -21,18 +21,14 @@ def CheckArguments() -> tvm.transform.Pass:
 
 
 def _checked(builder: relax.BlockBuilder, function: relax.Function) -> relax.Function:
-    tensors = {at: each for at, each in enumerate(function.params) if _has_a_known_size(each.ty)}
+    tensors = {at: x for at, x in enumerate(function.params) if isinstance(x.ty, relax.TensorType)}
     declared = donation.declared(function)
     donated = {at: str(each.name) for at, each in tensors.items() if each in declared}
     if not donated or len(tensors) == 1:
         return function
-    kernel = overlap_check({at: each.ty for at, each in tensors.items()}, donated)
+    kernel = overlap_check(list(tensors), donated)
     callee = builder.add_func(kernel, "regraft_check_overlap")
-    call = relax.Call(callee, list(tensors.values()), ret_ty=relax.TupleType([]))
+    call = relax.Call(callee, [relax.Tuple(list(tensors.values()))], ret_ty=relax.TupleType([]))
     check = relax.BindingBlock([relax.VarBinding(relax.Var("_", call.ty), call)])
     body = builder.normalize(relax.SeqExpr([check, *function.body.blocks], function.body.body))
     return relax.Function(function.params, body, function.ret_ty, function.is_pure, function.attrs)
-
-
-def _has_a_known_size(ty: relax.Type) -> bool:
-    return isinstance(ty, relax.TensorType) and ty.ndim >= 0 and bool(ty.dtype)

@@ -1,12 +1,12 @@
 """Turning a changed description into a value, if a kernel can work from it."""
 
-import functools
 from collections.abc import Mapping
 
 from regraft.describing.dense.elements import NUMBERS
 from regraft.describing.indexed import Indexed, as_value
 from regraft.describing.indices import is_index_dtype
 from regraft.graph.value import Value
+from regraft.indexing.access import Tensor
 from regraft.indexing.analysis.composition import nests_coordinates
 from regraft.indexing.integers.overflow import overflows_by_design
 from regraft.indexing.nests import canonical, divides_a_loop
@@ -48,10 +48,15 @@ def no_slower(new: Operation, old: Operation) -> Value:
 
 def all_at_once(operations: Mapping[Value, Operation]) -> dict[Value, Value]:
     """A replacement for each value. Where one reads another, it reads that one's replacement."""
+    new: dict[Value, Value] = {}
+    return {old: _replacement(old, operations, new) for old in operations}
 
-    @functools.cache
-    def new(old: Value) -> Value:
-        others = {x: new(as_value(x)) for x in operations[old].tensors if x in operations}
-        return Indexed(operations[old].with_tensors(others) if others else operations[old])
 
-    return {old: new(old) for old in operations}
+def _replacement(
+    old: Value, operations: Mapping[Value, Operation], new: dict[Value, Value]
+) -> Value:
+    if old not in new:
+        read = filter(operations.__contains__, map(as_value, operations[old].tensors))
+        others: dict[Tensor, Tensor] = {x: _replacement(x, operations, new) for x in read}
+        new[old] = Indexed(operations[old].with_tensors(others) if others else operations[old])
+    return new[old]

@@ -86,7 +86,7 @@ def test_offsets_past_32_bits(height, machine):
 
     selection = select(Operand(0, (height, 70), "uint8"), [Operand(2, (4,), "int32")])
     write = built(selection.write(Operand(1, (4, 70), "uint8")), machine, in_place=True)[1]
-    gather = built(selection.read().abstract(), machine)[1]
+    gather = built(selection.read().abstract, machine)[1]
     tensors = [shared_with_tvm(array) for array in (data, values, rows, read)]
     on_threads(2, lambda: write(*tensors[:3], *sizes))
     on_threads(2, lambda: gather(tensors[0], tensors[2], *sizes, tensors[3]))

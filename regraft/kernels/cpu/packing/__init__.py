@@ -76,7 +76,7 @@ class Packer:
             inner = [x for x in depth if x in access.free_loops]
             panels = self._packed(access, [*outer, *inner, column], len(outer), width)
             positions: list[Index] = [*outer, panel, *inner, lane]
-            return each.as_written(Access.at(self.constant(panels, access.dtype), positions))
+            return each.as_written(Access.at(panels, positions))
 
         reads = (x for x in accesses_in(each.right) if x.tensor in self.weights)
         return {
@@ -94,17 +94,17 @@ class Packer:
 
         def moved(access: Access) -> Access:
             loops = [*outermost_first(access.free_loops - {row}), row]
-            [array] = self._packed(access, loops, 0, estimate(row.extent))
-            return Access(self.constant(array, access.dtype), flatten(loops, extents(loops)))
+            panel = self._packed(access, loops, 0, estimate(row.extent))
+            return Access(panel, flatten(loops, extents(loops)))
 
         return {access: moved(access) for access in across}
 
-    def _packed(self, access: Access, loops: Sequence[Loop], outer: int, width: int) -> Array:
+    def _packed(self, access: Access, loops: Sequence[Loop], outer: int, width: int) -> Tensor:
         """What `access` reads, with an axis for each of `loops` and the last cut into panels."""
         strides, start = linear_form(access.offset)
         shape, steps = [estimate(x.extent) for x in loops], [estimate(strides[x]) for x in loops]
         layout = Relayout(estimate(start), shape, steps, outer, width)
-        return layout.applied(self.weights[access.tensor])
+        return self.constant(layout.applied(self.weights[access.tensor], access.dtype))
 
 
 def _in_order_of_left(each: Product) -> Operation:

@@ -6,8 +6,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 import numpy as np
+from tvm.runtime import Tensor
 
 from regraft.indexing.reference import Array
+from regraft.tvm_helpers.tensors import empty_tensor, raw
 
 Observer = Callable[[Array, "Relayout", Array], None]
 """Is told of a weight, a layout, and the weight in that layout."""
@@ -34,11 +36,11 @@ class Relayout:
         count = -(-columns // self.width)
         return (*others[: self.outer], count, *others[self.outer :], self.width)
 
-    def applied(self, weight: Array) -> Array:
-        result, bits = np.empty(self.packed_shape, weight.dtype), f"u{weight.itemsize}"
-        self.fill(weight.reshape(-1).view(bits), result.view(bits))
+    def applied(self, weight: Array, dtype: str) -> Tensor:
+        result, bits = empty_tensor(self.packed_shape, dtype), f"u{weight.itemsize}"
+        self.fill(weight.reshape(-1).view(bits), raw(result).view(bits))
         if observer := _observer.get():
-            observer(weight, self, result)
+            observer(weight, self, raw(result))
         return result
 
     def fill(self, flat: Array, result: Array) -> None:

@@ -1,8 +1,7 @@
 """Computing a tensor inside the kernels that read it, where the cost model says that this pays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
 
 from regraft.describing.dense import DENSE, computation_of
 from regraft.describing.dense.elements import NUMBERS
@@ -30,7 +29,7 @@ from regraft.indexing.fusion.processor import Processor, processor
 from regraft.indexing.fusion.products import products_in
 from regraft.indexing.fusion.repeatable import repeatable
 from regraft.indexing.integers.algebra import atom_count, product
-from regraft.indexing.nests import AnyOperation, estimate
+from regraft.indexing.nests import estimate
 from regraft.indexing.operations import Gather, Operation
 from regraft.indexing.ordering import Group, Sort
 from regraft.indexing.reference import ELEMENTARY
@@ -52,25 +51,19 @@ COMPUTED = is_op(*DENSE, GATHER).ignoring() | VIEW
 
 @dataclass(frozen=True)
 class _Fusion:
-    """One user of a tensor, and what it becomes once it computes the elements itself.
+    """What a user of a tensor becomes once it computes the elements itself.
 
     That is worked out on `Operand`s, and so only once for all the layers of a model.
     """
 
-    user: Value
-    before: Operation
     abstract: Operation
     tensors: dict[Tensor, Tensor]
     """What each `Operand` stands for."""
+    extra_cost: float
 
     @property
     def after(self) -> Operation:
-        return self.abstract.with_tensors(self.tensors)
-
-    @cached_property
-    def extra_cost(self) -> float:
-        weights = frozenset(x for x, real in self.tensors.items() if _is_weight(real))
-        return _cost(self.abstract, weights, processor()) - _cost_of(self.before)
+        return self.abstract.on([self.tensors[each] for each in self.abstract.tensors])
 
 
 def _is_weight(tensor: Tensor) -> bool:
@@ -78,21 +71,10 @@ def _is_weight(tensor: Tensor) -> bool:
 
 
 @cached_on_first
-def _abstract(operation: AnyOperation) -> AnyOperation:
-    return _first_like(operation.abstract())
-
-
-@shared
-def _first_like(operation: AnyOperation) -> AnyOperation:
-    """Equal operations as one object, which is quick to compare."""
-    return operation
-
-
-@cached_on_first
 def _cost_of(operation: Operation) -> float:
     pairs = operands_for(operation.tensors).items()
     weights = frozenset(x for real, x in pairs if _is_weight(real))
-    return _cost(_abstract(operation), weights, processor())
+    return _cost(operation.abstract, weights, processor())
 
 
 @shared
@@ -110,7 +92,10 @@ def _fusion(root: Value, producer: Gather, user: Value) -> _Fusion:
     before = user.operation if isinstance(user, Indexed) else computation_of(user)
     if before is None:
         raise Declined(f"{user} has no description")
-    fusion = _worked_out(before, user, root, producer)
+    fusion = _worked_out(before, user.name, root, producer)
+    if is_view(user) and producer.tensors and not producer.is_view:
+        after = fusion.abstract
+        require(after.body.free_loops.issuperset(after.loops), f"`{user.name}` repeats it")
     for tensor in map(as_value, producer.tensors):
         if follows_write_into(tensor, user):
             reason = "is written first, and reading it later would force a copy"
@@ -119,25 +104,28 @@ def _fusion(root: Value, producer: Gather, user: Value) -> _Fusion:
 
 
 @cached_on_first
-def _worked_out(before: Operation, user: Value, root: Value, producer: Gather) -> _Fusion:
-    """What the rest of the graph has no say in. All users are asked again when one changes."""
+def _worked_out(before: Operation, name: str, root: Value, producer: Gather) -> _Fusion:
+    """What the rest of the graph has no say in. All users are asked again when one changes.
+
+    It keeps only the user's `name`, since a cycle would leave the whole graph to the collector.
+    """
     is_index = root in before.index_tensors
-    require(not is_index or can_be_an_index(producer), f"`{user.name}` takes indices from it")
-    require(root is not getattr(before, "base", None), f"`{user.name}` writes into it")
+    require(not is_index or can_be_an_index(producer), f"`{name}` takes indices from it")
+    require(root is not getattr(before, "base", None), f"`{name}` writes into it")
     require(before.dtype in NUMBERS or producer.is_move, f"no kernel computes in {before.dtype}")
     # A guard that misses gives a zero in the producer, but no key at all in a grouping.
-    require(not (producer.guards and isinstance(before, Group)), f"`{user.name}` groups by it")
+    require(not (producer.guards and isinstance(before, Group)), f"`{name}` groups by it")
     operands = operands_for([*before.tensors, root, *producer.tensors])
     places = tuple(operands[tensor] for tensor in producer.tensors)
-    after = _joined(_abstract(before), operands[root], _abstract(producer), places)
-    require(operands[root] not in after.tensors, f"`{user.name}` takes an index from it by another")
+    after = _joined(before.abstract, operands[root], producer.abstract, places)
+    require(operands[root] not in after.tensors, f"`{name}` takes an index from it by another")
     require(after.body.size <= _LARGEST_BODY, "the kernel would be too large")
     longest = max(map(atom_count, after.indices))
     require(longest <= 2 * MOST_ATOMS, "an address would be too long")  # Only saves time.
-    if is_view(user) and producer.tensors and not producer.is_view:
-        require(after.body.free_loops.issuperset(after.loops), f"`{user.name}` repeats it")
     require(not nests_coordinates(after), "one checked index would pick another")
-    return _Fusion(user, before, after, {operand: x for x, operand in operands.items()})
+    weights = frozenset(operand for x, operand in operands.items() if _is_weight(x))
+    extra_cost = _cost(after, weights, processor()) - _cost_of(before)
+    return _Fusion(after, {operand: x for x, operand in operands.items()}, extra_cost)
 
 
 @shared
@@ -164,23 +152,23 @@ def _fused(root: Value, is_candidate: Callable[[Value], bool]) -> Changes | None
             raise Declined("it is sorted, and a second sum might round in another way")
         if exact != producer:
             return {root: Indexed(exact)}
-    fusions, reason = [], "recomputing it would cost more than storing it"
+    fusions, reason = {}, "recomputing it would cost more than storing it"
     for user in candidates:
         try:
-            fusions.append(_fusion(root, producer, user))
+            fusions[user] = _fusion(root, producer, user)
         except Declined as obstacle:
             reason = str(obstacle)
-    extra = [each.extra_cost for each in fusions]
     # Or each step of a recurrence on small tensors would come to repeat all the steps before it.
     is_bulky = (producer.body.size - 1) * (len(readers) - 1) > _LARGEST_BODY
-    is_dearer = sum(extra) > _cost_of(producer) and not _keeps_weights_narrow(producer, fusions)
+    is_dearer = sum(each.extra_cost for each in fusions.values()) > _cost_of(producer)
+    is_dearer = is_dearer and not _keeps_weights_narrow(producer, fusions.values())
     if len(fusions) < len(readers) or root.is_kept or is_bulky or is_dearer:
-        fusions = [each for each, more in zip(fusions, extra, strict=True) if more <= 0]
+        fusions = {user: each for user, each in fusions.items() if each.extra_cost <= 0}
     require(fusions, reason)
-    return all_at_once({each.user: each.after for each in fusions})
+    return all_at_once({user: each.after for user, each in fusions.items()})
 
 
-def _keeps_weights_narrow(producer: Gather, fusions: Sequence[_Fusion]) -> bool:
+def _keeps_weights_narrow(producer: Gather, fusions: Iterable[_Fusion]) -> bool:
     """Whether `producer` widens the weights of products. Stored, it would become a larger constant.
 
     The cost model cannot see that: it counts cycles, and takes a symbolic number of rows for many.

@@ -141,9 +141,7 @@ def _edit_body(
     graph = Graph(body, scope)
     with sharing_results():
         edit(graph)
-    edited = _with_type(write_back(graph), body.ty)
-    graph.dissolve()
-    return edited
+    return _with_type(write_back(graph), body.ty)
 
 
 def _with_type(expr: relax.Expr, ty: relax.Type) -> relax.Expr:

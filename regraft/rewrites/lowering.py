@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -59,13 +60,14 @@ class Lowering:
         may_skip = self.options.assume_finite and rules.SKIP_MASKED_KEYS not in self.options.skip
         if self._is_dense and may_skip:
             repaired = rewrite_function(repaired, skip_masked_keys)
-        with costing_for(backend_for(self.target).processor):
-            lowered = rewrite_function(repaired, partial(self._lower_graph, name))
+        with costing_for(backend_for(self.target).processor), ExitStack() as afterwards:
+            lowered = rewrite_function(repaired, partial(self._lower_graph, name, afterwards))
         if lowered.same_as(direct):
             return with_arithmetic_repaired(function)
         return with_opaque_casts(with_cast_operands_exposed(with_arithmetic_repaired(lowered)))
 
-    def _lower_graph(self, function: str, graph: Graph) -> None:
+    def _lower_graph(self, function: str, afterwards: ExitStack, graph: Graph) -> None:
+        afterwards.callback(graph.dissolve)
         backend, is_dense = backend_for(self.target), self._is_dense
         self.absorber.absorb(function, graph)
         self._lift_sorts(function, graph)

@@ -124,7 +124,7 @@ class _Torch(Library):
 
 def _copy_torch(to: Any, source: Any) -> None:
     """After a fork PyTorch's own copy may wait for ever for its threads, so NumPy does it there."""
-    if os.getpid() == _FIRST_PROCESS or not to.is_cpu:
+    if not is_forked() or not to.is_cpu:
         to.detach().copy_(source.detach())
     else:
         elements = array_at(source)
@@ -184,6 +184,10 @@ def dtype_of(value: Any) -> str:
 def _name_of(dtype: Any) -> str:
     """NumPy takes microseconds to name one."""
     return str(dtype.name if isinstance(dtype, np.dtype) else dtype).split(".")[-1]
+
+
+def is_forked() -> bool:
+    return os.getpid() != _FIRST_PROCESS
 
 
 def address_of(value: Any) -> int | None:

@@ -91,6 +91,20 @@ def test_circular_padding_wraps_round_once_at_most():
     raises_like_eager(padded, (floats(2, 5),), (floats(2, 2),), ">= 3|3 <=", dynamic=True)
 
 
+@pytest.mark.parametrize(
+    ("function", "traced", "empty"),
+    [
+        (functional.conv1d, [(4, 5), (2, 4, 3)], [(0, 5), (2, 0, 3)]),
+        (functional.cross_entropy, [(2, 3), (2, 3)], [(2, 0), (2, 0)]),
+        (torch.addmv, [(1,), (2, 3), (3,)], [(1,), (2, 0), (0,)]),
+    ],
+)
+def test_an_empty_axis_is_refused_where_eager_takes_another_path(function, traced, empty):
+    ours = compiled(check(function, tuple(floats(*shape) for shape in traced), dynamic=True))
+    with pytest.raises(RuntimeError, match=r">= 1|1 <="):
+        ours(*(floats(*shape) for shape in empty))
+
+
 def test_a_squeeze_of_a_symbolic_axis_refuses_a_length_of_one():
     ours = compiled(check(lambda x: x.squeeze(0).sum(0), (X,), dynamic=True))
     with pytest.raises(RuntimeError, match="!= 1"):

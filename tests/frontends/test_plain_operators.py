@@ -104,7 +104,6 @@ ALONG_ROWS = {
     "prod": lambda x, y: [x.prod(0), (x > 0).all(0)],
     "max": lambda x, y: [x.logsumexp(0), x[:, :1].expand(-1, 3).logsumexp(0)],
     "matmul": lambda x, y: [x.T @ y, x.T @ y[:, :1], x[:, :1].T @ y + 1, x.long().T @ y.long()],
-    "nn.conv1d": lambda x, y: [F.conv1d(x[None], y[:, :6].T.reshape(2, 3, -1).mT, padding=1)],
     "cumsum": lambda x, y: [x.cumsum(0), (x > 0).cumsum(0) + x.shape[0]],
     "cumprod": lambda x, y: [x.cumprod(0)],
 }
@@ -129,10 +128,7 @@ def along_rows():
         return [result for program in ALONG_ROWS.values() for result in program(x, y)]
 
     def expected(x, y):
-        results = [each.numpy() for each in function(*tensors([x, y]))]
-        if not len(x):  # Without channels, eager's convolution has none in its result either.
-            results[-4] = np.zeros((1, 2, 40), "float32")
-        return results
+        return [each.numpy() for each in function(*tensors([x, y]))]
 
     return of_any_height(function), expected
 
@@ -145,6 +141,16 @@ def test_an_axis_turns_out_to_be_empty(along_rows, build):
         inputs = floats(rows, 40), floats(rows, 70)
         got = to_numpy(main(*map(tvm.runtime.tensor, inputs)))
         assert_close(got, expected(*inputs), atol=1e-4)
+
+
+@pytest.mark.parametrize("build", BUILDS.values(), ids=BUILDS)
+def test_a_convolution_of_relax_over_no_channels_is_zero(build):
+    n = tvm.tirx.Var("n", "int64")
+    main = machine(build(module(relax.op.nn.conv1d, x=(1, n, 40), w=(2, n, 3))))
+    for channels in (5, 0):
+        x, w = (np.ones(shape, "float32") for shape in [(1, channels, 40), (2, channels, 3)])
+        got = main(*map(tvm.runtime.tensor, (x, w))).numpy()
+        assert_same(got, np.full((1, 2, 38), 3 * channels, "float32"))
 
 
 @needs.OPENCL

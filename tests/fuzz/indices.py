@@ -172,6 +172,15 @@ def _arithmetic(d, shape, size):
     return d.let(spell())
 
 
+def _combined(d, shape, size):
+    """A product or a sum of index tensors, of which one is broadcast along some axes."""
+    flags = integers(d, tuple(d.pick(1, length) for length in shape), 0, 2)
+    wide = integers(d, shape, d.size(f"1 - {size}"), size)
+    first, second = d.shuffled([flags, wide])
+    spellings = f"multiply({first}, {second})", f"subtract({wide}, {flags})"
+    return d.let(d.pick(*spellings))
+
+
 def _overflowing(d, shape, size):
     """Arithmetic that wraps round, and is then brought into range."""
     if d.settings.path == "simplify":
@@ -194,6 +203,7 @@ _SPELLINGS = (
     *[_given] * 3,
     *[_constant, _ramp, _wrap, _view] * 2,
     *(_cast, _cast, _arithmetic, _arithmetic, _overflowing, _joined, _looked_up, _filled),
+    _combined,
 )
 
 

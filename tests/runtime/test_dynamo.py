@@ -462,7 +462,7 @@ def test_on_pytorchs_threads_results_and_errors_are_those_of_the_pool(monkeypatc
     monkeypatch.setattr(threads, "set_openmp", lambda x: (requests.append(x), set_openmp(x)))
     borrowing = compiled(lambda table, ids: table[ids].sum(1))
     with monkeypatch.context() as as_if_forked:
-        as_if_forked.setattr(threads, "_FIRST_PROCESS", 0)
+        as_if_forked.setattr(threads, "is_forked", lambda: True)
         on_the_pool = borrowing(table, ids)
     assert torch.equal(borrowing(table, ids), on_the_pool)
     ids[-1] = 999

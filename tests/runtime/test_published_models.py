@@ -5,6 +5,7 @@ import io
 
 import onnx
 import onnxruntime
+import onnxscript.optimizer
 import pytest
 import torch
 
@@ -82,10 +83,18 @@ def test_an_onnx_file_rewritten_for_onnx_runtime(name):
 
 
 def test_a_file_from_the_torchscript_exporter(name):
-    """That exporter drops `include_self=False`, so its files are held to ONNX Runtime."""
+    """That exporter drops `include_self=False`, so its files are held to ONNX Runtime.
+
+    In two, a branch that is never taken has another rank, which ONNX Runtime refuses. For a third
+    it has no kernel.
+    """
     if not workload(name).has_onnx or name == "Whisper":
         pytest.skip("the exporter lacks an operator")
     file, inputs = io.BytesIO(), workload(name).inputs
     torch.onnx.export(workload(name).model, inputs, file, dynamo=False, opset_version=18)
     model = onnx.load_from_string(file.getvalue())
-    assert_close(regraft.Model(model)(*inputs), on_onnx_runtime(model)(*inputs))
+    if name in ("TransformerConv", "DeformableDETR"):
+        assert_agrees(regraft.Model(model), name)
+    else:
+        reference = onnxscript.optimizer.optimize(model) if name == "PNAConv" else model
+        assert_close(regraft.Model(model)(*inputs), on_onnx_runtime(reference)(*inputs))

@@ -120,20 +120,37 @@ def _on_images(original: Any) -> Callable[..., Any]:
     def checked(x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         result = original(x, *args, **kwargs)
         for image in (x, result if isinstance(result, torch.Tensor) else result[0]):
-            for size in image.shape[min(first, image.ndim - 1) :]:
-                if isinstance(size, torch.SymInt):
-                    aten.sym_constrain_range(size, min=1)
+            _require_at_least(1, *image.shape[min(first, image.ndim - 1) :])
         return result
 
     return checked
+
+
+def _require_at_least(least: int, *sizes: int) -> None:
+    for size in sizes:
+        if isinstance(size, torch.SymInt):
+            aten.sym_constrain_range(size, min=least)
+
+
+def _cross_entropy(x: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+    """Adds the check that there are classes. Eager has a case of its own for none."""
+    _require_at_least(1, x.shape[min(1, x.ndim - 1)])
+    return aten.cross_entropy_loss.default(x, *args, **kwargs)
+
+
+def _addmv(x: torch.Tensor, matrix: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+    """Adds the check that `matrix` has elements. Without any, eager does not broadcast `x`."""
+    if all(isinstance(size, int) and size == 1 for size in x.shape):
+        _require_at_least(1, *matrix.shape)
+    return aten.addmv.default(x, matrix, *args, **kwargs)
 
 
 def _pad(x: torch.Tensor, pad: Any, mode: str = "constant", value: Any = None) -> torch.Tensor:
     """Adds the check that circular padding wraps round at most once."""
     pairs = zip(reversed(x.shape), pad[::2], pad[1::2], strict=False)
     for size, before, after in pairs if mode == "circular" else ():
-        if isinstance(size, torch.SymInt) and isinstance(before, int) and isinstance(after, int):
-            aten.sym_constrain_range(size, min=max(before, after, -before - after))
+        if isinstance(before, int) and isinstance(after, int):
+            _require_at_least(max(before, after, -before - after), size)
     return aten.pad.default(x, pad, mode, value)
 
 
@@ -151,7 +168,9 @@ def _multilabel_margin(x: torch.Tensor, target: torch.Tensor, reduction: int = 1
 
 _DROPOUTS = (aten.dropout, aten.feature_dropout, aten.alpha_dropout, aten.feature_alpha_dropout)
 _REPLACEMENTS: dict[Any, Callable[..., torch.Tensor]] = {
+    aten.addmv.default: _addmv,
     aten.as_strided.default: _strided,
+    aten.cross_entropy_loss.default: _cross_entropy,
     aten.multilabel_margin_loss.default: _multilabel_margin,
     aten.pad.default: _pad,
     aten.unsafe_split.Tensor: aten.split.Tensor,

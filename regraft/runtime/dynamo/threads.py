@@ -1,15 +1,14 @@
 """Runs compiled parts on PyTorch's own threads, which are still spinning from its last operator."""
 
 import ctypes
-import os
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from regraft.kernels.cpu.threads import set_openmp
+from regraft.runtime.tensors import is_forked
 
-_FIRST_PROCESS = os.getpid()
 _FUNCTIONS = ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
 
 
@@ -33,7 +32,7 @@ def on_pytorchs_threads(function: Callable[..., Any], threads: int) -> Callable[
     """
 
     def compiled_part(*inputs: Any) -> Any:
-        if threads != torch.get_num_threads() or os.getpid() != _FIRST_PROCESS:
+        if threads != torch.get_num_threads() or is_forked():
             return function(*inputs)
         set_openmp(_ADDRESS)
         try:

@@ -36,6 +36,8 @@ def layer(b: Builder, node: Node, *arguments: Any) -> Expr:
 def convolution(b: Builder, node: Node, x: Expr, weights: Expr, bias: Any, *options: Any) -> Expr:
     """A convolution of any rank. TVM's converter would sum float64 in float32."""
     rank, dtype = x.ty.ndim - 2, accumulator(dtype_of(x))
+    if not isinstance(channels := dims(x)[1], int):
+        b.require(channels >= 1)  # Without any, eager's result has no channels either.
     *geometry, is_transposed, extra, groups = options
     strides, padding, dilation, extra = (_per_axis(each, rank) for each in (*geometry, extra))
     how = {"strides": strides, "padding": padding, "dilation": dilation, "groups": groups}

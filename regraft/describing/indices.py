@@ -191,6 +191,16 @@ def unwrapped(load: Load) -> tuple[Load, Index] | None:
     return None
 
 
+def wrapped_by(load: Load) -> Index | None:
+    """The `n` of the `WRAP` whose element `load` is, through any views, casts and stacks."""
+    while (parts := unwrapped(load)) is None:
+        found = (step(load) for step in (element_of_view, element_of_cast, element_of_stack))
+        if not isinstance(source := next(filter(None, found), None), Load):
+            return None
+        load = source
+    return parts[1]
+
+
 def _common_element(load: Load, *operands: Value) -> Load | None:
     """The element of the first of `operands` that goes into `load`, if the others' equal it."""
     first, *others = (operand_element(load, each) for each in dict.fromkeys(operands))

@@ -105,6 +105,11 @@ def test_an_empty_axis_is_refused_where_eager_takes_another_path(function, trace
         ours(*(floats(*shape) for shape in empty))
 
 
+def test_a_negative_index_among_many_symbolic_axes():
+    x, good = floats(2, 3, 4, 5, 6), np.zeros((7, 3, 4, 5, 6), "int64")
+    raises_like_eager(lambda x, i: x.gather(0, i), (x, good), (x, good - 1), "-1", dynamic=True)
+
+
 def test_a_squeeze_of_a_symbolic_axis_refuses_a_length_of_one():
     ours = compiled(check(lambda x: x.squeeze(0).sum(0), (X,), dynamic=True))
     with pytest.raises(RuntimeError, match="!= 1"):

@@ -54,7 +54,7 @@ STRUCTURE = Stage(
 )
 OPERANDS = Stage(
     "Absorbing the operands. This hides views that the rules above look for, so it comes later",
-    operands.RULES,
+    (*operands.RULES, indices.wrap_once),
 )
 PARTITIONS = Stage("Selecting by a mask on a GPU", (ordering.partition_by_scan,))
 SORTED_VALUES = Stage(

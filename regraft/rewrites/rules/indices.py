@@ -72,6 +72,23 @@ def absorb_wrap(operation: Operation, index: Value) -> Value | None:
     return _absorbed(operation, index, indices.element_of_wrap, obstacle)
 
 
+@rule(indexed("operation"))
+def wrap_once(operation: Operation) -> Value | None:
+    """x[view(where(i < 0, i + n, i))] -> the same, with a negative index out of range
+
+    Where the wrap cannot be absorbed, an `i` below -n would otherwise count from the end twice.
+    """
+
+    def from_start(atom: Atom) -> Index | None:
+        if not (isinstance(atom, Coordinate) and atom.wraps and isinstance(atom.index, Load)):
+            return None
+        is_wrapped = indices.wrapped_by(atom.index) in (atom.size, -atom.size)
+        return replace(atom, wraps=False) if is_wrapped else None
+
+    once = operation.substituted(from_start)
+    return None if once == operation else call(once)
+
+
 @rule(_indexed_by(ANY_VIEW))
 def absorb_index_view(operation: Operation, index: Value) -> Value | None:
     """x[view(i)] -> x[i], read through the view

@@ -79,8 +79,17 @@ class _Trial:
     def __init__(self, program):
         self.program, sizes = program, program.settings.calls[0]
         self.source = routes.exported(program, tuple(x.made(sizes) for x in program.inputs))
-        self.eager, self.wide = program.module(), program.module(is_wide=True)
-        self.names = [x.name for x in program.inputs]
+        modules = program.module(), program.module(is_wide=True)
+        self.eager, self.wide = (routes.with_gradients(program, each) for each in modules)
+        self.names, self.results = [x.name for x in program.inputs], list(program.results)
+        if program.settings.route == "gradients":
+            self.results += [
+                f"the gradient of {x.name}" for x in program.inputs if x.dtype in FLOATS
+            ]
+            try:
+                self.eager(*(x.made(sizes) for x in program.inputs))
+            except (RuntimeError, TypeError) as error:  # Eager has no gradient for it.
+                raise routes.NotExported from error
         self.taken = routes.input_names(program, self.source)
 
     def taking_all_inputs(self, function):
@@ -103,14 +112,14 @@ class _Trial:
         with sdpa_kernel(SDPBackend.MATH):  # With few keys, the fast kernel loses a query's NaN.
             wide = _outcome(self.wide, list(map(_widened, inputs)))
         got = _outcome(self.taking_all_inputs(function), [_fenced(x, call != 1) for x in inputs])
-        for name, *values in zip([*program.results, *self.names], got, eager, wide, strict=True):
+        for name, *values in zip([*self.results, *self.names], got, eager, wide, strict=True):
             if name not in program.settings.donate:
                 _compare(f"{name} in call {call}", *values, precision)
-        return got[: len(program.results)]
+        return got[: len(self.results)]
 
     def is_exporters_fault(self, inputs, eager, call):
         """Whether the exported model refuses these sizes, or means something else than eager."""
-        if self.program.settings.route == "torch.compile":
+        if self.program.settings.is_traced:
             return False
         try:
             self.agrees(self.peer, inputs, eager, call)
@@ -135,7 +144,7 @@ class _Trial:
 
     def is_refused_by_peer(self, inputs):
         """Export may have lost the error: ONNX counts every negative index from the end."""
-        if self.program.settings.route == "torch.compile":
+        if self.program.settings.is_traced:
             return True
         try:
             self.taking_all_inputs(self.peer)(*(x.clone() for x in inputs))

@@ -41,6 +41,7 @@ class Draft:
         self.rng, self.dtype, self.may_mutate = rng, dtype, may_mutate
         self.is_symbolic = settings.symbols is not None
         self.has_specials = rng.random() < 0.15 and not settings.assume_finite
+        self.has_specials &= settings.route != "gradients"
         self.tensors, self.steps, self.values = [], [], []
         first = settings.calls[0]
         self._sizes = [first, {"n": first["n"] + 3, "m": first["m"] + 7}][: 1 + self.is_symbolic]

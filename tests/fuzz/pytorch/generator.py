@@ -9,7 +9,7 @@ from tests.fuzz.pytorch.draft import Draft, Unfit
 from tests.fuzz.pytorch.program import Program, Settings, names_in
 from tests.fuzz.pytorch.shrinking import pruned
 
-ROUTES = {"export": 16, "onnx": 1, "legacy_onnx": 2, "torch.compile": 1}
+ROUTES = {"export": 14, "onnx": 1, "legacy_onnx": 2, "torch.compile": 1, "gradients": 2}
 # ONNX has none of these.
 _NOT_ONNX = ("stable=True", "kthvalue", "median", "unique", "segment_reduce", "cumm", "cumprod")
 # The legacy exporter refuses these, and some writes in place.
@@ -62,11 +62,11 @@ def _settings(rng, routes):
     if symbols:
         lengths = (0, 1, 1, 2, 3, 8, 16, 17, 32, 64, 65, 130)
         # Dynamo would compile again for most other sizes.
-        count = 1 if route == "torch.compile" else 5
+        count = 1 if route in ("torch.compile", "gradients") else 5
         calls += [{symbol: rng.choice(lengths) for symbol in "nm"} for _ in range(count)]
     return Settings(
         route=route,
-        way=_weighted(rng, {"model": 7, "library": 1, "compile": 2, "opencl": 1}),
+        way=_weighted(rng, {"model": 5, "cache": 2, "library": 1, "compile": 2, "opencl": 1}),
         target=_weighted(rng, {"host": 3, "haswell": 1, "generic": 1}),
         threads=rng.choice([1, 1, 2]),
         bounds=rng.choice(["error", "error", "drop"]),
@@ -89,7 +89,8 @@ def generate(seed, routes=tuple(ROUTES)):
     is_onnx = "onnx" in settings.route
     dtypes = {"float32": 14, "float16": 2, "bfloat16": 0 if is_onnx else 2, "float64": 1}
     dtypes = {"float32": 1} if settings.way == "opencl" else dtypes
-    may_mutate = not is_onnx and settings.way in ("model", "library")
+    may_mutate = not is_onnx and settings.way in ("model", "cache", "library")
+    may_mutate &= settings.route != "gradients"
     draft, count = Draft(rng, settings, _weighted(rng, dtypes), may_mutate), rng.randint(4, 12)
     while len(draft.steps) < count:
         before = len(draft.steps), len(draft.values), len(draft.tensors)
@@ -103,7 +104,7 @@ def generate(seed, routes=tuple(ROUTES)):
     used = {name for _, expression in draft.steps for name in names_in(expression)}
     results = [name for name, _ in draft.steps if name not in used or rng.random() < 0.1]
     program = pruned(Program(settings, tuple(draft.tensors), tuple(draft.steps), tuple(results)))
-    if settings.route == "torch.compile" or rng.random() < 0.7:
+    if settings.is_traced or rng.random() < 0.7:
         return program
     donate = tuple(x.name for x in program.inputs if x.below is None and rng.random() < 0.6)
     return replace(program, settings=replace(settings, donate=donate))

@@ -51,9 +51,9 @@ class Tensor:
 @dataclass(frozen=True)
 class Settings:
     route: str = "export"
-    """Into regraft: "export", "onnx", "legacy_onnx" or "torch.compile"."""
+    """Into regraft: "export", "onnx", "legacy_onnx", "torch.compile", or that with "gradients"."""
     way: str = "model"
-    """Out of it: "model", "library", "compile" or "opencl"."""
+    """Out of it: "model", "cache", "library", "compile" or "opencl"."""
     target: str = "host"
     threads: int = 1
     bounds: str = "error"
@@ -66,6 +66,11 @@ class Settings:
     """The sizes in each call. The first is the example."""
     donate: tuple = ()
     """Inputs that are donated, and get a fitting result of the call before."""
+
+    @property
+    def is_traced(self):
+        """Whether the program runs through the back end."""
+        return self.route in ("torch.compile", "gradients")
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,11 @@
 """The ways from a PyTorch module, through regraft, to something that can be called."""
 
+import functools
 import io
+import os
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import onnx
 import torch
@@ -54,7 +57,7 @@ def _exported(program, example):
 
 def exported(program, example):
     """An exported program or an ONNX model. For torch.compile, the module itself."""
-    if program.settings.route == "torch.compile":
+    if program.settings.is_traced:
         return program.module()
     try:
         return _exported(program, example)
@@ -68,13 +71,48 @@ def input_names(program, source):
     return [x.name for x in (source.graph.input if is_onnx else program.inputs)]
 
 
+@functools.cache
+def _cache_folder():
+    """One for all programs, so that a key which two of them share shows as a wrong result."""
+    return tempfile.TemporaryDirectory()
+
+
 def compiled(program, source):
+    if program.settings.way != "cache":
+        return _compiled(program, source)
+    caching = mock.patch.dict(os.environ, REGRAFT_CACHE="1", XDG_CACHE_HOME=_cache_folder().name)
+    with caching:
+        first = _compiled(program, source)
+        if program.settings.is_traced:
+            first(*(x.made(program.settings.calls[0]) for x in program.inputs))
+        second = _compiled(program, source)
+    return caching(second) if program.settings.is_traced else second
+
+
+def with_gradients(program, function):
+    """On that route, `function` also returns the gradient of each float input."""
+
+    @torch.enable_grad()
+    def differentiated(*inputs):
+        inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
+        results, floats = function(*inputs), [x for x in inputs if x.is_floating_point()]
+        # Eighths are exact in every type, and differ from one element to the next.
+        pulled = (y * (torch.arange(y.numel()).view(y.shape) % 7 - 3) / 8 for y in results)
+        loss = sum(y.sum() for y in pulled if y.requires_grad)
+        gradients = torch.autograd.grad(loss, floats, materialize_grads=True)
+        return [x.detach() for x in (*results, *gradients)]
+
+    return differentiated if program.settings.route == "gradients" else function
+
+
+def _compiled(program, source):
     settings, names = program.settings, input_names(program, source)
-    if settings.route == "torch.compile":
+    if settings.is_traced:
         torch.compiler.reset()
         options = {"freezing": settings.way != "model"}
         dynamic = settings.symbols is not None
-        return torch.compile(source, backend=backend, dynamic=dynamic, options=options)
+        traced = torch.compile(source, backend=backend, dynamic=dynamic, options=options)
+        return with_gradients(program, traced)
     target = _TARGETS[settings.target]
     options = {"bounds": settings.bounds, "donate": [x for x in settings.donate if x in names]}
     options["assume_finite"] = settings.assume_finite
@@ -86,7 +124,7 @@ def compiled(program, source):
         executable = regraft.compile(mod, target, **options)
         return _on_virtual_machine(fenced_machine(executable), settings.threads)
     model = regraft.Model(source, target, threads=settings.threads, **options)
-    if settings.way == "model":
+    if settings.way in ("model", "cache"):
         return model
     with tempfile.TemporaryDirectory() as folder:
         model.save(library := Path(folder, "model.so"))

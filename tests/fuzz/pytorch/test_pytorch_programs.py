@@ -6,7 +6,7 @@ from tests import needs
 from tests.fuzz.pytorch.checking import check
 from tests.fuzz.pytorch.generator import generate
 
-SHARES = {"export": 6, "onnx": 1, "legacy_onnx": 2, "torch.compile": 1}
+SHARES = {"export": 6, "onnx": 1, "legacy_onnx": 2, "torch.compile": 1, "gradients": 1}
 
 
 def calls_compared(program, way):

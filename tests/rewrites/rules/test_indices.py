@@ -42,6 +42,17 @@ def test_an_index_wraps_only_once():
         run(mod, X, ints(-7))
 
 
+def test_a_wrap_that_is_not_absorbed_counts_once_too():
+    def wrapped_by(size):
+        return module(take_of(lambda i: R.flip(wrap(i, const(size)), 0)), x=X, i=ints(0, 0))
+
+    kept = {"skip": ["absorb_index_view"]}
+    assert_same(run(wrapped_by(6), X, ints(-6, 5), **kept), X[[5, 0]])
+    assert_same(run(wrapped_by(4), X, ints(-6, 5), **kept), X[[5, -2]])
+    with pytest.raises(IndexError, match="out of bounds for axis 0 with size 6"):
+        run(wrapped_by(6), X, ints(-7, 0), **kept)
+
+
 def test_a_wrap_by_another_length_keeps_that_length():
     body = take_of(lambda i: wrap(i, const(4)))
     fires("absorb_wrap", body, lambda x, i: x[[3, 5, 4]], x=X, i=ints(-1, 5, -6))

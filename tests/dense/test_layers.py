@@ -98,3 +98,12 @@ def test_a_norm_after_a_convolution_takes_each_mean_once():
     for operation, _ in kernels_of(regraft.from_torch(program)):
         assert all(fold.free_loops >= {*operation.loops[:-1]} for fold in folds_in(operation.body))
     torch.testing.assert_close(regraft.Model(program)(x), layers(x), atol=1e-4, rtol=0)
+
+
+def test_a_window_that_lies_wholly_in_the_padding():
+    agrees(
+        lambda x, w: nn.conv2d(x, w, strides=(1, 3), padding=1),
+        lambda x, w: F.conv2d(x, w, None, (1, 3), 1),
+        x=floats(2, 16, 4, 1),
+        w=floats(5, 16, 5, 1, seed=1),
+    )

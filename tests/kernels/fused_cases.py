@@ -107,6 +107,17 @@ def padded_and_counted(new):
     return gather([3, 41], element)
 
 
+def only_padding(new):
+    """One guard misses in every iteration, as for a window that lies beside its image."""
+    x, y = new.values(3, 1, 41), new.values(41)
+
+    def element(row, column):
+        beside = Access.at(x, [row, checked(-1, 1, False, Outside.SKIP), column])
+        return apply("add", beside, Access.at(y, [column]))
+
+    return gather([3, 41], element)
+
+
 def wrapping(new, dtype):
     x, y, ids = new.values(7, 19, dtype=dtype), new.values(19, dtype=dtype), new.indices(5, below=7)
 
@@ -259,6 +270,7 @@ _VALID = {
     ),
     "by_group_no_rows": lambda new: product_by_group(new, new.size(0), 9, 70),
     "padded_and_counted": padded_and_counted,
+    "only_padding": only_padding,
     "wrapping_int32": partial(wrapping, dtype="int32"),
     "wrapping_uint8": partial(wrapping, dtype="uint8"),
     "roundings": partial(summed_functions, names=["floor", "ceil", "trunc", "rint", "abs"]),

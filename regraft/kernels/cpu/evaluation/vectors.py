@@ -270,9 +270,7 @@ class Vectors(Evaluator):
             read = tirx.op.masked_load(dtype, buffer, self._ramp(access.offset), mask)
             value = tirx.Select(mask, read, zeros)
         is_valid = self._shared_guards_hold(access)
-        if not isinstance(is_valid, tirx.IntImm):
-            value = tirx.if_then_else(is_valid, value, element.zero(lanes.width))
-        return self.arithmetic.keep(value)
+        return self.arithmetic.keep(tirx.if_then_else(is_valid, value, element.zero(lanes.width)))
 
     def _shared_guards_hold(self, access: Access) -> Expr:
         return all_of(self.scope.is_inside(x) for x in access.guards if self._stride(x.index) == 0)

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from tvm import relax
+
 from regraft.describing.indexed import Indexed
 from regraft.graph.graph import Graph
 from regraft.graph.value import Value
@@ -124,12 +126,21 @@ def in_plain_relax(value: Indexed) -> Value:
 def finish(function: str, graph: Graph, old: Indexed, new: Value, strategy: str | None) -> None:
     """Replace a gather or scatter by what Relax has for it, and record that."""
     operation = old.operation
-    changes: replacing.Changes = {old: new}
+    changes: replacing.Changes = {old: _as_users_know_it(old, new)}
     made_by = tuple(dict.fromkeys(reversed(list(old.history or ()))))
     replacing.apply(graph, changes, replacing.fresh_values(changes))
     variable = old.var if new.var is None else new.var
     if operation.is_indexed or (operation.is_move and _was_indexed(made_by)):
         journal().sites.append(Site(function, variable, operation, made_by, strategy))
+
+
+def _as_users_know_it(old: Indexed, new: Value) -> Value:
+    """`new`, reshaped if TVM cannot prove its sizes to be those by which a user was typed."""
+    for user, places in old.readers.items():
+        for ty in (user.mentions[at].ty for at in places if user.expr is not None):
+            if isinstance(ty, relax.TensorType) and not ty.is_base_of(new.ty):
+                return build.reshape(new, ty.shape)
+    return new
 
 
 def _was_indexed(made_by: Sequence[str]) -> bool:

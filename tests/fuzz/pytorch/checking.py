@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import warnings
 
+import onnx
 import onnxruntime
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -71,6 +72,17 @@ def _widened(x):
     return x.to(torch.float64 if x.is_floating_point() else x.dtype, copy=True)
 
 
+def _to_onnxruntime(x):
+    if x.dtype != torch.bfloat16:  # NumPy has no bfloat16.
+        return onnxruntime.OrtValue.ortvalue_from_numpy(x.numpy())
+    bits, element = x.view(torch.int16).numpy(), onnx.TensorProto.BFLOAT16
+    return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, element)
+
+
+def _from_onnxruntime(x):
+    return torch.from_dlpack(x) if "bfloat16" in x.data_type() else torch.tensor(x.numpy())
+
+
 class NotLoaded(Exception):
     """ONNX Runtime cannot load the exported model."""
 
@@ -103,8 +115,8 @@ class _Trial:
             session = onnxruntime.InferenceSession(self.source.SerializeToString())
         except Exception as error:
             raise NotLoaded from error
-        feeds = {name: x.numpy() for name, x in zip(self.taken, inputs, strict=True)}
-        return [torch.from_numpy(x) for x in session.run(None, feeds)]
+        feeds = dict(zip(self.taken, map(_to_onnxruntime, inputs), strict=True))
+        return list(map(_from_onnxruntime, session.run_with_ort_values(None, feeds)))
 
     def agrees(self, function, inputs, eager, call):
         """Returns the results of `function`, once they are checked."""

@@ -19,7 +19,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch_geometric.nn import GAT, GraphSAGE
 
-from benchmarks import timing
+from benchmarks import pages, timing
 from benchmarks.markdown import duration, table, times
 from regraft.runtime import dynamo
 from regraft.runtime.memory import release_unused
@@ -136,8 +136,11 @@ def main() -> None:
         peaks = [_alone(peak_bytes, name, options.scale, each) for each in ("eager", "regraft")]
         memory = [f"{each / 1e6:,.0f} MB" for each in peaks]
         rows.append([name, *map(duration, took.values()), f"**{times(ratios[-1])}**", *memory])
-    print(table(["Step", *BACKENDS, "Speed-up", "Peak, eager", "Peak, regraft"], rows))
-    print(f"\nGeometric mean: {times(statistics.geometric_mean(ratios))}")
+    results = table(["Step", *BACKENDS, "Speed-up", "Peak, eager", "Peak, regraft"], rows)
+    mean = times(statistics.geometric_mean(ratios))
+    print(text := f"{results}\n\nThe geometric mean is **{mean}** the better peer.")
+    if options.names == list(TASKS) and options.scale == 1:
+        pages.rewrite({"training": text}, pages.ROOT / "docs" / "torch-compile.md")
 
 
 if __name__ == "__main__":

@@ -30,6 +30,7 @@ SOURCES = sorted(
         *(f"rewrites/{x}.py" for x in ("aliasing", "driver/replacing", "tvm_repairs/simplifier")),
         *("describing/dense/*.py", "rewrites/masked_keys.py", "rewrites/checks/shape_checks.py"),
         *("rewrites/in_place/results.py", "indexing/fusion/indices.py"),
+        "rewrites/appends/growth.py",
     )
     for path in (ROOT / "regraft").glob(glob)
 )
@@ -39,7 +40,9 @@ TESTS = [
     "tests/rewrites/rules",
     *(f"tests/rewrites/test_{x}.py" for x in ("planner", "donation", "results", "driver")),
 ]
-TESTS += [f"tests/rewrites/test_{x}.py" for x in ("tvm_arithmetic", "shape_checks")]
+TESTS += [f"tests/rewrites/test_{x}.py" for x in ("tvm_arithmetic", "growth")]
+TESTS += [f"tests/rewrites/test_{x}_checks.py" for x in ("shape", "bounds")]
+TESTS += ["tests/matcher/test_onnx.py"]
 TESTS += ["tests/rewrites/test_pipeline.py::test_bad_options_are_refused_at_once"]
 FLAGS = ("is_", "has_", "cannot_", "covers", "computes")
 OWN_TESTS = {"aliasing": "planner", "replacing": "driver", "arithmetic": "tvm_arithmetic"}

@@ -53,6 +53,14 @@ def emit(expr):
     return relax.BlockBuilder.current().emit(expr)
 
 
+def branch(make):
+    """An arm of an `if`, with what `make` emits and returns."""
+    builder = relax.BlockBuilder.current()
+    builder._begin_binding_block()
+    result = make()
+    return relax.SeqExpr([builder._end_block()], result)
+
+
 def stated(expr, ty):
     """A call whose type is taken on trust, as it is in a graph from a file."""
     variable = relax.DataflowVar("stated", ty)

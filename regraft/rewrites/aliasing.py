@@ -67,8 +67,7 @@ class _Constant:
         return hash((array.shape, array.reshape(-1)[:: array.size // _SAMPLES + 1].tobytes()))
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, _Constant):
-            return False
+        assert isinstance(other, _Constant)
         return bool(tvm_ffi.structural_equal(self._value.expr, other._value.expr))
 
 
@@ -107,7 +106,7 @@ class Aliases:
 
     def _key(self, value: Value) -> Hashable:
         if value.op == CONSTANT:
-            return _Constant(value)
+            return value.op, _Constant(value)
         if value.op == LITERAL:
             return value.op, tvm_ffi.StructuralKey(value.expr)
         call = value.expr

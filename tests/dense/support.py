@@ -3,11 +3,16 @@
 import numpy as np
 import torch
 import tvm
+from tvm import relax
 
 import regraft
 from regraft.kernels.recipe import STRATEGY, Recipe
 from tests.kernels.cpu.harness import fenced_machine
 from tests.support import module
+
+
+def on_a_device(shape):
+    return relax.TensorType(shape, "float32", relax.VDevice("llvm"))
 
 
 def kernels_of(mod, **options):

@@ -6,6 +6,7 @@ from tvm.relax import op as R
 
 from regraft.describing.dense import computation_of
 from regraft.matcher.search import graphs_of
+from tests.dense.support import on_a_device
 from tests.support import const, emit, module, stated
 
 nn = R.nn
@@ -23,8 +24,8 @@ def promised(call, *shape):
     return stated(call, relax.TensorType(shape, "float32"))
 
 
-def on_a_device(shape):
-    return relax.TensorType(shape, "float32", relax.VDevice("llvm"))
+def einsum(operands, equation):
+    return R.einsum(emit(relax.Tuple(operands)), equation)
 
 
 LEFT = {
@@ -73,6 +74,50 @@ LEFT = {
     "axes out of order": (lambda x: nn.rms_norm(x, x, [1, 0]), (4, 4)),
     "no centring": (lambda x, w: nn.layer_norm(x, w, w, [-1], center=False), ROWS, ROW),
     "no scaling": (lambda x, w: nn.layer_norm(x, w, w, [-1], scale=False), ROWS, ROW),
+    "a clip of narrow integers by a size": (lambda x: R.clip(x, 0, N), ((N,), "int32")),
+    "a shift of floats": (lambda x: promised(R.left_shift(x, x), *ROWS), ROWS),
+    "an activation of integers": (lambda x: stated(nn.selu(x), x.ty), INTEGERS),
+    "logarithms of two types": (
+        lambda x, y: promised(R.log_add_exp(x, y), *ROWS),
+        ROWS,
+        typed("float64", ROWS),
+    ),
+    "a matrix of slopes": (lambda x: promised(nn.prelu(x, x, 1), 1, 1), (1, 1)),
+    "slopes that may not fit": (lambda x, w: promised(nn.prelu(x, w, 1), *ROWS), ROWS, (N,)),
+    "the variance of integers": (R.variance, INTEGERS),
+    "a norm along its own channels": (
+        lambda x, w: promised(nn.instance_norm(x, w, w, 1, [1, 2]), *IMAGE),
+        IMAGE,
+        (4,),
+    ),
+    "padding of an unknown mode": (lambda x: promised(nn.pad(x, [1] * 4, "edge"), 6, 8), ROWS),
+    "a reflection that cuts": (lambda x: nn.pad(x, [0, 0, -1, 2], "reflect"), ROWS),
+    "one-hot rows of floats": (lambda x: promised(R.one_hot(x, 1.0, 0.0, 3), 6, 3), ROW),
+    "a symbolic number of windows": (
+        lambda x, y: promised(nn.adaptive_avg_pool1d(x, 3), 1, 1, N),
+        (1, 1, 7),
+        (N,),
+    ),
+    "the position of a true": (R.argmax, BOOLS),
+    "a running sum of bools": (lambda x: R.cumsum(x, 0, "bool"), BOOLS),
+    "a running sum of a scalar": (R.cumsum, ()),
+    "an einsum of bools": (lambda x: R.einsum([x, x], "ij,ij->i"), BOOLS),
+    "an einsum of two types": (
+        lambda x, y: promised(einsum([x, y], "ij,ij->i"), 4),
+        ROWS,
+        typed("float64", ROWS),
+    ),
+    "too few labels": (lambda x: promised(einsum([x], "i->i"), 4), ROWS),
+    "too few terms": (lambda x: promised(einsum([x, x], "ij->i"), 4), ROWS),
+    "labels of sizes that may differ": (
+        lambda x, y: promised(einsum([x, y], "ij,ij->i"), 4),
+        (4, N),
+        (4, M),
+    ),
+    "an einsum of a tuple that is computed": (
+        lambda x: promised(R.einsum(emit(R.split(x, 2, 1)), "ij->i"), 4),
+        ROWS,
+    ),
 }
 
 
@@ -85,6 +130,14 @@ def description(body, *types):
 @pytest.mark.parametrize("name", LEFT)
 def test_it_has_no_description(name):
     assert description(*LEFT[name]) is None
+
+
+def test_a_clip_by_a_size_has_one_in_int64():
+    assert description(lambda x: R.clip(x, 0, N), ((N,), "int64")) is not None
+
+
+def test_a_clip_by_numbers_has_one_in_a_type_that_holds_them():
+    assert description(lambda x: R.clip(x, -9, 9), INTEGERS) is not None
 
 
 def test_a_usual_call_has_one():

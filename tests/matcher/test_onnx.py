@@ -249,6 +249,8 @@ def test_mistakes_are_named_where_they_are_made():
     [
         (lambda x: build.negative(x), r"build on it with build\.onnx"),
         (lambda x: B.Flatten(x), "replaced Relu `y`"),
+        (lambda x: B.Unsqueeze(x, [-1]), "replaced Relu `y`"),
+        (lambda x: B.Concat([x, x], axis=0), "replaced Relu `y`"),
         (lambda x: B.Cast(x, to="int32"), "replaced Relu `y`"),
         (lambda x: B.Softmax(x, axes=1), "did you mean 'axis'"),
         (lambda x: B.Conv(x), "Conv needs its input W"),
@@ -259,6 +261,11 @@ def test_mistakes_are_named_where_they_are_made():
 def test_a_faulty_rule_is_an_error(replacement, message):
     with pytest.raises(RuleError, match=message):
         regraft.rewrite_onnx(one("y = Relu (x)"), rules=rule(P.Relu(x))(replacement))
+
+
+def test_an_input_that_is_returned_keeps_its_identity():
+    dropping = rule(P.Identity(x))(lambda x: x)
+    assert_no_match(dropping, one("y = Identity (x)"), because="needs a node of its own")
 
 
 A = floats(2, 4, 6)

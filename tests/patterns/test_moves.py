@@ -146,3 +146,29 @@ def test_near_misses_of_point_gather():
     assert_no_match(patterns.point_gather(), sliced, because="no coordinates on its leading axes")
     with pytest.raises(ValueError, match="'rows' or 'columns'"):
         patterns.point_gather(layout="diagonal")
+
+
+@pytest.mark.parametrize(
+    ("parts", "past", "because"),
+    [
+        (lambda past, new: [past, new, new], "p", "does not join two tensors"),
+        (lambda past, new: [past, R.zeros((2, 4), "float32")], "p", "only makes room"),
+        (lambda past, new: [-past, new], "p", "does not start with an input"),
+        (lambda past, new: [past, new], 3, "of a fixed length"),
+    ],
+)
+def test_a_concatenation_that_is_no_append(parts, past, because):
+    mod = module(lambda past, new: R.concat(parts(past, new)), past=(past, 4), new=(2, 4))
+    assert_no_match(patterns.cache_write(), mod, because=because)
+
+
+def test_a_slice_at_a_symbolic_position_is_a_cache_write_only_without_a_step():
+    def stepping(step):
+        def body(y, x, v):
+            start = y.ty.shape[0]
+            return R.slice_scatter(x, v, start, start + 2 * step, step, 0)
+
+        return module(body, y=("p",), x=("p + 4", 4), v=(2, 4))
+
+    assert_matches(patterns.cache_write(), stepping(1))
+    assert_no_match(patterns.cache_write(), stepping(2), because="writes a slice")

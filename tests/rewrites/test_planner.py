@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tvm
+import tvm_ffi
 from tvm import relax, tirx
 from tvm.relax import op as R
 
@@ -10,7 +11,7 @@ import regraft
 from regraft import ops
 from regraft.rewrites.journal import recording
 from tests.rewrites.checks import call_twice, is_same_buffer, operators, written
-from tests.support import const, emit, floats, ints, module
+from tests.support import branch, const, emit, floats, ints, module
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::regraft.tvm_helpers.donation.UnusedDonationWarning"
@@ -246,6 +247,19 @@ def test_of_two_writes_into_one_base_one_copies():
     )
 
 
+def test_of_two_writes_into_what_a_write_took_over_one_copies():
+    def body(x, i, v):
+        first = put(x, 0, 7.0)
+        return relax.Tuple([put(first, i, v), put(first, 1, 5.0)])
+
+    def meaning(x, i, v):
+        return [written(written(x, 0, 7), i, v), written(written(x, 0, 7), 1, 5)]
+
+    check(program(body), meaning, None, "needs a later write", None, donate=[0])
+    once = planned(program(body), [0])[0]
+    assert tvm_ffi.structural_equal(regraft.UseInPlace(())(once), once)
+
+
 def test_an_overlapping_shift():
     check(
         program(lambda x, i, v: put(x, np.s_[1:], emit(ops.getitem(x, np.s_[:-1])))),
@@ -345,13 +359,6 @@ def test_a_reader_before_an_impure_call_is_no_obstacle():
         return relax.Tuple([put(x, i, v), old])
 
     check(function(body, is_pure=False), lambda x, i, v: [written(x, i, v), -x], None, donate=[0])
-
-
-def branch(make):
-    builder = relax.BlockBuilder.current()
-    builder._begin_binding_block()
-    result = make()
-    return relax.SeqExpr([builder._end_block()], result)
 
 
 def write_if(flag, x, i, v):

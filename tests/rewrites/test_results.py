@@ -158,3 +158,8 @@ def test_new_tensors_in_a_nested_tuple_are_not_copied():
 @pytest.mark.parametrize("spec", [(0, 3), relax.TensorType((2, 3), None)], ids=["empty", "untyped"])
 def test_what_cannot_be_allocated_is_not_copied(spec):
     assert not operators(saved(module(lambda x: x, x=spec)))
+
+
+def test_the_copies_of_one_input_are_not_copied_again():
+    once = saved(module(lambda x: relax.Tuple([x, x]), x=X))
+    assert tvm_ffi.structural_equal(regraft.UseInPlace(())(once), once)

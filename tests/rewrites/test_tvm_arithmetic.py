@@ -8,6 +8,7 @@ from tvm import relax
 from tvm.relax import op
 
 import regraft
+from regraft.rewrites.tvm_repairs.operators import RepairOperators
 from tests.rewrites.checks import operators
 from tests.support import assert_same, call, compile_stock, const, emit, floats, ints, module, run
 
@@ -83,6 +84,11 @@ def test_the_pipeline_shields_a_function_without_any_indexing():
     assert_same(run(module(body, x=x, i=i), x, i), [x * 0, (np.maximum(i, 0) + 2**40) * 3**39])
 
 
+def test_a_fill_that_its_type_cannot_hold():
+    mod = module(lambda x: x + op.full((2,), const(7e4, "float32"), "float16"), x=((2,), "float16"))
+    assert_same(run(mod, np.zeros(2, "float16"), dense=False), np.full(2, np.inf, "float16"))
+
+
 def test_harmless_arithmetic_stays_as_it_is():
     def rest(x, y, i):
         two = const(2, "float32")
@@ -92,6 +98,7 @@ def test_harmless_arithmetic_stays_as_it_is():
             *(op.multiply(i, const(0)), op.add(i, const(2**40)), op.subtract(i, i)),
             op.subtract(op.reshape(y, (1, -1)), op.reshape(y, (-1, 1))),
             *(op.astype(i, "bool"), op.subtract(y, op.flip(y, 0))),
+            op.astype(const(1e300, "float64"), "float64"),
         ]
 
     def read(x):
@@ -125,3 +132,16 @@ def test_a_layer_norm_of_doubles(axes):
     spread = np.expand_dims(gain, [axis for axis in range(3) if axis not in axes])
     normal = (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 0.25)
     np.testing.assert_allclose(run(mod, x, gain, dense=False), (normal + 1) * spread, 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("negate", "dtype", "is_hidden"),
+    [
+        (op.logical_not, "bool", True),
+        (op.bitwise_not, "bool", True),
+        (op.bitwise_not, "int32", False),
+    ],
+)
+def test_only_the_negation_of_a_bool_is_hidden(negate, dtype, is_hidden):
+    mod = RepairOperators()(module(negate, x=((4,), dtype)))
+    assert ("logical_xor" in operators(mod)) == is_hidden

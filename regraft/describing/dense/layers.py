@@ -30,7 +30,7 @@ def _own(call: Value, loops: Sequence[Loop], position: int = 0) -> Scalar:
 
 
 def _of_channel(weights: Value, channel: Loop) -> Scalar:
-    expect(len(shape := shape_of(weights)) == 1 and broadcasts_to(shape, extents([channel])))
+    expect(broadcasts_to(shape := shape_of(weights), extents([channel])))
     return widened(element(weights, broadcast_positions([channel], shape)))
 
 

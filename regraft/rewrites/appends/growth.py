@@ -13,7 +13,6 @@ from regraft.graph.sizes import dimensions
 from regraft.rewrites.checks.shape_checks import with_checks_first
 from regraft.rewrites.tvm_repairs.size_aliases import without_size_aliases
 from regraft.tvm_helpers import donation
-from regraft.tvm_helpers.caches import APPEND
 from regraft.tvm_helpers.expressions import (
     all_bindings,
     bindings_of,
@@ -63,7 +62,7 @@ class Growth:
 
 def growing_inputs(mod: tvm.IRModule) -> list[str]:
     """The inputs of `main` that would be appended to in place if they were donated."""
-    function = None if APPEND in mod else donation.entry_points(mod).get("main")
+    function = donation.entry_points(mod).get("main")
     return [str(each.past.name) for each in growths_in(function)[1]] if function else []
 
 
@@ -137,7 +136,7 @@ class _Finder:
             return None
         (past,), shape = sources, tuple(dimensions(joins[0].var.ty) or ())
         axis = _axis_of(joins[0].value)
-        if axis is None or not shape or not all(self._fits(x, shape, axis) for x in chains):
+        if axis is None or not all(self._fits(x, shape, axis) for x in chains):
             return None
         rooms = [self._room(chain, axis) for chain in chains]
         if any(room is None for room in rooms):
@@ -235,13 +234,13 @@ def start_of_slice(call: relax.Call, axis: int) -> tirx.Expr | None:
     return tvm.sym.Analyzer().simplify(clamped)
 
 
-def _operator(expr: relax.Expr | None) -> str | None:
-    return take_apart(expr)[0] if isinstance(expr, relax.Call) else None
+def _operator(expr: relax.Expr) -> str:
+    return take_apart(expr)[0]
 
 
 def _axis_of(concat: relax.Call) -> int | None:
     axis = concat.attrs.axis
-    return None if axis is None or concat.ty.ndim < 1 else int(axis) % concat.ty.ndim
+    return None if axis is None else int(axis) % concat.ty.ndim
 
 
 def _has_rows(x: relax.Expr, rows: list[tirx.Expr], axis: int) -> bool:

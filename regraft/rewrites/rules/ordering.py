@@ -130,7 +130,9 @@ def sort_only_prefix(root: Value, x: Value) -> dict[Value, Value] | None:
     """argsort(x)[:k], x[argsort(x)][:k] -> a sort that keeps only k positions"""
     axis = normalised(root, "axis")
     users = {user: read for user in root.users if (read := _description(user, root))}
-    if root.is_kept or len(users) < len(root.users):
+    if root.is_kept:  # Only saves time.
+        return None
+    if len(users) < len(root.users):
         return None
     kept: Index = 0
     for offset in (each for read in users.values() for each in _offsets_read(read, root)):

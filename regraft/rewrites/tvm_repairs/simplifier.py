@@ -31,7 +31,7 @@ def shielded(value: Value, scales: dict[Value, float]) -> Value | None:
 
 def with_negation_hidden(value: Value) -> Value | None:
     """On a GPU TVM inlines comparisons, and takes `not x < y` for `y <= x`, which NaN refutes."""
-    if value.op not in ("logical_not", "bitwise_not") or value.dtype != "bool":
+    if value.op not in ("logical_not", "bitwise_not"):
         return None
     [x] = value.operands
     return build.logical_xor(x, build.const(True, "bool")) if x.dtype == "bool" else None

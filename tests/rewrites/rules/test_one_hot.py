@@ -56,8 +56,16 @@ def test_it_fires(function, inputs):
         (lambda ids, x: torch.where(is_at(ids), x, 0.0), [IDS, VALUES]),
         (lambda ids, x: is_at(ids) * x[:, :1], [IDS, VALUES]),
         (lambda ids: (torch.arange(300) == ids).float(), [IDS.repeat(300, 1).T.contiguous()]),
+        (lambda ids, at: is_at(ids[at]).float(), [IDS, torch.arange(301)]),
+        (lambda ids, x: (ids[:, None] == x.long()).float(), [IDS, VALUES]),
+        (lambda ids: (torch.arange(300) > ids[:, None]).float(), [IDS]),
+        (lambda x: torch.where(torch.arange(300) == 5, x[:, :1], 0.0), [VALUES]),
+        (lambda x: is_at(x.long().abs()).float(), [VALUES[:, 0].clone()]),
     ],
-    ids=["small", "short rows", "minus zero", "read in the row", "a product", "many places"],
+    ids=[
+        *("small", "short rows", "minus zero", "read in the row", "a product", "many places"),
+        *("a checked index", "no counter", "an inequality", "a fixed place", "a computed place"),
+    ],
 )
 def test_it_declines(function, inputs):
     assert not fills(function, *inputs)

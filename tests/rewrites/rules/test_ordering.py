@@ -176,6 +176,16 @@ def test_positions_that_may_repeat(name):
     )
 
 
+def test_positions_that_no_sort_gave_may_repeat():
+    declines(
+        "write_by_permutation",
+        lambda x, at: (add_at(at), op.argsort(x, 0, False, "int64")),
+        lambda x, at: (added_at(at), order(x, 0)),
+        x=X[1, :, 0].copy(),
+        at=np.array([3, 3, 5]),
+    )
+
+
 def test_keys_are_computed_in_the_sort():
     mod = module(lambda x: op.topk(op.sigmoid(x), 3, 1, dtype="int64"), x=(4, 5000))
     assert operators(regraft.Lower("llvm")(mod)) == ["call_tir", "call_tir"]
@@ -196,10 +206,12 @@ def test_a_median_along_several_axes_is_left():
 
 def test_positions_that_are_written_into_are_all_sorted():
     def body(x):
-        return op.slice_scatter(op.argsort(x, 1), op.zeros([5, 1, 3], "int32"), 0, 1, 1, axis=1)
+        at = emit(op.argsort(x, 1))
+        return op.slice_scatter(at, op.zeros([5, 1, 3], "int32"), 0, 1, 1, axis=1), first(at, 2)
 
     def reference(x):
-        return written(order(x, 1).astype("int32"), np.s_[:, 0], 0)
+        at = order(x, 1).astype("int32")
+        return written(at, np.s_[:, 0], 0), at[:, :2]
 
     declines("sort_only_prefix", body, reference, x=X)
 
@@ -283,3 +295,36 @@ def test_a_gpu_partitions_by_a_scan():
     for length in (0, 1, 3000):
         mask = floats(length) > 0
         assert_same(call(executable, mask), order(mask, 0, True))
+
+
+@pytest.mark.parametrize(
+    "x",
+    [(), ((5,), "float8_e4m3fn"), relax.TensorType((5,), "float32", relax.VDevice("llvm"))],
+    ids=["a scalar", "8-bit floats", "on another device"],
+)
+def test_keys_that_no_kernel_of_ours_takes(x):
+    stays("lift_argsort", op.argsort, x=x)
+
+
+def test_an_empty_mask_needs_no_scan():
+    mod = module(lambda m: op.argsort(op.astype(m, "int64"), 0, True, "int64"), m=((0,), "bool"))
+    report = regraft.explain(mod, pocl.TARGET, skip=["drop_empty_work"])
+    assert "partition_by_scan" not in report.rules_fired
+
+
+def test_a_write_that_halves_its_counter_has_no_position_to_ask_about():
+    def body(x):
+        return add_at(op.arange(0, 70, 1, "int64") // const(2)), op.argsort(x, 0)
+
+    stays("write_by_permutation", body, x=(70,))
+
+
+def test_values_that_are_sorted_through_a_view_are_summed_in_one_order():
+    def body(x, i):
+        sums = emit(op.sum(op.take(x * x, i, 1), 2))
+        return op.argsort(op.flip(sums, 1), 1, dtype="int64"), op.abs(sums)
+
+    points = np.random.default_rng(0).permuted(np.tile(floats(3), (2, 2000, 1)), axis=2)
+    rows = np.arange(2000)
+    at, sums = run(module(body, x=points, i=rows), points, rows)
+    assert (np.diff(np.take_along_axis(sums[:, ::-1], at, 1)) >= 0).all()

@@ -91,3 +91,8 @@ def test_a_softmax_down_columns_computes_each_total_once(types):
 
 def test_a_softmax_along_rows_keeps_its_totals():
     assert not fired("store_shared_reduction", module(R.nn.softmax, x=(300, 1000)))
+
+
+def test_a_long_sum_of_checked_reads_is_split():
+    mod = module(lambda x, i: R.sum(R.take(x, i, 0)), x=(99,), i=((2**20,), "int64"))
+    assert fired("split_reduction", mod)

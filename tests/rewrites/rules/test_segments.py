@@ -67,7 +67,7 @@ def test_a_constant_index_is_grouped_for_narrower_rows():
         leaves=None,
         v=narrow,
     )
-    declines("group_scatter", scattered, summed, dst=DST, v=narrow)
+    declines("group_scatter", scattered, summed, because="would cost more", dst=DST, v=narrow)
 
 
 def test_a_grouped_scatter_of_no_rows_and_of_bad_ones():
@@ -85,6 +85,62 @@ def test_a_grouped_scatter_of_no_rows_and_of_bad_ones():
 
 def test_a_write_into_an_input_is_not_grouped():
     stays("group_scatter", lambda x, dst, v: scattered(dst, v, base=x), x=X, dst=DST, v=V)
+
+
+def test_a_few_rows_of_a_large_computed_base_are_not_grouped():
+    def body(x, v):
+        return scattered(const(DST[: int(v.ty.shape[0])]), v, base=emit(op.exp(x)))
+
+    for count, is_grouped in [(24, False), (25, True)]:
+        assert lowered_by(body, x=(NODES, 4096), v=(count, 4096))["group_scatter"] == is_grouped
+
+
+def test_a_write_into_a_tensor_that_is_stored_anyway_is_not_grouped():
+    def body(x, dst, v):
+        return scattered(dst, v, base=emit(op.astype(x, "float16")))
+
+    halves = V.astype("float16")
+    assert not lowered_by(body, x=X.astype("float64"), dst=DST, v=halves)["group_scatter"]
+
+
+def test_rows_of_8_bit_floats_are_not_grouped():
+    def body(v):
+        return ops.setitem(op.zeros(X.shape, "float8_e4m3fn"), (const(DST),), v)
+
+    assert not lowered_by(body, v=((WIDTH,), "float8_e4m3fn"))["group_scatter"]
+
+
+def test_a_product_that_ends_in_a_scatter_keeps_its_tiles():
+    def body(v, w):
+        return scattered(const(DST), op.matmul(v, w))
+
+    assert not lowered_by(body, v=(EDGES, 8), w=(8, 512))["group_scatter"]
+
+
+def test_constant_indices_into_a_symbolic_number_of_rows_are_not_grouped_for_free():
+    def body(x, v):
+        return scattered(const(DST), v, base=op.zeros_like(x))
+
+    assert not lowered_by(body, x=(tirx.Var("n", "int64"), 1), v=(EDGES, 1))["group_scatter"]
+
+
+def lowered_by(body, target="cpu", options=DENSE, **inputs):
+    with recording() as journal:
+        regraft.Lower(target, **options)(module(body, **inputs))
+    return journal.fired
+
+
+@pytest.mark.parametrize(
+    ("body", "dtype"),
+    [
+        (lambda dst, v: ops.setitem(op.zeros((NODES,), "int32"), (dst,), v, "add"), "int32"),
+        (lambda dst, v: ops.setitem(v, (dst,), op.exp(v), "add"), "float32"),
+    ],
+    ids=["integers", "into an input"],
+)
+def test_sums_that_a_gpu_does_not_group(body, dtype):
+    options, v = {"deterministic": True}, ((EDGES,), dtype)
+    assert not lowered_by(body, pocl.TARGET, options, dst=DST, v=v)["group_for_order"]
 
 
 def test_an_assignment_of_different_rows_is_not_grouped():
@@ -209,5 +265,54 @@ def test_zero_times_a_weight_that_may_be_infinite_is_not_skipped():
 
 
 def test_neighbours_that_are_filled_with_ones_or_cheap_are_not_skipped():
-    declines("skip_missing_rows", *with_constant(WEIGHTS, missing=1.0), x=ROWS, table=NEIGHBOURS)
-    declines("skip_missing_rows", *with_constant(WEIGHTS[:, :4].copy()), x=ROWS, table=NEIGHBOURS)
+    inputs = {"options": DENSE, "x": ROWS, "table": NEIGHBOURS}
+    declines("skip_missing_rows", *with_constant(WEIGHTS, missing=1.0), **inputs)
+    declines("skip_missing_rows", *with_constant(WEIGHTS[:, :4].copy()), **inputs)
+
+
+def present(x, table):
+    is_there = op.expand_dims(table >= const(0), -1)
+    return emit(op.where(is_there, op.take(x, table, 0), const(0, "float32")))
+
+
+@pytest.mark.parametrize(
+    ("x", "table", "depth"),
+    [((20, 32), (30,), 32), ((20, 1), (30, 9), 9)],
+    ids=["a whole sum is missing", "single elements are missing"],
+)
+def test_a_sum_that_has_no_two_levels_skips_nothing(x, table, depth):
+    def body(x, table):
+        rows = op.reshape(present(x, table), (30, depth))
+        return op.matmul(rows, const(floats(depth, 512), "float32"))
+
+    assert not lowered_by(body, x=x, table=(table, "int64"))["skip_missing_rows"]
+
+
+def test_weights_that_are_one_number_skip_nothing():
+    def body(x, table):
+        return convolved(x, table, emit(op.full(WEIGHTS.shape, const(2, "float32"))))
+
+    assert not lowered_by(body, x=ROWS, table=NEIGHBOURS)["skip_missing_rows"]
+
+
+def test_rows_of_few_multiplications_are_not_worth_a_branch():
+    body = partial(convolved, weights=const(floats(9 * 4, 32), "float32"))
+    assert not lowered_by(body, x=(20, 4), table=NEIGHBOURS)["skip_missing_rows"]
+
+
+def test_an_edge_that_is_out_of_range_is_in_row_zero_if_it_is_dropped():
+    """Its read of `dst` gives zero, which the grouping has to see."""
+    at = np.arange(1, EDGES + 1)
+    mod = module(lambda dst, at, v: scattered(emit(op.take(dst, at, 0)), v), dst=DST, at=at, v=V)
+    with recording() as journal:
+        executable = regraft.compile(mod, bounds="drop")
+    assert journal.fired["group_scatter"]
+    assert_same(call(executable, DST, at, V), summed(np.append(DST[1:], 0), V))
+
+
+def test_weights_that_are_computed_in_the_product_skip_nothing():
+    def body(x, table):
+        weights = op.astype(const(WEIGHTS, "int8"), "float32") * const(floats(32), "float32")
+        return convolved(x, table, emit(weights))
+
+    assert not lowered_by(body, x=ROWS, table=NEIGHBOURS)["skip_missing_rows"]

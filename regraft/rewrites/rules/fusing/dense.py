@@ -124,7 +124,9 @@ def store_as_computed(root: Value, computation: Gather) -> dict[Value, Value] | 
 @rule(gather("computation"))
 def store_together(root: Value, computation: Gather) -> dict[Value, Value] | None:
     """max(x), argmax(x) -> one kernel with two results, for two kernels that run the same fold"""
-    if not computation.body.height or computation.is_indexed or not computation.tensors:
+    if not computation.body.height:  # Only saves time.
+        return None
+    if computation.is_indexed or not computation.tensors:
         return None
     for sibling in root.operands[0].users:
         other = None if sibling is root else described(sibling, Gather)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from regraft.describing.indexed import Indexed, gather, weights_of
 from regraft.graph.value import Value
-from regraft.indexing.access import Access, Outside, extents, flatten, is_stored, loops_over
+from regraft.indexing.access import Access, Outside, extents, flatten, loops_over
 from regraft.indexing.combiners import reducing
 from regraft.indexing.fusion.cost import best_product, lanes_of_reduction
 from regraft.indexing.fusion.processor import processor
@@ -53,7 +53,7 @@ def _cannot_miss(read: Access) -> bool:
     """Whether `read` may also be made where the result is empty."""
     if any(guard.outside is not Outside.SKIP for guard in read.guards):
         return False
-    return not is_stored(read.tensor) or is_within(read.offset, product(read.tensor.shape))
+    return is_within(read.offset, product(read.tensor.shape))
 
 
 def _count(loops: Sequence[Loop]) -> int:

@@ -40,7 +40,8 @@ def skip_missing_rows(root: Value) -> Value | None:
     This is a sparse convolution. `w` has to be a finite constant, since 0 * inf is NaN.
     """
     sources = [x for x in _own_operands(root) if is_indexed(x)]
-    if not sources or (user := computation_of(root)) is None or user.body.height != 1:
+    user = computation_of(root) if sources else None  # Only saves time.
+    if user is None or user.body.height != 1:
         return None
     for source in sources:
         producer = described(source, Gather)

@@ -216,3 +216,17 @@ def test_the_networks_of_torch_geometric(name):
     model = getattr(torch_geometric.nn, name)(WIDTH, WIDTH, 2, 4, dropout=0.2)
     assert_trains_as_eager(model, [graph(), graph(20, 70)], rtol=1e-3, atol=1e-3)
     assert sum(each.compiled for each in backend_report().graphs if each.kind == "backward")
+
+
+class Frames(nn.Module):
+    def forward(self, x):
+        return x.exp().unfold(1, 3, 2)
+
+
+def test_the_gradient_of_a_result_whose_elements_overlap():
+    def step(function, inputs):
+        result = function(*inputs)
+        result.backward(torch.arange(result.numel()).view(result.shape).float())
+        return result
+
+    assert_trains_as_eager(Frames(), [(torch.randn(2, 9, requires_grad=True),)], step)

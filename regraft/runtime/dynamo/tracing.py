@@ -29,8 +29,12 @@ from regraft.runtime.dynamo.session import session
 Function = Callable[..., Any]
 
 _OPTIONS = {"freezing", "target", "threads", *Keywords.__annotations__} - {"donate"}
-# A backward graph that may overwrite what was saved could not run twice.
-_SETTINGS = {"donated_buffer": False}
+_SETTINGS = {
+    # A backward graph that may overwrite what was saved could not run twice.
+    "donated_buffer": False,
+    # In the strides of a result whose elements overlap, gradients would overwrite one another.
+    "guess_tangent_strides_as_outputs": False,
+}
 _OVERLAPS = "it mutates an input that overlaps another"
 _HAS_OFFSET = "it addresses an input's storage, and an input starts in the middle of its own"
 

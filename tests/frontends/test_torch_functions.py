@@ -99,6 +99,13 @@ def test_types_in_which_eager_would_differ_are_refused(function):
         regraft.from_torch(exported(function, floats(2, 2, 2).astype("float16")))
 
 
+def test_the_mean_of_an_image_without_pixels_is_nan():
+    def function(x):
+        return functional.adaptive_avg_pool2d(x, 1), functional.adaptive_avg_pool1d(x[0], 1)
+
+    check(function, (floats(2, 3, 4, 5),), (floats(2, 3, 4, 0),), dynamic=True)
+
+
 @pytest.mark.parametrize("dynamic", [False, slow(True)])
 def test_adaptive_maximum_pooling(dynamic):
     def function(x):

@@ -4,7 +4,7 @@ import functools
 import operator
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -32,13 +32,18 @@ def correct(module: torch.fx.GraphModule) -> None:
             for node in each.graph.nodes:
                 _refuse_untraceable_write(node)
                 _refuse_integer_logspace(node)
-                if _SPATIAL.match(str(node.target)):
+                if _SPATIAL.match(str(node.target)) and not _is_global_mean(node):
                     node.target = _on_images(node.target)
                 elif node.target is aten.scaled_dot_product_attention.default:
                     node.target = _laid_out(node.target, tuple(node.meta["val"].dim_order()))
                 elif replacement := _REPLACEMENTS.get(node.target):
                     node.target = replacement
             each.recompile()
+
+
+def _is_global_mean(node: torch.fx.Node) -> bool:
+    """Eager pools into one pixel by `mean`, which also takes an image without any."""
+    return "adaptive_avg_pool" in str(node.target) and set(cast(list[int], node.args[1])) == {1}
 
 
 def _refuse_untraceable_write(node: torch.fx.Node) -> None:

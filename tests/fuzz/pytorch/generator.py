@@ -1,5 +1,6 @@
 """Writes the random program that a seed stands for."""
 
+import math
 import random
 from contextlib import suppress
 from dataclasses import replace
@@ -19,6 +20,7 @@ _NOT_LEGACY = (
 )
 # The OpenCL device of the tests has no halves.
 _NOT_OPENCL = ("float16",)
+_MOST_ELEMENTS = 2**22
 _STEPS = {
     steps.unary: 4,
     steps.binary: 4,
@@ -77,6 +79,11 @@ def _settings(rng, routes):
     )
 
 
+def _is_small(draft, sizes):
+    """With four symbolic axes, eager alone would take longer than counts as a hang."""
+    return all(math.prod(sizes.get(n, n) for n in x.shape) <= _MOST_ELEMENTS for x in draft.tensors)
+
+
 def on_gpu(program):
     """`program` as a `Model` on this machine's GPU."""
     way = "library" if program.settings.way == "library" else "model"
@@ -104,6 +111,9 @@ def generate(seed, routes=tuple(ROUTES)):
     used = {name for _, expression in draft.steps for name in names_in(expression)}
     results = [name for name, _ in draft.steps if name not in used or rng.random() < 0.1]
     program = pruned(Program(settings, tuple(draft.tensors), tuple(draft.steps), tuple(results)))
+    calls = [sizes for sizes in settings.calls[2:] if _is_small(draft, sizes)]
+    settings = replace(settings, calls=(*settings.calls[:2], *calls))
+    program = replace(program, settings=settings)
     if settings.is_traced or rng.random() < 0.7:
         return program
     donate = tuple(x.name for x in program.inputs if x.below is None and rng.random() < 0.6)

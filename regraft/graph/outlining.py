@@ -7,7 +7,7 @@ from tvm import relax
 
 from regraft.graph.build import with_operands
 from regraft.graph.graph import in_order
-from regraft.graph.sizes import dimensions
+from regraft.graph.sizes import dimensions, with_selects
 from regraft.graph.value import Value
 from regraft.tvm_helpers.expressions import ALIAS, CONSTANT, LITERAL, TUPLE
 
@@ -54,11 +54,11 @@ def _is_inside(value: Value, members: Collection[Value]) -> bool:
 
 
 def _self_contained(ty: relax.Type) -> relax.Type:
-    """`ty`, without a variable that stands for its whole shape."""
+    """`ty`, without a variable that stands for its whole shape, and fit to be copied."""
     if isinstance(ty, relax.TensorType) and isinstance(ty.shape, relax.Var):
         sizes = dimensions(ty)
-        return relax.TensorType(sizes, ty.dtype, ty.vdevice, ty.ndim if sizes is None else -1)
-    return ty
+        ty = relax.TensorType(sizes, ty.dtype, ty.vdevice, ty.ndim if sizes is None else -1)
+    return with_selects(ty)
 
 
 def _closed(

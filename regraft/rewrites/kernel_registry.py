@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import tvm
-import tvm_ffi
-from tvm import relax, tirx
+from tvm import relax
 from tvm.target import Target
 
 from regraft.graph.build import apply
-from regraft.graph.sizes import to_expr
+from regraft.graph.sizes import to_expr, with_selects
 from regraft.graph.value import Value
 from regraft.indexing.access import Operand, Tensor
 from regraft.indexing.integers.algebra import Symbol
@@ -80,15 +79,5 @@ def arguments_for(
 ) -> Sequence[Any]:
     """A stored description may list its tensors and symbols in another order."""
     places = [each.position for each in stored.tensors if isinstance(each, Operand)]
-    sizes = {f"s{at}": _as_leaf(symbol) for at, symbol in enumerate(symbols)}
+    sizes = {f"s{at}": with_selects(to_expr(symbol)) for at, symbol in enumerate(symbols)}
     return [*(tensors[at] for at in places), *(sizes[symbol.name] for symbol in stored.symbols)]
-
-
-def _as_leaf(symbol: Symbol) -> tirx.Expr:
-    """TVM writes some sizes with a call of `if_then_else`, which Relax takes for no argument."""
-
-    def selected(call: relax.Call) -> tirx.Expr:
-        is_choice = str(getattr(call.op, "name", "")).endswith(".if_then_else")
-        return tirx.Select(*call.args) if is_choice else call
-
-    return tvm_ffi.structural_map(to_expr(symbol), (relax.Call, selected))

@@ -5,10 +5,12 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 import tvm
 from tvm import relax, tirx
 
 import regraft
+import regraft.testing
 from regraft.indexing.reference import ELEMENTARY
 from tests import needs, support
 from tests.kernels.gpu import pocl, tools
@@ -170,3 +172,16 @@ def test_every_elementary_function_fused_with_a_read():
     with np.errstate(invalid="ignore"):
         expected = [*results(np, x[i]), np.logaddexp(0, x[i]), 1.7580993 * np.expm1(-x[i])]
     np.testing.assert_allclose(pocl.run(support.module(body, x=x, i=i), x, i), expected, rtol=1e-5)
+
+
+@needs.OPENCL
+@pytest.mark.filterwarnings("ignore:compiled without TVM's fusion")
+def test_a_pool_that_rounds_up_a_symbolic_length():
+    def body(x):
+        pooled = relax.op.nn.avg_pool1d(x, 3, 3, 1, ceil_mode=True, count_include_pad=True)
+        return relax.op.negative(relax.op.abs(pooled))
+
+    executable = pocl.compile(regraft.testing.module(body, x=(1, 2, "n")))
+    for x in (support.floats(1, 2, length) for length in (10, 11, 12)):
+        expected = torch.nn.functional.avg_pool1d(torch.tensor(x), 3, 3, 1, ceil_mode=True)
+        np.testing.assert_allclose(support.call(executable, x), -expected.abs(), atol=1e-6)

@@ -4,6 +4,7 @@ import tvm_ffi
 from tvm import s_tir, tirx
 from tvm.ir import TensorLoad
 
+from regraft.graph.sizes import with_selects
 from regraft.kernels.addressing import opaque
 from regraft.kernels.code import Expr
 
@@ -11,7 +12,7 @@ from regraft.kernels.code import Expr
 def with_blocks_safe_to_inline(function: tirx.PrimFunc) -> tirx.PrimFunc:
     if function.attrs.get("tirx.is_scheduled"):
         return function
-    return tvm_ffi.structural_map(function, (s_tir.SBlock, _safe_to_inline))
+    return tvm_ffi.structural_map(with_selects(function), (s_tir.SBlock, _safe_to_inline))
 
 
 def _safe_to_inline(block: s_tir.SBlock) -> s_tir.SBlock:

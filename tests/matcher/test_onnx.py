@@ -250,7 +250,7 @@ def test_mistakes_are_named_where_they_are_made():
         (lambda x: build.negative(x), r"build on it with build\.onnx"),
         (lambda x: B.Flatten(x), "replaced Relu `y`"),
         (lambda x: B.Unsqueeze(x, [-1]), "replaced Relu `y`"),
-        (lambda x: B.Concat([x, x], axis=0), "replaced Relu `y`"),
+        (lambda x: B.Concat([x, x], axis=1), "replaced Relu `y`"),
         (lambda x: B.Cast(x, to="int32"), "replaced Relu `y`"),
         (lambda x: B.Softmax(x, axes=1), "did you mean 'axis'"),
         (lambda x: B.Conv(x), "Conv needs its input W"),

@@ -12,7 +12,7 @@ from regraft.rewrites.appends.growth import growing_inputs
 from regraft.testing import module
 from tests import support
 from tests.frontends.samples import assert_close, in_onnxruntime, onnx_model
-from tests.support import branch, emit, floats
+from tests.support import branch, emit, floats, stated
 
 SIGNATURE = """(float[p, 4] past, float[n, 4] new, float[q, 4] other, bool[1] flag)
     => (float[t, w] present)
@@ -96,7 +96,8 @@ def flattened(past, new):
 
 def with_axes_in_a_variable(past, new):
     call = window(past, new)
-    return relax.Call(call.op, [call.args[0], emit(call.args[1]), *call.args[2:]], call.attrs)
+    operands = [call.args[0], emit(call.args[1]), *call.args[2:]]
+    return stated(relax.Call(call.op, operands, call.attrs), emit(call).ty)
 
 
 @pytest.mark.parametrize(
@@ -116,15 +117,24 @@ def test_a_part_of_unknown_length_is_not_appended():
     assert growing_inputs(mod) == []
 
 
-def test_an_arm_that_returns_an_operators_tuple_has_no_chain():
+@pytest.mark.parametrize(
+    ("other", "rows", "grows"),
+    [
+        (lambda new: relax.Tuple([new, emit(-new)]), (4,), True),
+        (lambda new: emit(R.split(new, [1])), (4,), False),
+        (lambda new: relax.Tuple([new, emit(R.tile(new, [1, 2]))]), (4,), False),
+        (lambda new: relax.Tuple([new, emit(R.unique(new))]), (), False),
+    ],
+    ids=["the same rows", "an operator's tuple", "other rows", "an unknown length"],
+)
+def test_the_other_arm_has_to_fit_the_buffer(other, rows, grows):
     def body(past, new, flag):
         appends = branch(lambda: relax.Tuple([new, joined(past, new)]))
-        splits = branch(lambda: emit(R.split(new, [1])))
-        return emit(emit(relax.If(flag, appends, splits))[1])
+        return emit(emit(relax.If(flag, appends, branch(lambda: other(new))))[1])
 
-    past, new = ((tirx.Var(name, "int64"), 4) for name in "pn")
+    past, new = ((tirx.Var(name, "int64"), *rows) for name in "pn")
     mod = support.module(body, False, past=past, new=new, flag=np.array(True))
-    assert growing_inputs(mod) == []
+    assert growing_inputs(mod) == ["past"] * grows
 
 
 def test_a_module_that_appends_already_has_nothing_to_donate():

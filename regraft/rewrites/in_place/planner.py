@@ -196,9 +196,8 @@ class Planner:
             base = base.operands[1].inputs[0]
         if base is write:
             return False
-        is_in_place = base.op in IN_PLACE_CALLS or base in self._taken_from
         makers = (buffer.maker.var for buffer in self._aliases.buffers[base])
-        return is_in_place or not self._context.donated.isdisjoint(makers)
+        return not self._context.donated.isdisjoint(makers)
 
     def _check_worth_storing(self, reader: Value, write: Value) -> None:
         """Raises if running `reader` first would store a large tensor that TVM would fuse away."""

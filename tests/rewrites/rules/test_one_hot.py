@@ -59,7 +59,7 @@ def test_it_fires(function, inputs):
         (lambda ids, at: is_at(ids[at]).float(), [IDS, torch.arange(301)]),
         (lambda ids, x: (ids[:, None] == x.long()).float(), [IDS, VALUES]),
         (lambda ids: (torch.arange(300) > ids[:, None]).float(), [IDS]),
-        (lambda x: torch.where(torch.arange(300) == 5, x[:, :1], 0.0), [VALUES]),
+        (lambda x: torch.where(torch.arange(2**16) == 5, x, 0.0), [torch.ones(1)]),
         (lambda x: is_at(x.long().abs()).float(), [VALUES[:, 0].clone()]),
     ],
     ids=[

@@ -312,11 +312,11 @@ def test_an_empty_mask_needs_no_scan():
     assert "partition_by_scan" not in report.rules_fired
 
 
-def test_a_write_that_halves_its_counter_has_no_position_to_ask_about():
+def test_a_write_by_a_remainder_of_its_counter_has_no_position_to_ask_about():
     def body(x):
-        return add_at(op.arange(0, 70, 1, "int64") // const(2)), op.argsort(x, 0)
+        return add_at(op.arange(0, N, 1, "int64") % const(7)), op.argsort(x, 0)
 
-    stays("write_by_permutation", body, x=(70,))
+    stays("write_by_permutation", body, x=(N,))
 
 
 def test_values_that_are_sorted_through_a_view_are_summed_in_one_order():
@@ -326,5 +326,5 @@ def test_values_that_are_sorted_through_a_view_are_summed_in_one_order():
 
     points = np.random.default_rng(0).permuted(np.tile(floats(3), (2, 2000, 1)), axis=2)
     rows = np.arange(2000)
-    at, sums = run(module(body, x=points, i=rows), points, rows)
+    at, sums = run(module(body, x=points, i=rows), points, rows, dense=False)
     assert (np.diff(np.take_along_axis(sums[:, ::-1], at, 1)) >= 0).all()

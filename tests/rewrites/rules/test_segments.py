@@ -288,16 +288,18 @@ def test_a_sum_that_has_no_two_levels_skips_nothing(x, table, depth):
     assert not lowered_by(body, x=x, table=(table, "int64"))["skip_missing_rows"]
 
 
-def test_weights_that_are_one_number_skip_nothing():
+def test_weights_that_are_a_range_skip_nothing():
     def body(x, table):
-        return convolved(x, table, emit(op.full(WEIGHTS.shape, const(2, "float32"))))
+        rows = op.where(op.expand_dims(table >= const(0), 2), op.take(x, table, 0), const(0))
+        weights = op.reshape(op.arange(288 * 999), (288, 999))
+        return op.matmul(op.reshape(rows, (30, 288)), weights)
 
-    assert not lowered_by(body, x=ROWS, table=NEIGHBOURS)["skip_missing_rows"]
+    assert not lowered_by(body, x=((20, 32), "int64"), table=NEIGHBOURS)["skip_missing_rows"]
 
 
 def test_rows_of_few_multiplications_are_not_worth_a_branch():
-    body = partial(convolved, weights=const(floats(9 * 4, 32), "float32"))
-    assert not lowered_by(body, x=(20, 4), table=NEIGHBOURS)["skip_missing_rows"]
+    body = partial(convolved, weights=const(floats(9 * 2, 112), "float32"))
+    assert not lowered_by(body, x=(20, 2), table=NEIGHBOURS)["skip_missing_rows"]
 
 
 def test_an_edge_that_is_out_of_range_is_in_row_zero_if_it_is_dropped():

@@ -7,8 +7,9 @@ from tvm import relax
 
 from regraft.graph.build import with_operands
 from regraft.graph.graph import in_order
-from regraft.graph.sizes import dimensions, with_selects
+from regraft.graph.sizes import dimensions
 from regraft.graph.value import Value
+from regraft.tvm_helpers.choices import with_selects
 from regraft.tvm_helpers.expressions import ALIAS, CONSTANT, LITERAL, TUPLE
 
 

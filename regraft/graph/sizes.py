@@ -25,7 +25,6 @@ from regraft.indexing.integers.nonlinear import (
 from regraft.indexing.integers.proofs import at_most
 
 Built = TypeVar("Built")
-Node = TypeVar("Node")
 
 _SAMPLES = 64
 _FROM_TVM: dict[type, Callable[[Index, Index], Index]] = {
@@ -139,27 +138,6 @@ def to_expr(index: Index) -> tirx.Expr:
     """A fixed index as an int64 expression of TVM's."""
     number = functools.partial(tirx.IntImm, "int64")
     return sum_of_products(index, _atom_to_expr, number, operator.add, operator.mul)
-
-
-def with_selects(node: Node) -> Node:
-    """`node` with a `Select` for each choice between two sizes.
-
-    TVM writes the length of a pool that rounds up with a call of `if_then_else`. Relax cannot
-    copy a type that has such a call, takes it for no argument, and finds no bounds for it.
-    """
-
-    def selected(call: relax.Call) -> tirx.Expr:
-        is_choice = str(getattr(call.op, "name", "")).endswith(".if_then_else")
-        return tirx.Select(*call.args) if is_choice and not _reads_memory(call) else call
-
-    result: Node = tvm_ffi.structural_map(node, (relax.Call, selected))
-    return result
-
-
-def _reads_memory(expr: tirx.Expr) -> bool:
-    loads: list[tirx.Expr] = []
-    tvm_ffi.structural_walk(expr, (tvm.ir.TensorLoad, loads.append))
-    return bool(loads)
 
 
 def agree_on_samples(one: Index, other: Index) -> bool:

@@ -9,7 +9,7 @@ from tvm import relax
 from tvm.target import Target
 
 from regraft.graph.build import apply
-from regraft.graph.sizes import to_expr, with_selects
+from regraft.graph.sizes import to_expr
 from regraft.graph.value import Value
 from regraft.indexing.access import Operand, Tensor
 from regraft.indexing.integers.algebra import Symbol
@@ -18,6 +18,7 @@ from regraft.indexing.ordering import Ordering
 from regraft.indexing.storage.serial import to_json
 from regraft.kernels import Settings, build_kernel
 from regraft.kernels.recipe import STRATEGY, Recipe, recipes_in
+from regraft.tvm_helpers.choices import with_selects
 from regraft.tvm_helpers.expressions import TUPLE
 
 

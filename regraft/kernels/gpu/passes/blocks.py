@@ -4,9 +4,9 @@ import tvm_ffi
 from tvm import s_tir, tirx
 from tvm.ir import TensorLoad
 
-from regraft.graph.sizes import with_selects
 from regraft.kernels.addressing import opaque
 from regraft.kernels.code import Expr
+from regraft.tvm_helpers.choices import with_selects
 
 
 def with_blocks_safe_to_inline(function: tirx.PrimFunc) -> tirx.PrimFunc:

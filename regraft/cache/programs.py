@@ -1,11 +1,16 @@
-"""Describes an exported program, with all that PyTorch looks at when it traces that again."""
+"""Describes an exported program or a graph of Dynamo's, with all that tracing it looks at."""
 
-from collections.abc import Callable, Iterator
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from types import BuiltinFunctionType, EllipsisType, FunctionType, MethodDescriptorType, NoneType
 from typing import Any
 
 import torch
+from torch._functorch import config
 from torch.fx import GraphModule, Node
+from torch.fx.node import map_aggregate
 from torch.utils._pytree import tree_leaves
 
 from regraft.frontends.interface.nesting import torch_nesting
@@ -14,7 +19,15 @@ from regraft.frontends.torch.registry import converter_of
 from regraft.indexing.reference import Array
 
 _OWN_NAMESPACES = ("aten", "prims", "higher_order")
-_OWN_MODULES = ("_operator", "math", "builtins", "torch")
+_OWN_MODULES = {
+    *("_operator", "math", "builtins", "torch", "torch.functional", "torch.nn.functional"),
+    *("torch._C", "torch._C._nn", "torch._C._linalg", "torch._C._special", "torch._C._fft"),
+    "torch.amp.autocast_mode",
+}
+_LITERALS = {
+    *(bool, int, float, complex, str, NoneType, EllipsisType),
+    *(torch.dtype, torch.device, torch.layout, torch.memory_format),
+}
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 Part = str | Callable[[], Array]
@@ -22,7 +35,7 @@ Part = str | Callable[[], Array]
 
 def described(program: torch.export.ExportedProgram) -> Iterator[Part]:
     """Raises a LookupError at anything whose meaning lies outside the program."""
-    yield repr((torch.__version__, torch.version.git_version, _modes()))
+    yield repr(_settings())
     yield repr((program.graph_signature, program.range_constraints, program._guards_code))
     yield torch_nesting(program).to_json()
     stored = {**program.constants, **program.state_dict}
@@ -41,38 +54,78 @@ def described(program: torch.export.ExportedProgram) -> Iterator[Part]:
     yield from _stored(stored)
 
 
-def _modes() -> tuple[Any, ...]:
+def described_call(module: GraphModule, examples: Sequence[Any]) -> Iterator[str]:
+    """Like `described`, for a graph of Dynamo's. A symbolic size is a LookupError too."""
+    if not all(map(_is_plain, examples)):
+        raise LookupError("an input is not a plain tensor on the CPU")
+    yield repr((_settings(), torch.is_grad_enabled(), config.save_config()))
+    storages: dict[int, int] = {}
+    yield repr([(_traced(x, storages), x.requires_grad, x.is_leaf) for x in examples])
+    yield repr([(type(x), x.is_inference(), x.is_conj()) for x in examples])
+    for node in module.graph.nodes:
+        if node.op in ("get_attr", "call_module"):
+            raise LookupError(f"it holds {node.target}")
+        if _symbols_in(values := tree_leaves(node.meta.get("example_value"))):
+            raise LookupError("a size is symbolic")
+        map_aggregate((node.args, node.kwargs), _require_literal)
+        yield repr((node.op, node.name, _target(node), node.args, dict(node.kwargs)))
+        yield repr([_layout(each) for each in values if isinstance(each, torch.Tensor)])
+        yield node.meta.get("stack_trace") or ""
+
+
+def _require_literal(argument: Any) -> None:
+    if not isinstance(argument, Node) and type(argument) not in _LITERALS:
+        raise LookupError(f"an argument is a {type(argument).__name__}")
+
+
+def _settings() -> tuple[Any, ...]:
+    version = torch.__version__, torch.version.git_version
     defaults = torch.get_default_dtype(), torch.get_default_device()
     autocast = torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
     modes = torch.are_deterministic_algorithms_enabled(), torch.is_inference_mode_enabled()
     attention = torch.backends.cuda
     kernels = attention.flash_sdp_enabled(), attention.math_sdp_enabled()
-    return defaults, autocast, modes, kernels, attention.fp16_bf16_reduction_math_sdp_allowed()
+    choices = attention.fp16_bf16_reduction_math_sdp_allowed(), torch.backends.mkldnn.enabled
+    return version, defaults, autocast, modes, kernels, choices
 
 
 def _target(node: Node) -> str:
     """A custom operator may have a definition of the user's, which tracing would follow."""
     target = node.target
     if isinstance(target, str):
-        return target
-    if isinstance(target, torch._ops.OperatorBase):
+        if node.op != "call_method" or _has_own_code(getattr(torch.Tensor, target, None)):
+            return target
+    elif isinstance(target, torch._ops.OperatorBase):
         if target.namespace in _OWN_NAMESPACES or converter_of(target):
             return f"{target.namespace} {target}"
-    elif getattr(target, "__module__", None) in _OWN_MODULES:
+    elif _has_own_code(target) and _is_known_by_name(target):
         return f"{target.__module__}.{target.__name__}"
     raise LookupError(f"{target} is not PyTorch's")
+
+
+def _has_own_code(function: Any) -> bool:
+    """A user's wrapper may have taken the name and the place of PyTorch's function."""
+    if isinstance(function, FunctionType):
+        return function.__code__.co_filename.startswith(torch.__path__[0] + os.sep)
+    return isinstance(function, BuiltinFunctionType | MethodDescriptorType)
+
+
+def _is_known_by_name(function: Any) -> bool:
+    home = getattr(function, "__module__", None)
+    return home in _OWN_MODULES and getattr(sys.modules[home], function.__name__, None) is function
 
 
 def _traced(value: Any, storages: dict[int, int]) -> Any:
     if not isinstance(value, torch.Tensor):
         return type(value).__name__, str(value)
-    if value.layout != torch.strided:
-        raise LookupError("a sparse tensor")
+    layout = _layout(value)
     storage = storages.setdefault(value.untyped_storage()._cdata, len(storages))
-    return _layout(value), value.storage_offset(), storage
+    return layout, value.storage_offset(), storage
 
 
 def _layout(tensor: torch.Tensor) -> Any:
+    if tensor.layout != torch.strided:
+        raise LookupError("a sparse tensor")
     return tensor.dtype, tensor.device, tensor.shape, tensor.stride(), tensor.is_neg()
 
 

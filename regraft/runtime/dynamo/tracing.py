@@ -12,6 +12,7 @@ from torch._functorch._aot_autograd.descriptors import ParamAOTInput, PlainAOTIn
 from torch._guards import TracingContext
 from torch.fx import GraphModule
 
+from regraft.cache.traces import Slot, Trace
 from regraft.frontends.torch.decompose import keeping_what_may_raise
 from regraft.frontends.torch.registry import name_of
 from regraft.kernels.cpu.threads import thread_count
@@ -19,6 +20,7 @@ from regraft.kernels.targets import resolve_target
 from regraft.rewrites.options import Keywords, Options
 from regraft.runtime.dynamo import corrections, saving
 from regraft.runtime.dynamo.assembly import Assembler
+from regraft.runtime.dynamo.bare import is_bare, without_autograd
 from regraft.runtime.dynamo.freezing import Specializer
 from regraft.runtime.dynamo.overlap import OverlapCheck
 from regraft.runtime.dynamo.partition import addresses_storage, log, mutations, obstacle
@@ -116,7 +118,10 @@ class _Tracer:
         kinds = enumerate(isinstance(each, torch.nn.Parameter) for each in examples)
         self._parameters = {at for at, is_parameter in kinds if is_parameter}
         needs_gradients = any(getattr(each, "requires_grad", False) for each in examples)
-        self._table = corrections.decompositions_for(needs_gradients and torch.is_grad_enabled())
+        needs_gradients &= torch.is_grad_enabled()
+        self._table = corrections.decompositions_for(needs_gradients)
+        self._may_be_kept = not (needs_gradients or torch._C._is_any_autocast_enabled())
+        self._slot: Slot | None = None
         self._while_tracing = contextlib.ExitStack()
         self._kept_whole: dict[str, str] = {}
         """Why each of some operators is not decomposed."""
@@ -129,6 +134,10 @@ class _Tracer:
     def compiled(self, module: GraphModule, examples: Sequence[Any]) -> Function:
         if reason := corrections.untraceable_write(module.graph):
             raise _LeaveToPyTorch(reason)
+        if self._may_be_kept:
+            self._slot = Slot.of(module, examples, *sorted(map(str, self._table)))
+        if self._slot and (found := self._slot.read()):
+            return self._resumed(found)
         while True:
             trace = aot_autograd(
                 inference_compiler=self._inference,
@@ -156,11 +165,19 @@ class _Tracer:
 
     def _inference(self, module: GraphModule, _: Sequence[Any]) -> Function:
         self._finish_tracing(module)
-        changed = self._inspect(module)
-        inputs = enumerate(module.graph.find_nodes(op="placeholder")) if self._freezing else ()
+        changed, facts = self._inspect(module), TracingContext.get().fw_metadata
+        inputs = enumerate(module.graph.find_nodes(op="placeholder"))
         given = ((at, x.meta["desc"]) for at, x in inputs if at not in changed)
         weights = [at for at, source in given if self._is_parameter(source)]
+        if self._slot and is_bare(facts, self._input_count):
+            versioned = facts.mutated_graph_handled_indices_seen_by_autograd
+            notes = weights, versioned, self.mutated, self.addresses_storage, self._kept_whole
+            self._slot.write(Trace(module, notes))
         return self._function(module, "inference", weights)
+
+    def _resumed(self, trace: Trace) -> Function:
+        weights, versioned, self.mutated, self.addresses_storage, self._kept_whole = trace.notes
+        return without_autograd(self._function(trace.module, "inference", weights), versioned)
 
     def _is_parameter(self, source: Any) -> bool:
         """Where Inductor's own freezing is on, Dynamo does not pass parameters as plain inputs."""
@@ -183,7 +200,7 @@ class _Tracer:
     def _function(self, module: GraphModule, kind: str, weights: Sequence[int] = ()) -> Function:
         corrections.restore_casts(module.graph)
         assembler = Assembler(module, self._options, self._kept_whole, self._name, kind)
-        return Specializer(assembler.assembled, weights)
+        return Specializer(assembler.assembled, weights if self._freezing else ())
 
     def _inspect(self, module: GraphModule) -> set[int]:
         """Notes what `module` assumes of its inputs. Returns the positions of the mutated ones."""

@@ -57,7 +57,7 @@ def described(program: torch.export.ExportedProgram) -> Iterator[Part]:
 def described_call(module: GraphModule, examples: Sequence[Any]) -> Iterator[str]:
     """Like `described`, for a graph of Dynamo's. A symbolic size is a LookupError too."""
     if not all(map(_is_plain, examples)):
-        raise LookupError("an input is not a plain tensor on the CPU")
+        raise LookupError("an input is a symbolic size, or no plain tensor on the CPU")
     yield repr((_settings(), torch.is_grad_enabled(), config.save_config()))
     storages: dict[int, int] = {}
     yield repr([(_traced(x, storages), x.requires_grad, x.is_leaf) for x in examples])

@@ -30,6 +30,7 @@ from regraft.rewrites.tvm_repairs.passes.empty_library import AddPlaceholderKern
 from regraft.rewrites.tvm_repairs.passes.fusion import ReshapeToViews, forgiving_fusion
 from regraft.rewrites.tvm_repairs.passes.no_alias import DeclareNoAlias
 from regraft.rewrites.tvm_repairs.passes.size_checks import ExplainSizeChecks
+from regraft.rewrites.tvm_repairs.passes.unknown_shapes import refusing_unknown_shapes
 from regraft.tvm_helpers.donation import as_list
 from regraft.tvm_helpers.modules import BUILDING, module_pass
 
@@ -59,7 +60,7 @@ def compiling_stages(target: Target, options: Options) -> list[Pass]:
     backend = backend_for(target)
     return [
         *repairs(),
-        *map(forgiving_fusion, backend.legalize_passes()),
+        *map(forgiving_fusion, refusing_unknown_shapes(backend.legalize_passes())),
         ReshapeToViews(),
         *([CopyByKernels(target)] if options.dense and backend.is_in_host_memory else []),
         *backend.placement_passes(options.donate),

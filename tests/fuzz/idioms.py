@@ -349,15 +349,22 @@ def put_in_order(d, x):
         bounds = f"[{d.pick(0, 0, 1)}], [{d.pick(1, 2, 3, 99)}], [{d.pick(1, 1, 2)}]"
         return d.let(f"strided_slice({whole}, [{axis}], {bounds})") if d.one_in(2) else whole
 
+    def restated(y):
+        """To Relax, `n` cut to 99 is `min(99, n)`, though no call here tells the two apart."""
+        if is_static(keys.shape[axis]):
+            return y
+        return d.let(f"recast({y}, {operands.values(d, y.shape)})")
+
     if d.one_in(3):
         values = d.pick(f"sort({keys}, {axis}, {descending})", best("values"))
-        return part(d.let(values))
+        return restated(part(d.let(values)))
     at = part(d.let(d.pick(f"argsort({keys}, {axis}, {descending}, {dtype!r})", best("indices"))))
     if d.one_in(3):
         d.results.append(at)
     if d.one_in(3):
         return d.let(f"scatter_elements({keys}, {at}, {operands.values(d, at.shape)}, {axis})")
-    return d.let(f"gather_elements({d.pick(keys, operands.values(d, keys.shape))}, {at}, {axis})")
+    source = d.pick(keys, operands.values(d, keys.shape))
+    return restated(d.let(f"gather_elements({source}, {at}, {axis})"))
 
 
 def compute_on_a_read(d, x):

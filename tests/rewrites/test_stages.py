@@ -131,3 +131,15 @@ def test_only_the_operators_that_tvm_fails_to_fuse_stay_unfused():
     with pytest.warns(UserWarning, match=r"without TVM's fusion of \w+, which failed"):
         compiled = regraft.pipeline(LLVM, dense=False)(module(body, x=((n,), "int64"), y=(m,)))
     assert "fused_tir_exp_tir_abs" in kernels(compiled)
+
+
+@pytest.mark.parametrize(
+    ("x", "cause"),
+    [
+        ((tirx.Var("n", "int64"),), r"cannot infer a shape from .*\(n,\).*\(m,\)"),
+        (relax.TensorType(ndim=1, dtype="float32"), "the shape of `x` is not known"),
+    ],
+)
+def test_an_operator_whose_shapes_are_unknown_is_named(x, cause):
+    with pytest.raises(ValueError, match=f"relax.add at main.* cannot be compiled: .*{cause}"):
+        regraft.compile(module(R.add, x=x, y=(tirx.Var("m", "int64"),)))

@@ -58,3 +58,8 @@ def test_no_alias(size, is_kept):
     built = tvm.compile(module(lambda x: R.concat([x, x]), x=(size,)), "llvm")
     code = built.mod.imports[0].inspect_source("ll")
     assert ("@__tvm_ffi_concatenate(ptr noalias" in code) == is_kept
+
+
+def test_unknown_shapes():
+    with pytest.raises(tvm.error.InternalError, match="CodeGenVM cannot emit"):
+        compile_stock(module(R.add, x=(tirx.Var("n", "int64"),), y=(tirx.Var("m", "int64"),)))

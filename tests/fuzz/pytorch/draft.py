@@ -39,7 +39,7 @@ class Value:
 class Draft:
     def __init__(self, rng, settings, dtype, may_mutate):
         self.rng, self.dtype, self.may_mutate = rng, dtype, may_mutate
-        self.is_symbolic, self.is_onnx = settings.symbols is not None, "onnx" in settings.route
+        self.is_symbolic = settings.symbols is not None
         self.has_specials = rng.random() < 0.15 and not settings.assume_finite
         self.has_specials &= settings.route != "gradients"
         self.tensors, self.steps, self.values = [], [], []

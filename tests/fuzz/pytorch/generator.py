@@ -13,6 +13,8 @@ from tests.fuzz.pytorch.shrinking import pruned
 ROUTES = {"export": 14, "onnx": 1, "legacy_onnx": 2, "torch.compile": 1, "gradients": 2}
 # ONNX has none of these.
 _NOT_ONNX = ("stable=True", "kthvalue", "median", "unique", "segment_reduce", "cumm", "cumprod")
+# Their exports have a `ReduceMax`, which keeps a NaN that eager passes over.
+_NOT_ONNX_WITH_NANS = ("logcumsumexp", "mode='max'")
 # The legacy exporter refuses these, and some writes in place.
 _NOT_LEGACY = (
     *("_(", ".mT", "rms_norm", "enable_gqa=True"),
@@ -106,12 +108,16 @@ def generate(seed, routes=tuple(ROUTES)):
         new = str([draft.steps[before[0] :], [x.dtype for x in draft.tensors[before[2] :]]])
         refused = _NOT_ONNX * is_onnx + _NOT_LEGACY * (settings.route == "legacy_onnx")
         refused += _NOT_OPENCL * (settings.way == "opencl")
+        refused += _NOT_ONNX_WITH_NANS * (is_onnx and draft.has_specials)
         if any(each in new for each in refused):
             del draft.steps[before[0] :], draft.values[before[1] :]
     used = {name for _, expression in draft.steps for name in names_in(expression)}
     results = [name for name, _ in draft.steps if name not in used or rng.random() < 0.1]
     program = pruned(Program(settings, tuple(draft.tensors), tuple(draft.steps), tuple(results)))
     calls = [sizes for sizes in settings.calls[2:] if _is_small(draft, sizes)]
+    if draft.has_specials and "attention" in str(program.steps):
+        # Over no keys, eager gives NaN throughout if any query has one.
+        calls = [sizes for sizes in calls if all(sizes.values())]
     settings = replace(settings, calls=(*settings.calls[:2], *calls))
     program = replace(program, settings=settings)
     if settings.is_traced or rng.random() < 0.7:

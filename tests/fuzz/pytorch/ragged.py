@@ -24,8 +24,6 @@ def _offsets(d, count, length):
 def bag(d):
     table = d.pick(lambda x: x.rank == 2 and isinstance(x.shape[0], int), [d.size(), d.size()])
     count, mode = d.length(), d.one_of("sum", "sum", "mean", "max")
-    # Eager passes over most NaNs, and the `ReduceMax` that is exported does not say to.
-    need(not (mode == "max" and d.has_specials and d.is_onnx))
     ids, options = d.indices([count], table.shape[0]), [f"mode={mode!r}"]
     if mode == "sum" and d.chance(0.5):
         options.append(f"per_sample_weights={d.given([count], table.dtype, weight=0.2)}")

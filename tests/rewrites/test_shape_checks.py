@@ -1,13 +1,16 @@
 """Which casts become views, with their checks at the start of the function."""
 
+import numpy as np
 import pytest
+import torch
 import tvm
 from tvm import relax, tirx
 from tvm.relax import op as R
 
-from regraft.rewrites.checks.shape_checks import with_checks_first
+import regraft
+from regraft.rewrites.checks.shape_checks import holds_once_checked, with_checks_first
 from regraft.tvm_helpers.expressions import casts_in
-from tests.support import emit, module, tensor_type
+from tests.support import call, emit, floats, module, tensor_type
 
 N, M, FRESH = (tirx.Var(name, "int64") for name in ("n", "m", "fresh"))
 
@@ -77,3 +80,26 @@ def test_a_required_condition_settles_a_size():
 )
 def test_another_check_settles_nothing(verdict, wanted):
     assert not requiring(verdict, wanted)
+
+
+def test_a_rule_rebuilds_an_operator_whose_size_a_check_has_settled():
+    weights = floats(2, 3, 5, 5)
+
+    def body(x):
+        cast(emit(relax.ShapeExpr([choice(tirx.all(N >= 9, N <= 12))])), relax.ShapeType([1]))
+        return R.nn.conv2d(x, relax.const(weights), strides=[4, 1], padding=[0, 2])
+
+    x, mod = floats(1, 3, 11, 7), module(body, dataflow=False, x=(1, 3, N, 7))
+    expected = torch.conv2d(torch.tensor(x), torch.tensor(weights), None, [4, 1], [0, 2])
+    assert np.allclose(call(regraft.compile(mod), x), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("is_first", "holds"), [(True, True), (False, False)])
+def test_only_a_check_at_the_start_proves_a_size(is_first, holds):
+    def body(x):
+        x = x if is_first else emit(R.exp(x))
+        cast(emit(relax.ShapeExpr([choice(N >= 9)])), relax.ShapeType([1]))
+        return x
+
+    body = module(body, x=(N,))["main"].body
+    assert holds_once_checked(body, N > 3) == holds and not holds_once_checked(body, N > 9)

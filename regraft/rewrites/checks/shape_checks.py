@@ -5,7 +5,8 @@ Only checks on the parameters' sizes can move.
 """
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from itertools import takewhile
 
 import tvm
 import tvm_ffi
@@ -92,21 +93,43 @@ def check_bindings(condition: tirx.Expr) -> list[relax.Binding]:
 
 
 def _required(function: relax.Function, known: set[tirx.Var]) -> Iterator[tirx.Expr]:
-    """The conditions of the checks that have the form of `check_bindings`."""
-    for cast in _top_level_casts(function).values():
-        found, wanted = (list(dimensions(each.ty) or ()) for each in (cast.value, cast))
-        if isinstance(cast.ty, relax.ShapeType) and len(found) == 1 == len(wanted):
-            [verdict] = found
-            is_verdict = isinstance(verdict, tirx.Select) and tvm_ffi.structural_equal(
-                [verdict.true_value, verdict.false_value], [*wanted, tirx.IntImm("int64", 0)]
-            )
-            if is_verdict and wanted[0].value == 1 and known >= {*parts_of(verdict, tirx.Var)}:
-                yield verdict.condition
+    for condition in map(_condition_of, _top_level_casts(function).values()):
+        if condition is not None and known >= {*parts_of(condition, tirx.Var)}:
+            yield condition
+
+
+def _condition_of(cast: relax.MatchCast) -> tirx.Expr | None:
+    """What a cast requires, if it has the form of `check_bindings`."""
+    found, wanted = (list(dimensions(each.ty) or ()) for each in (cast.value, cast))
+    if not (isinstance(cast.ty, relax.ShapeType) and len(found) == 1 == len(wanted)):
+        return None
+    [verdict] = found
+    is_verdict = isinstance(verdict, tirx.Select) and tvm_ffi.structural_equal(
+        [verdict.true_value, verdict.false_value], [*wanted, tirx.IntImm("int64", 0)]
+    )
+    return verdict.condition if is_verdict and wanted[0].value == 1 else None
+
+
+def holds_once_checked(body: relax.SeqExpr, claim: tirx.Expr) -> bool:
+    """Whether the checks that `body` starts with prove `claim`."""
+    leading = takewhile(lambda each: isinstance(each.var.ty, relax.ShapeType), bindings_of(body))
+    conditions = (_condition_of(x) for x in leading if isinstance(x, relax.MatchCast))
+    with _assuming([each for each in conditions if each is not None]) as prover:
+        return bool(prover.can_prove(claim))
+
+
+@contextmanager
+def _assuming(facts: list[tirx.Expr]) -> Iterator[tvm.sym.Analyzer]:
+    prover = tvm.sym.Analyzer()
+    with ExitStack() as scopes:
+        for fact in facts:
+            scopes.enter_context(prover.constraint_scope(fact))
+        yield prover
 
 
 def _with_sizes_settled(function: relax.Function, facts: list[tirx.Expr]) -> relax.Function:
     """`function` with the sizes that `facts` decide simplified; the same object if none are."""
-    prover, settled = tvm.sym.Analyzer(), []
+    settled: list[tirx.Expr] = []
 
     def settle(extreme: tirx.Expr) -> tirx.Expr:
         for low, high in ((extreme.a, extreme.b), (extreme.b, extreme.a)):
@@ -126,9 +149,7 @@ def _with_sizes_settled(function: relax.Function, facts: list[tirx.Expr]) -> rel
         # TVM's virtual machine does not compute a size that has no symbol left.
         return choice if parts_of(choice, tirx.Var) else prover.simplify(choice)
 
-    with ExitStack() as scopes:
-        for fact in facts:
-            scopes.enter_context(prover.constraint_scope(fact))
+    with _assuming(facts) as prover:
         changes = [(tirx.Min, settle), (tirx.Max, settle), (tirx.FloorDiv, fold)]
         changes += [(tirx.Select, decide)]
         body = tvm_ffi.structural_map(function.body, changes) if facts else function.body

@@ -5,14 +5,15 @@ from collections.abc import Mapping, Sequence
 
 import tvm
 import tvm_ffi
-from tvm import relax
+from tvm import relax, tirx
 
-from regraft.graph.graph import ValueGraph, in_order
-from regraft.graph.sizes import agree_on_samples, to_expr
+from regraft.graph.graph import Graph, ValueGraph, in_order
+from regraft.graph.sizes import agree_on_samples, dimensions, to_expr
 from regraft.graph.value import Value
 from regraft.indexing.integers.algebra import Index
 from regraft.matcher import Declined, RuleError, build, require
 from regraft.rewrites.aliasing import may_be_overwritten
+from regraft.rewrites.checks.shape_checks import holds_once_checked
 from regraft.tvm_helpers.expressions import (
     CONSTANT,
     IN_PLACE_CALLS,
@@ -39,23 +40,28 @@ def with_fields(changes: Changes) -> Changes:
     return {old: new for old, new in items_first if old is not new}
 
 
-def with_old_sizes(changes: Changes) -> Changes:
+def with_old_sizes(graph: ValueGraph, changes: Changes) -> Changes:
     """Reshapes each replacement whose sizes are the old ones in a form that no proof sees through.
 
     TVM spells the length of one slice in many ways, and its users are typed in terms of one.
+    And an old size may be a number only because the function's checks allow no other.
     """
     return {
-        old: build.reshape(new, old.shape) if _is_respelt(new, old) else new
+        old: build.reshape(new, old.shape) if _is_respelt(graph, new, old) else new
         for old, new in changes.items()
     }
 
 
-def _is_respelt(new: Value, old: Value) -> bool:
-    if old.is_onnx or new.known_shape is None or old.known_shape is None:
+def _is_respelt(graph: ValueGraph, new: Value, old: Value) -> bool:
+    if not isinstance(graph, Graph) or new.known_shape is None or old.known_shape is None:
         return False
     if new.shape == old.shape or new.rank != old.rank or can_stand_for(new, old):
         return False
-    return all(map(agree_on_samples, new.shape, old.shape))
+    sizes = zip(new.shape, old.shape, dimensions(new.ty), dimensions(old.ty), strict=True)
+    return all(
+        agree_on_samples(one, other) or holds_once_checked(graph.body, tirx.EQ(*as_typed))
+        for one, other, *as_typed in sizes
+    )
 
 
 def fresh_values(changes: Changes) -> list[Value]:

@@ -199,7 +199,8 @@ class Driver:
     def _fire(self, rule: Rule, match: Match) -> _Revisits:
         if self._admit:
             self._admit(match)
-        changes = replacing.with_old_sizes(replacing.with_fields(rule.replacements(match)))
+        changes = replacing.with_fields(rule.replacements(match))
+        changes = replacing.with_old_sizes(self.graph, changes)
         fresh = replacing.fresh_values(changes)
         replacing.check(rule.name, self.graph, changes, fresh)
         if self._check:

@@ -69,6 +69,14 @@ def size_divisor(b: Builder, size: Size) -> Size:
     return b.most(size, 1) if b.proves(size >= 0) else b.choose(equal(size, 0), 1, size)
 
 
+def require_position_among_empty(b: Builder, x: Expr, axis: int, index: Size) -> None:
+    """Raises for an `index` outside an axis whose rows are empty, which no kernel would read."""
+    length, row = prim(dims(x)[axis]), math.prod(dims(x)[:axis] + dims(x)[axis + 1 :])
+    is_inside = tirx.all(-length <= prim(index), prim(index) < length)
+    if not b.proves(condition := b.simplify(tirx.any(is_inside, tirx.NE(prim(row), prim(0))))):
+        b.check(prim(condition), always=True)
+
+
 def require_values_for(b: Builder, mask: Expr, count: Size, may_broadcast: bool = False) -> None:
     """Raises unless there are `count` positions set in `mask`, one for each value to write."""
     is_matched = equal(count_of(b, mask, "positions_in_mask"), count)

@@ -378,3 +378,9 @@ def test_a_write_through_windows_is_refused_or_left_to_pytorch():
         regraft.from_torch(exported(function, floats(8)))
     result = torch.compile(function, backend="regraft")(torch.arange(8.0))
     assert result.tolist() == [2, 2, 4, 2, 2, 10, 2, 2]
+
+
+@pytest.mark.parametrize("function", [lambda x: x[0], lambda x: x.select_scatter(x.sum(0), 0, -1)])
+def test_no_row_is_selected_from_none_even_if_rows_are_empty(function):
+    raises_like_eager(function, (X,), (floats(0, 0),), "size mismatch", dynamic=True)
+    assert compiled(check(function, (X,), dynamic=True))(floats(1, 0))[0].size == 0

@@ -21,18 +21,19 @@ from regraft.frontends.torch.registry import Node, converts
 from regraft.indexing.integers.slices import Window
 
 
-def _position(b: Builder, index: Size) -> int | Expr:
-    return index if isinstance(index, int) else arrays.cast(b, index, "int64")
+def _selecting(b: Builder, x: Expr, dim: int, index: Size) -> tuple[Any, ...]:
+    checks.require_position_among_empty(b, x, axis := axis_of(dim, x.ty.ndim), index)
+    return along(axis, index if isinstance(index, int) else arrays.cast(b, index, "int64"))
 
 
 @converts("select")
 def select(b: Builder, node: Node, x: Expr, dim: int, index: Size) -> Expr:
-    return ops.getitem(x, along(axis_of(dim, x.ty.ndim), _position(b, index)))
+    return ops.getitem(x, _selecting(b, x, dim, index))
 
 
 @converts("select_scatter")
 def select_scatter(b: Builder, node: Node, x: Expr, source: Expr, dim: int, index: Size) -> Expr:
-    return put_at(b, x, along(axis_of(dim, x.ty.ndim), _position(b, index)), source)
+    return put_at(b, x, _selecting(b, x, dim, index), source)
 
 
 @converts("slice.Tensor")

@@ -82,8 +82,10 @@ def _settings(rng, routes):
 
 
 def _is_small(draft, sizes):
-    """With four symbolic axes, eager alone would take longer than counts as a hang."""
-    return all(math.prod(sizes.get(n, n) for n in x.shape) <= _MOST_ELEMENTS for x in draft.tensors)
+    """With four symbolic axes, eager alone would run out of time or of memory."""
+    sizes = sizes | {None: max(sizes.values())}
+    shapes = (x.shape for x in (*draft.tensors, *draft.values))
+    return all(math.prod(sizes.get(n, n) for n in shape) <= _MOST_ELEMENTS for shape in shapes)
 
 
 def on_gpu(program):

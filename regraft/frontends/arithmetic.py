@@ -126,6 +126,14 @@ def matmul(b: Builder, x: Expr, y: Expr, dtype: str | None = None) -> Expr:
     return arrays.cast(b, product, dtype)
 
 
+def product_added(b: Builder, bias: Expr | None, x: Expr, y: Expr, beta: Any, alpha: Any) -> Expr:
+    """`beta * bias + alpha * x @ y`. A half is rounded once, since the terms may cancel."""
+    total = scaled(b, matmul(b, x, y, accumulator(dtype_of(x))), alpha)
+    if bias is not None and beta != 0:
+        total = apply(b, relax.op.add, total, scaled(b, widened(b, bias), beta))
+    return arrays.cast(b, total, dtype_of(x))
+
+
 def accumulator(dtype: str) -> str:
     """The type to sum in. Relax would sum halves in half precision, which stalls at 2048."""
     return "float32" if dtype in ("float16", "bfloat16") else dtype

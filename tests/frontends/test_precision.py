@@ -157,3 +157,22 @@ def test_a_cast_to_bfloat16_keeps_every_nan_and_rounds_the_rest(dtype, dense):
     )
     got = regraft.Model(exported(torch.Tensor.bfloat16, x), dense=dense)(torch.from_numpy(x))
     torch.testing.assert_close(got, torch.from_numpy(x).bfloat16(), rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, slow(torch.bfloat16)])
+def test_a_product_of_halves_is_rounded_only_after_its_bias_is_added(dtype):
+    def function(x, weights, bias):
+        return functional.linear(x.to(dtype), weights.to(dtype), bias.to(dtype)).float()
+
+    inputs = [np.array(x, "float32") for x in ([[2048, 1]], [[1, 1]], [-2048])]
+    assert function(*map(torch.tensor, inputs)).item() == 1
+    assert compiled(regraft.from_torch(exported(function, *inputs)))(*inputs)[0].item() == 1
+
+
+@pytest.mark.slow
+def test_a_gemm_of_halves_is_scaled_before_it_can_overflow():
+    model = onnx_model("""(float16[1, 2] x, float16[2, 1] w, float16[1] c) => (float16[1, 1] y) {
+        y = Gemm<alpha = 0.5>(x, w, c)
+    }""")
+    inputs = [np.array(x, "float16") for x in ([[40000, 40000]], [[1], [1]], [-39968])]
+    assert compiled(regraft.from_onnx(model))(*inputs)[0].item() == 32

@@ -123,12 +123,7 @@ def matmul(b: Builder, node: Node, x: Expr, y: Expr) -> Expr:
 
 @converts("addmm")
 def addmm(b: Builder, node: Node, bias: Expr, x: Expr, y: Expr, beta: Any, alpha: Any) -> Expr:
-    product = arithmetic.scaled(b, arithmetic.matmul(b, x, y), alpha)
-    return (
-        product
-        if beta == 0
-        else arithmetic.apply(b, relax.op.add, product, arithmetic.scaled(b, bias, beta))
-    )
+    return arithmetic.product_added(b, bias, x, y, beta, alpha)
 
 
 @converts("addbmm")

@@ -13,11 +13,15 @@ Labels = list[str | int]
 """A letter for each axis. Those of an ellipsis are numbered from its end."""
 
 
-def _labels(term: str, rank: int) -> Labels:
+def labels_in(term: str, rank: int) -> Labels:
+    """There are `rank` of them, unless `term` does not suit that rank."""
     before, dots, after = term.partition("...")
-    count = rank - len(before) - len(after)
-    expect(count >= 0 if dots else count == 0)
-    return [*before, *range(-count, 0), *after]
+    return [*before, *range(len(before) + len(after) - rank if dots else 0, 0), *after]
+
+
+def _labels(term: str, rank: int) -> Labels:
+    expect(len(labels := labels_in(term, rank)) == rank)
+    return labels
 
 
 def _summed(call: Value, loops: Sequence[Loop], equation: str, operands: Sequence[Value]) -> Scalar:

@@ -19,6 +19,7 @@ from regraft.frontends.interface.nesting import onnx_nesting, with_nesting
 from regraft.frontends.interface.sizes import Sizes, chosen_sizes
 from regraft.frontends.onnx.converters import stock
 from regraft.frontends.onnx.converters.control_flow import CONTROL_FLOW
+from regraft.frontends.onnx.converters.preconditions import PRECONDITIONS
 from regraft.frontends.onnx.defaults import overridable, suspects, worth_feeding
 from regraft.frontends.onnx.folding import fold
 from regraft.frontends.onnx.values import (
@@ -183,10 +184,10 @@ class _Importer:
             return emitted(self.b, control(node, functools.partial(self._subgraph, scope)))
         if not domain and (folded := fold(node, node.inputs)):
             return folded
+        if check := PRECONDITIONS.get(_full_name(node.proto)):
+            check(self.b, node)
         if converter := CONVERTERS.get(_full_name(node.proto)):
             return emitted(self.b, converter(self.b, node))
-        if not domain:
-            stock.check_inputs(self.b, node)
         try:
             if not stock.knows(domain, node.op):
                 raise ModelError("the operator is not supported")

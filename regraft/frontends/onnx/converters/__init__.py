@@ -9,5 +9,7 @@ from regraft.frontends.onnx.converters import (  # noqa: F401
     quantisation,
     reductions,
     resizing,
+    sequences,
     shapes,
+    windows,
 )

@@ -1,19 +1,16 @@
 """Converters for products and layers that TVM converts wrongly, in part, or opaquely."""
 
-import math
 from collections.abc import Sequence
+from itertools import chain
 
 from tvm import relax
 
-from regraft import ops
-from regraft.frontends import arithmetic, arrays, checks
+from regraft.describing.dense.einsum import labels_in
+from regraft.frontends import arithmetic, arrays
 from regraft.frontends.arithmetic import accumulator, apply, widened
-from regraft.frontends.builder import Builder, Expr, constant, dims, dtype_of
+from regraft.frontends.builder import Builder, Expr, Size, constant, dims, dtype_of
 from regraft.frontends.errors import ModelError
-from regraft.frontends.onnx.converters import stock
-from regraft.frontends.onnx.folding import lengths
 from regraft.frontends.onnx.values import Node, converts, dtype_named
-from regraft.frontends.pooling import Sliding, positions_of_maxima
 from regraft.frontends.sampling import Sampling, sample
 
 
@@ -28,17 +25,29 @@ def gemm(b: Builder, node: Node) -> Expr:
         x = node.tensor(position)
         return arrays.permute(b, x, [*range(x.ty.ndim - 2), -1, -2]) if node.attrs.get(flag) else x
 
-    product = arithmetic.matmul(b, operand(0, "transA"), operand(1, "transB"))
-    product = arithmetic.scaled(b, product, node.attrs.get("alpha", 1))
-    if not node.has(2) or (beta := node.attrs.get("beta", 1)) == 0:
-        return product
-    return apply(b, relax.op.add, product, arithmetic.scaled(b, node.tensor(2), beta))
+    x, y, bias = operand(0, "transA"), operand(1, "transB"), node.tensor(2) if node.has(2) else None
+    beta, alpha = (node.attrs.get(name, 1) for name in ("beta", "alpha"))
+    return arithmetic.product_added(b, bias, x, y, beta, alpha)
 
 
 @converts("Einsum")
 def einsum(b: Builder, node: Node) -> Expr:
-    total = relax.op.einsum([widened(b, x) for x in node.tensors()], node.attrs["equation"])
+    equation, operands = node.attrs["equation"], [widened(b, x) for x in node.tensors()]
+    total = relax.op.einsum(_agreeing(b, equation, operands), equation)
     return arrays.cast(b, b.emit(total), node.value(0).dtype)
+
+
+def _agreeing(b: Builder, equation: str, operands: Sequence[Expr]) -> list[Expr]:
+    """The operands, with one size for all axes that have the same label."""
+    terms = equation.replace(" ", "").partition("->")[0].split(",")
+    labels = [labels_in(term, x.ty.ndim) for term, x in zip(terms, operands, strict=False)]
+    if list(map(len, labels)) != (ranks := [x.ty.ndim for x in operands]):
+        raise ModelError(f"the equation {equation!r} does not suit operands of ranks {ranks}")
+    sizes: dict[str | int, Size] = {}
+    for label, size in zip(chain(*labels), chain(*map(dims, operands)), strict=True):
+        [sizes[label]] = arrays.broadcast_shape(b, [sizes.get(label, 1)], [size])
+    pairs = zip(operands, labels, strict=True)
+    return [arrays.fit(b, x, [sizes[label] for label in own]) for x, own in pairs]
 
 
 @converts("BatchNormalization")
@@ -80,60 +89,6 @@ def layer_norm(b: Builder, node: Node) -> list[Expr]:
 def inverse_rms(b: Builder, x: Expr, axes: Sequence[int], epsilon: float) -> Expr:
     mean = arithmetic.reduce(b, relax.op.mean, b.emit(x * x), axes, True)
     return b.emit(relax.op.rsqrt(mean + constant(epsilon, dtype_of(x))))
-
-
-@converts("GlobalAveragePool", "GlobalMaxPool")
-def global_pool(b: Builder, node: Node) -> Expr:
-    x, operator = node.tensor(0), relax.op.max if "Max" in node.op else relax.op.mean
-    return arithmetic.reduce(b, operator, x, range(2, x.ty.ndim), True) if x.ty.ndim > 2 else x
-
-
-@converts("GlobalLpPool")
-def global_norm(b: Builder, node: Node) -> Expr:
-    x, p = widened(b, node.tensor(0)), node.attrs.get("p", 2)
-    powers = arithmetic.power(b, b.emit(relax.op.abs(x)), constant(p, dtype_of(x)))
-    total = arithmetic.reduce(b, relax.op.sum, powers, range(2, x.ty.ndim), True)
-    norm = arithmetic.power(b, total, constant(1 / p, dtype_of(x)))
-    return arrays.cast(b, norm, node.value(0).dtype)
-
-
-@converts("MaxPool")
-def max_pool(b: Builder, node: Node) -> list[Expr]:
-    values = stock.convert(b, node)[0]
-    if not any(node.proto.output[1:]):
-        return [values]
-    x, rank = node.tensor(0), values.ty.ndim - 2
-    strides, dilations = (node.attrs.get(name, [1] * rank) for name in ("strides", "dilations"))
-    settings = node.attrs["kernel_shape"], strides, stock.explicit_pads(b, node), dilations
-    positions = positions_of_maxima(b, x, list(map(Sliding, dims(values)[2:], *settings)))
-    (batch, channels, *plane), area = dims(x), math.prod(dims(x)[2:])
-    if node.attrs.get("storage_order"):
-        by_column = arrays.reshape(b, arrays.ramp(b, 0, area), plane[::-1])
-        positions = b.emit(ops.take(arrays.permute(b, by_column, range(rank)[::-1]), positions))
-    planes = arrays.reshape(
-        b, arrays.ramp(b, 0, batch * channels, area), [batch, channels, *[1] * rank]
-    )
-    return [values, apply(b, relax.op.add, planes, positions)]
-
-
-@converts("MaxUnpool")
-def max_unpool(b: Builder, node: Node) -> Expr:
-    x, kernel = node.tensor(0), node.attrs["kernel_shape"]
-    if node.has(2):
-        shape = lengths(node, 2)
-    else:
-        rank = len(kernel)
-        strides, pads = (
-            node.attrs.get("strides", [1] * rank),
-            node.attrs.get("pads", [0] * 2 * rank),
-        )
-        shape = dims(x)[:2] + [
-            (count - 1) * strides[at] + kernel[at] - pads[at] - pads[rank + at]
-            for at, count in enumerate(dims(x)[2:])
-        ]
-    zeros = arrays.full(b, [b.simplify(math.prod(shape))], 0, dtype_of(x))
-    positions = checks.from_start(b, b.conform(node.tensor(1), dims(x)), dims(zeros)[0])
-    return arrays.reshape(b, b.emit(ops.setitem(zeros, positions, x)), shape)
 
 
 @converts("GridSample")

@@ -9,7 +9,7 @@ import onnx
 from tvm import relax
 from tvm.relax.frontend.onnx import onnx_frontend
 
-from regraft.frontends import arrays, checks
+from regraft.frontends import arrays
 from regraft.frontends.arithmetic import accumulator
 from regraft.frontends.builder import Builder, Expr, constant
 from regraft.frontends.errors import ModelError
@@ -22,9 +22,6 @@ _BETTER_DEFINED = {"DynamicQuantizeLinear", "MeanVarianceNormalization", "RMSNor
 # The first two are no operators of ONNX's, and Relax has no optional values.
 _UNUSABLE = {"AllClassNMS", "SkipLayerNormalization", "Optional"}
 _LEFT_ALONE = _MICROSOFT | _BETTER_DEFINED | _UNUSABLE
-_RETURN_A_SEQUENCE = {
-    *("SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SplitToSequence"),
-}
 _WITHOUT_EFFECT = {"consumed_inputs", "is_test", "momentum", "stash_type", "storage_order"}
 
 
@@ -74,29 +71,16 @@ def knows(domain: str, op: str) -> bool:
     return domain == "" and op in _converters() and op not in _LEFT_ALONE
 
 
-def check_inputs(b: Builder, node: Node) -> None:
-    """Adds the checks of ONNX Runtime that TVM's converters and ONNX's definitions lack."""
-    if node.op == "RotaryEmbedding" and node.has(3):
-        checks.require_not_negative(b, node.tensor(3), "position_ids")
-    if node.op == "Attention" and node.has(6):
-        lengths, keys = node.tensor(6), arrays.cast(b, node.value(1).shape[-2], "int64")
-        is_outside = relax.op.logical_or(lengths < arrays.cast(b, 0, "int64"), lengths > keys)
-        checks.require_none(b, is_outside, "nonpad_kv_seqlen_out_of_range")
-
-
 def convert(b: Builder, node: Node) -> list[Expr]:
     is_faulty, form = _FAULTS.get(node.op, (None, ""))
     if is_faulty is not None and is_faulty(node):
         raise ModelError(f"{node.op} with {form} is not supported")
     dtype = node.value(0).dtype if node.has(0) else ""
-    keeps_type = "Sequence" in node.op
-    wide = dtype if keeps_type else accumulator(dtype)
+    wide = accumulator(dtype)
     inputs = [x and _operand(b, x, wide if x.dtype == dtype else x.dtype) for x in node.inputs]
     result = _call(b, node, inputs)
     is_tuple = isinstance(result.ty, relax.TupleType)
     items = [b.emit(result[i]) for i in range(len(result.ty.fields))] if is_tuple else [result]
-    if node.op in _RETURN_A_SEQUENCE:
-        return [b.emit(relax.Tuple(items))]
     if wide == dtype:
         return items
     return [arrays.cast(b, x, dtype) if Value.of(x).dtype == wide else x for x in items]

@@ -187,3 +187,67 @@ def test_an_unsupported_attribute_is_refused_by_name():
     model = model_of("GroupQueryAttention", inputs, PRESENTS, **GQA, k_quant_type="PER_TENSOR")
     with pytest.raises(regraft.ModelError, match="attribute k_quant_type = 'PER_TENSOR'"):
         regraft.from_onnx(model)
+
+
+@pytest.mark.parametrize(
+    ("mask", "attributes"),
+    [
+        (np.tril(np.ones((3, 3), "int32")), {}),
+        slow(np.array([3, 1, 2], "int32"), {"unidirectional": 1, "scale": 0.3}),
+        slow(np.eye(3, dtype="int32")[None].repeat(3, 0), {"mask_filter_value": -2.0}),
+        slow(None, {"qkv_hidden_sizes": [4, 4, 16]}),
+    ],
+)
+def test_attention_with_its_own_product(mask, attributes):
+    inputs = {"x": floats(3, 3, 8), "w": floats(8, 24) / 4, "bias": floats(24), "mask": mask}
+    inputs |= {"past": None, "added": floats(1, 2, 3, 3) if attributes else None}
+    how = {"constants": ["w", "bias"], "symbols": {"x": ["batch", "tokens", 8]}}
+    check("Attention", inputs, ["y"], num_heads=2, **how, **attributes)
+
+
+def embedding_inputs(has_all):
+    ids = np.array([[4, 0, 2], [1, 1, 3]], "int32")
+    inputs = {
+        "ids": ids,
+        "segments": ids % 2,
+        "words": floats(5, 8),
+        "places": floats(4, 8, seed=1),
+    }
+    inputs |= {"kinds": floats(2, 8, seed=2), "scale": floats(8), "bias": floats(8, seed=1)}
+    inputs |= {"mask": (ids > 1).astype("int32"), "positions": ids[1:]}
+    return inputs if has_all else inputs | dict.fromkeys(["segments", "kinds", "mask", "positions"])
+
+
+@pytest.mark.parametrize("has_all", [True, slow(False)])
+def test_the_norm_of_embeddings(has_all):
+    symbols = {"ids": ["batch", "tokens"], "segments": ["n", "m"], "mask": ["p", "q"]}
+    outputs = ["y", "counts", "total"]
+    check("EmbedLayerNormalization", embedding_inputs(has_all), outputs, symbols=symbols)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("word", [-1, 5])
+def test_a_word_that_has_no_embedding(word):
+    inputs = embedding_inputs(False)
+    model = model_of("EmbedLayerNormalization", inputs, ["y"])
+    inputs["ids"][1, 1] = word
+    with pytest.raises(Exception, match="out of range"):
+        in_onnxruntime(model, *fed(model, inputs))
+    with pytest.raises(IndexError):
+        compiled(regraft.from_onnx(model))(*fed(model, inputs))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("operator", ["BiasGelu", "FastGelu"])
+def test_a_gelu_with_a_bias(operator):
+    check(operator, {"x": floats(2, 3, 8), "bias": floats(8)}, ["y"], symbols={"x": ["n", "m", 8]})
+
+
+@pytest.mark.slow
+def test_the_inner_sizes_of_an_integer_product_have_to_agree():
+    inputs = {"x": np.arange(6, dtype="int16").reshape(2, 3), "w": np.ones((3, 2), "int16")}
+    model = model_of("MatMulInteger16", inputs, ["y"], symbols={"x": [2, "k"]})
+    function = compiled(regraft.from_onnx(model))
+    assert_close(function(*inputs.values()), in_onnxruntime(model, *inputs.values()))
+    with pytest.raises(RuntimeError, match="k = 2"):
+        function(inputs["x"][:, :2].copy(), inputs["w"])

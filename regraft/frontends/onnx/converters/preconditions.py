@@ -63,6 +63,10 @@ def _group_norm(b: Builder, node: Node) -> None:
         _require_shape(node, position, channels if node.opset >= 21 else groups)
 
 
+def _integer_product(b: Builder, node: Node) -> None:
+    b.require(equal(node.value(0).shape[-1], node.value(1).shape[-2:][0]))
+
+
 def _max_roi_pool(b: Builder, node: Node) -> None:
     _require_shape(node, 1, node.value(1).shape[0], 5)
     images = arrays.narrow(b, node.tensor(1), 1, arrays.window(b, 5, 0, 1))
@@ -90,4 +94,5 @@ PRECONDITIONS: dict[str, Callable[[Builder, Node], None]] = {
     "MaxRoiPool": _max_roi_pool,
     "RotaryEmbedding": _rotary_embedding,
     "SpaceToDepth": _space_to_depth,
+    "com.microsoft.MatMulInteger16": _integer_product,
 }

@@ -2,7 +2,6 @@
 
 import functools
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import onnx
@@ -16,29 +15,15 @@ from regraft.frontends.errors import ModelError
 from regraft.frontends.onnx.values import Node, Value
 
 # TVM looks converters up by name alone, but these were written for ONNX Runtime's own operators.
-_MICROSOFT = {"Attention", "BiasGelu", "EmbedLayerNormalization", "FastGelu", "MatMulInteger16"}
+_MICROSOFT = {"BiasGelu", "FastGelu", "MatMulInteger16"}
 # ONNX's own definition of these gets the corner cases right.
 _BETTER_DEFINED = {"DynamicQuantizeLinear", "MeanVarianceNormalization", "RMSNormalization"}
-# The first two are no operators of ONNX's, and Relax has no optional values.
-_UNUSABLE = {"AllClassNMS", "SkipLayerNormalization", "Optional"}
+# Relax has no optional values, and the others are not ONNX's operators of that name.
+_UNUSABLE = {
+    *("AllClassNMS", "Attention", "EmbedLayerNormalization", "Optional", "SkipLayerNormalization"),
+}
 _LEFT_ALONE = _MICROSOFT | _BETTER_DEFINED | _UNUSABLE
 _WITHOUT_EFFECT = {"consumed_inputs", "is_test", "momentum", "stash_type", "storage_order"}
-
-
-def _has_more_outputs(node: Node) -> bool:
-    return any(node.proto.output[1:])
-
-
-def _counts_dilated_padding(node: Node) -> bool:
-    is_dilated = max(node.attrs.get("dilations", [1])) > 1
-    return is_dilated and all(map(node.attrs.get, ("ceil_mode", "count_include_pad")))
-
-
-# Forms for which TVM's converter returns a wrong result instead of raising.
-_FAULTS: dict[str, tuple[Callable[[Node], Any], str]] = {
-    "Attention": (_has_more_outputs, "its present state"),
-    "AveragePool": (_counts_dilated_padding, "dilations, ceil_mode and count_include_pad"),
-}
 
 
 class _Attributes(dict[str, Any]):
@@ -72,9 +57,6 @@ def knows(domain: str, op: str) -> bool:
 
 
 def convert(b: Builder, node: Node) -> list[Expr]:
-    is_faulty, form = _FAULTS.get(node.op, (None, ""))
-    if is_faulty is not None and is_faulty(node):
-        raise ModelError(f"{node.op} with {form} is not supported")
     dtype = node.value(0).dtype if node.has(0) else ""
     wide = accumulator(dtype)
     inputs = [x and _operand(b, x, wide if x.dtype == dtype else x.dtype) for x in node.inputs]

@@ -9,6 +9,7 @@ from regraft import ops
 from regraft.frontends import arithmetic, arrays, checks
 from regraft.frontends.arithmetic import apply, widened
 from regraft.frontends.builder import Builder, Expr, constant, dims, dtype_of
+from regraft.frontends.errors import ModelError
 from regraft.frontends.onnx.converters import stock
 from regraft.frontends.onnx.folding import lengths
 from regraft.frontends.onnx.values import Node, converts
@@ -35,16 +36,24 @@ def convolution(b: Builder, node: Node) -> Expr:
     return _with_pixels(b, stock.convert(b, node)[0])
 
 
-@converts("AveragePool")
-def pool(b: Builder, node: Node) -> Expr:
+def _pooled(b: Builder, node: Node) -> Expr:
     _with_pixels(b, node.tensor(0))
     return _with_pixels(b, stock.convert(b, node)[0])
+
+
+@converts("AveragePool")
+def average_pool(b: Builder, node: Node) -> Expr:
+    is_dilated = max(node.attrs.get("dilations", [1])) > 1
+    if is_dilated and node.attrs.get("ceil_mode") and node.attrs.get("count_include_pad"):
+        # TVM's converter would divide by a wrong count.
+        raise ModelError("dilations with ceil_mode and count_include_pad are not supported")
+    return _pooled(b, node)
 
 
 @converts("LpPool")
 def norm_pool(b: Builder, node: Node) -> Expr:
     """TVM's converter gives only the shape. It takes a window that juts out for a whole one."""
-    shape, (size, strides, pads, dilations) = dims(pool(b, node)), _window(b, node)
+    shape, (size, strides, pads, dilations) = dims(_pooled(b, node)), _window(b, node)
     mean_of, rank = getattr(relax.op.nn, f"avg_pool{len(size)}d"), len(size)
     if node.attrs.get("ceil_mode"):
         pads = [*pads[:rank], *(x + step - 1 for x, step in zip(pads[rank:], strides, strict=True))]
@@ -81,7 +90,7 @@ def global_pool(b: Builder, node: Node) -> Expr:
 
 @converts("MaxPool")
 def max_pool(b: Builder, node: Node) -> list[Expr]:
-    values = pool(b, node)
+    values = _pooled(b, node)
     if not any(node.proto.output[1:]):
         return [values]
     x, rank = node.tensor(0), len(dims(values)) - 2

@@ -1,7 +1,8 @@
-"""GroupQueryAttention and MultiHeadAttention. Heads are held as [batch, heads, tokens, width]."""
+"""The three kinds of attention. Heads are held as [batch, heads, tokens, width]."""
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -194,11 +195,24 @@ def multi_head_attention(b: Builder, node: Node) -> list[Expr]:
     query, key, value = _biased_heads(b, node)
     if node.has(6) and len(node.value(1).shape) == 3:
         key, value = (arrays.concat(b, [node.tensor(at), x], 2) for at, x in ((6, key), (7, value)))
-    return [
-        _attention(b, node, query, key, value, lambda x: _masked_softmax(b, node, x)),
-        key,
-        value,
-    ]
+    weigh = partial(_masked_softmax, b, node, 4, node.value(6).shape[2] if node.has(6) else 0)
+    return [_attention(b, node, query, key, value, weigh), key, value]
+
+
+@converts("com.microsoft.Attention")
+def self_attention(b: Builder, node: Node) -> Expr:
+    """MultiHeadAttention, after one product that gives the query, the key and the value."""
+    known = ["num_heads", "scale", "unidirectional", "mask_filter_value", "qkv_hidden_sizes"]
+    require_attributes(node, known, do_rotary=0, past_present_share_buffer=0)
+    refuse_inputs(node, past=4, past_sequence_length=6)
+    if any(node.proto.output[1:]):
+        raise ModelError("its present state is not supported")
+    bias = node.tensor(2) if node.has(2) else None
+    packed = arithmetic.product_added(b, bias, node.tensor(0), node.tensor(1), 1, 1)
+    widths = node.attrs.get("qkv_hidden_sizes") or [dims(packed)[2] // 3] * 3
+    parts = arrays.split(b, packed, 2, widths)
+    query, key, value = (_heads(b, x, node.attrs["num_heads"]) for x in parts)
+    return _attention(b, node, query, key, value, partial(_masked_softmax, b, node, 3, 0))
 
 
 def _biased_heads(b: Builder, node: Node) -> list[Expr]:
@@ -212,13 +226,14 @@ def _biased_heads(b: Builder, node: Node) -> list[Expr]:
     return heads
 
 
-def _masked_softmax(b: Builder, node: Node, scores: Expr) -> Expr:
+def _masked_softmax(b: Builder, node: Node, mask_at: int, past: Size, scores: Expr) -> Expr:
+    """Input `mask_at` is the mask, and input 5 is added to the scores."""
     dtype, (batch, _, tokens, count) = dtype_of(scores), dims(scores)
     keys = arrays.ramp(b, 0, count)
     if node.has(5):
         scores = apply(b, relax.op.add, scores, arrays.cast(b, node.tensor(5), dtype))
-    if node.has(4):
-        mask = arrays.cast(b, node.tensor(4), "int64")
+    if node.has(mask_at):
+        mask = arrays.cast(b, node.tensor(mask_at), "int64")
         if mask.ty.ndim == 1:  # The length of each sequence.
             is_kept = keys < arrays.unsqueeze(b, b.conform(mask, [batch]), [1, 2, 3])
         else:
@@ -227,7 +242,6 @@ def _masked_softmax(b: Builder, node: Node, scores: Expr) -> Expr:
         added = b.emit(relax.op.where(is_kept, constant(0, dtype), penalty))
         scores = apply(b, relax.op.add, scores, added)
     if node.attrs.get("unidirectional"):
-        past = node.value(6).shape[2] if node.has(6) else 0
         positions = arrays.unsqueeze(b, arrays.ramp(b, past, tokens), [1])
         is_single = arrays.cast(b, b.choose(tokens > 1, 0, 1), "bool")  # It sees every key.
         scores = _hiding(b, scores, b.emit(relax.op.logical_or(keys <= positions, is_single)))

@@ -1,10 +1,11 @@
-"""The simplified (RMS) and the skip layer norms."""
+"""The simplified (RMS), the skip and the embedding layer norms."""
 
 from tvm import relax
 
-from regraft.frontends import arithmetic, arrays
-from regraft.frontends.arithmetic import accumulator, apply
-from regraft.frontends.builder import Builder, Expr, dims
+from regraft import ops
+from regraft.frontends import arithmetic, arrays, checks
+from regraft.frontends.arithmetic import accumulator, apply, widened
+from regraft.frontends.builder import Builder, Expr, constant, dims
 from regraft.frontends.onnx.converters.contrib.support import require_attributes
 from regraft.frontends.onnx.converters.layers import inverse_rms
 from regraft.frontends.onnx.values import Node, converts
@@ -43,3 +44,25 @@ def skip(b: Builder, node: Node) -> list[Expr]:
         y = apply(b, relax.op.add, y, _widened(b, node, 3))
     statistics = (arrays.cast(b, each, "float32") for each in (mean, inverse))
     return [arrays.cast(b, y, dtype), *statistics, arrays.cast(b, total, dtype)]
+
+
+@converts("com.microsoft.EmbedLayerNormalization")
+def embedding(b: Builder, node: Node) -> list[Expr]:
+    """The norm of a sum of embeddings, then how many tokens each sequence has, and the sum."""
+    require_attributes(node, ["epsilon", "mask_index_type"])
+    dtype, (batch, tokens) = node.value(2).dtype, node.value(0).shape
+
+    def rows(table: int, ids: Expr) -> Expr:
+        counted = checks.from_start(b, ids, node.value(table).shape[0])
+        return widened(b, b.emit(ops.take(node.tensor(table), counted, 0)))
+
+    positions = node.tensor(8) if node.has(8) else arrays.ramp(b, 0, tokens)
+    total = apply(b, relax.op.add, rows(2, node.tensor(0)), rows(3, positions))
+    if node.has(1):
+        total = apply(b, relax.op.add, total, rows(4, node.tensor(1)))
+    scale, bias = (b.conform(widened(b, node.tensor(at)), dims(total)[2:]) for at in (5, 6))
+    y = b.emit(relax.op.nn.layer_norm(total, scale, bias, [2], node.attrs.get("epsilon", 1e-12)))
+    mask = node.tensor(7) if node.has(7) else arrays.full(b, [batch, tokens], 0, "int32")
+    is_token = b.emit(relax.op.equal(b.conform(mask, [batch, tokens]), constant(1, "int32")))
+    counts = arithmetic.reduce(b, relax.op.sum, arrays.cast(b, is_token, "int32"), [1], False)
+    return [arrays.cast(b, y, dtype), counts, arrays.cast(b, total, dtype)]

@@ -9,6 +9,7 @@ import ctypes
 import os
 import re
 import warnings
+import zlib
 from functools import cache
 
 import numpy as np
@@ -62,7 +63,7 @@ def load(source: str, kernels) -> hosted.Runner:
             for each in launch.arguments
         ]
         grid = tuple(np.multiply(launch.blocks, launch.threads).tolist())
-        cl.Kernel(program, launch.name)(queue, grid, launch.threads, *arguments)
+        cl.Kernel(program, _with_short_names(launch.name))(queue, grid, launch.threads, *arguments)
         for memory, buffer in buffers.items():
             cl.enqueue_map_buffer(queue, buffer, cl.map_flags.READ, 0, memory.size, "u1")
         queue.finish()
@@ -75,7 +76,12 @@ def _as_one_program(source: str) -> str:
     helper = re.search(r"^__inline float atomic_add_float_emu.*?^}$", source, re.M | re.S)
     if helper:
         source = helper[0] + "\n" + source.replace(helper[0], "")
-    return re.sub(r"^__kernel [^{\n]*;$", "", source, flags=re.M)
+    return _with_short_names(re.sub(r"^__kernel [^{\n]*;$", "", source, flags=re.M))
+
+
+def _with_short_names(text: str) -> str:
+    """TVM names a kernel after all that it fused. PoCL names a file after it, and aborts."""
+    return re.sub(r"\w{200,}", lambda name: f"kernel_{zlib.crc32(name[0].encode())}", text)
 
 
 def _buffer(memory: hosted.Memory):

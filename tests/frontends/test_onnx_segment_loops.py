@@ -63,6 +63,19 @@ def test_padding(mode):
     check(exported_bag(True, calls[0], mode=mode, padding_idx=3), *calls)
 
 
+@pytest.mark.slow
+def test_padding_in_a_table_of_symbolic_width():
+    class Bags(torch.nn.Module):
+        def forward(self, ids, offsets, table):
+            return torch.nn.functional.embedding_bag(ids, table, offsets, padding_idx=3)
+
+    calls = [(*CALLS[0][:2], floats(9, width)) for width in (20, 3)]
+    sizes = [{axis: torch.export.Dim.AUTO} for axis in (0, 0, 1)]
+    example = tuple(map(torch.tensor, calls[0]))
+    program = torch.onnx.export(Bags(), example, dynamic_shapes=sizes, verbose=False)
+    check(program.model_proto, *calls)
+
+
 @pytest.mark.parametrize("dynamo", [False, slow(True)])
 def test_bags_of_one_length(dynamo):
     calls = [(np.arange(count * 5).reshape(count, 5) % 9,) for count in (3, 1, 8)]

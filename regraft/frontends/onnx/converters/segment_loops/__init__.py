@@ -31,7 +31,7 @@ from regraft.frontends.onnx.converters.segment_loops.iterations import (
 from regraft.frontends.onnx.folding import sizes
 from regraft.frontends.onnx.values import Converted, Node, Run, Value, converts, graphs_within
 
-_ONLY_INVARIANT = {"Constant", "Shape"}
+_ONLY_INVARIANT = {"Constant", "Expand", "Shape"}
 
 
 @dataclass(eq=False)

@@ -203,3 +203,14 @@ def test_packed_weights_are_read_where_they_lie_however_narrow_the_panels(cpu, c
     mod = module(lambda x: R.matmul(x, weights), x=(rows, 512))
     kernel = regraft.Lower(target, dense=True)(mod)["regraft_dense"]
     assert "where it lies" in kernel.attrs["regraft.strategy"]
+
+
+def test_a_product_of_bytes_is_summed_in_pairs_and_not_again():
+    target = {"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mcpu": "haswell"}
+    x, w = (floats(*shape).clip(-3, 3) * 40 for shape in ((24, 64), (64, 32)))
+    x, w = x.astype("int16"), w.astype("int8")
+    mod = module(lambda x: R.matmul(R.astype(x, "int32"), R.astype(const(w, "int8"), "int32")), x=x)
+    assembly = regraft.compile(mod, target).mod.imports[0].inspect_source("asm")
+    assert "vpmaddwd" in assembly
+    assert "vpmulld" not in assembly
+    assert_same(run(mod, x), x.astype("int32") @ w.astype("int32"))

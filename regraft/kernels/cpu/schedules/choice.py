@@ -145,8 +145,8 @@ class Scheduler:
         rows = each.rows_per_matrix
         can_pair = plan.form is Form.PACKED or likely_length(rows) > _FEWEST_PAIRED
         row_bytes = likely_length(each.depth) * Element(each.total.dtype).size
-        if can_pair and (paired := in_pairs(each)):
-            each, operands = paired, Operands.PAIRED
+        if paired := in_pairs(each) if can_pair else None:
+            operands = Operands.PAIRED
         if operands is Operands.DOT:
             tile = Tile.of_dots(machine, rows)
         else:
@@ -159,5 +159,5 @@ class Scheduler:
         colliding = (block, step) if colliding_loops(as_scatter(self.nest)) else ()
         around = (*each.panels, panel, block) if colliding else (block, *each.panels, panel)
         parallel = (*each.batches, *around, step)
-        tiling = Tiling(each, operands, tile, most)
+        tiling = Tiling(each, operands, tile, most, paired)
         return Schedule(parallel, self.is_threaded, each.column, tile.columns, tiling, colliding)

@@ -31,6 +31,8 @@ class Tiling:
     operands: Operands
     tile: Tile
     tiles_per_block: int
+    paired: Product | None = None
+    """What a tile adds up in place of `product`, whose total is the one that the body reads."""
 
 
 @dataclass(frozen=True)

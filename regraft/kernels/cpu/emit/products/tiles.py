@@ -58,7 +58,8 @@ class Tiles:
 
     @cached_property
     def sums(self) -> Sums:
-        return _SUMS[self.tiling.operands](self.product, self.tile, self.start)
+        summed = self.tiling.paired or self.product
+        return _SUMS[self.tiling.operands](summed, self.tile, self.start)
 
     @contextmanager
     def on_a_thread(self, schedule: Schedule) -> Iterator[Callable[[Scope, Span], None]]:

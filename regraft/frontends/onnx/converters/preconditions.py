@@ -1,4 +1,4 @@
-"""What ONNX Runtime checks of an operator's inputs, and TVM's converter or the definition does not.
+"""Checks on an operator's inputs that ONNX Runtime makes, and its converter would leave out.
 
 TVM takes sizes that it cannot compare to be equal, and then reads outside a tensor.
 """

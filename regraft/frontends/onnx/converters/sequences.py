@@ -16,7 +16,7 @@ def _items(b: Builder, node: Node) -> list[Expr]:
 
 
 def _position(node: Node, at: int, count: int, last: int) -> int:
-    """Input `at`, counted from the start of `count` items. It is at most `last`, the default."""
+    """Reads input `at` as an index into `count` items. `last` is its default and its limit."""
     if node.has(at) and node.value(at).constant is None:
         raise ModelError("the position is known only when the model runs")
     position = arrays.number_in(node.scalar(at)) if node.has(at) else last

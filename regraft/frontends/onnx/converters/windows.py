@@ -17,7 +17,7 @@ from regraft.frontends.pooling import Sliding, positions_of_maxima
 
 
 def _with_pixels(b: Builder, image: Expr) -> Expr:
-    """`image`, checked to have some. Without any, ONNX Runtime raises or rounds up to one."""
+    """Returns `image`, and adds the check that none of its spatial axes is empty."""
     for length in dims(image)[2:]:
         b.require(length > 0)
     return image
@@ -32,7 +32,7 @@ def _window(b: Builder, node: Node) -> tuple[Sequence[int], ...]:
 
 @converts("Conv", "ConvTranspose")
 def convolution(b: Builder, node: Node) -> Expr:
-    """Its image may be all padding."""
+    """Checks only the result for pixels, since an empty input may be padded."""
     return _with_pixels(b, stock.convert(b, node)[0])
 
 
@@ -52,7 +52,10 @@ def average_pool(b: Builder, node: Node) -> Expr:
 
 @converts("LpPool")
 def norm_pool(b: Builder, node: Node) -> Expr:
-    """TVM's converter gives only the shape. It takes a window that juts out for a whole one."""
+    """The p-norm of each window, from the mean of its powers over an image padded with zeros.
+
+    TVM's converter gives only the shape: it scales a partial window as if it were whole.
+    """
     shape, (size, strides, pads, dilations) = dims(_pooled(b, node)), _window(b, node)
     mean_of, rank = getattr(relax.op.nn, f"avg_pool{len(size)}d"), len(size)
     if node.attrs.get("ceil_mode"):

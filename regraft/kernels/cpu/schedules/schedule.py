@@ -32,7 +32,7 @@ class Tiling:
     tile: Tile
     tiles_per_block: int
     paired: Product | None = None
-    """What a tile adds up in place of `product`, whose total is the one that the body reads."""
+    """`product` with its terms in pairs. Tiles sum this, and the body reads `product.total`."""
 
 
 @dataclass(frozen=True)
